@@ -1,11 +1,13 @@
 """What holds for every format and layout."""
 
 import pickle
+import resource
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -136,6 +138,23 @@ def test_parts_cover_terabyte_splits_and_none_is_empty(tmp_path, format):
     assert all(0 < part.rows <= 2**20 for part in parts)
     for split, found in by_split.items():
         assert [0, *(part.stop for part in found)] == [*(part.start for part in found), rows[split]]
+
+
+@every_format
+def test_more_columns_than_descriptors_and_none_left_open_by_a_fault(tmp_path, format):
+    schema = Schema.with_default_names(1, [5] * 300)
+    batch, before = random_batch(schema, 2), psutil.Process().num_fds()
+    faulty = replace(batch, ids=(np.array([0, 5]), *batch.ids[1:]))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (before + 200, limits[1]))
+    try:
+        with pytest.raises(InputError, match="holds id 5"):
+            write(tmp_path / "faulty", format, schema, {"train": faulty})
+        assert psutil.Process().num_fds() <= before
+        write(tmp_path / "good", format, schema, {"train": batch})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert read(tmp_path / "good") == rows_of(as_stored(batch, format))
 
 
 @every_format

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from transcode.checksum import Checksum
+
+# For all threads: a file per column on each of many would exhaust descriptors, of which macOS allows 256.
+_spare_descriptors = threading.Semaphore(128)
 
 
 @dataclass(frozen=True)
@@ -46,21 +50,38 @@ class SharedRange:
     def __init__(self, folder: Path, name: str, offset: int) -> None:
         self._path, self._name, self._offset = folder / name, name, offset
         self._checksum = Checksum()
+        self._descriptor: int | None = None
         self._path.parent.mkdir(parents=True, exist_ok=True)
+
+    @contextmanager
+    def kept_open(self) -> Iterator[SharedRange]:
+        """Spares opening the file for each write, if a descriptor is free."""
+        with ExitStack() as stack:
+            if _spare_descriptors.acquire(blocking=False):
+                stack.callback(_spare_descriptors.release)
+                self._descriptor = self._open()
+                stack.callback(os.close, self._descriptor)
+            try:
+                yield self
+            finally:
+                self._descriptor = None
 
     def write(self, data: Any) -> None:
         """Append a C-contiguous buffer that is not empty."""
         remaining = memoryview(data).cast("B")
         position = self._offset + self._checksum.size
         self._checksum = self._checksum.extended(remaining)
-        # Opened for each write: a file per column on each of many threads would exhaust descriptors.
-        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+        descriptor = self._open() if self._descriptor is None else self._descriptor
         try:
             while remaining:
                 written = os.pwrite(descriptor, remaining, position)
                 remaining, position = remaining[written:], position + written
         finally:
-            os.close(descriptor)
+            if self._descriptor is None:
+                os.close(descriptor)
+
+    def _open(self) -> int:
+        return os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
 
     @property
     def piece(self) -> Piece:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -39,9 +40,18 @@ class Writer(base.FormatWriter):
         return tuple(Chunk("split_binary", features, (name,)) for name, features, _ in self._files(split))
 
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
-        files = [
-            SharedRange(self.folder, name, part.start * size) for name, _, size in self._files(part.split)
-        ]
+        with ExitStack() as stack:
+            files = [
+                stack.enter_context(SharedRange(self.folder, name, part.start * size).kept_open())
+                for name, _, size in self._files(part.split)
+            ]
+            for columns in self._columns(part, batches):
+                for file, column in zip(files, columns, strict=True):
+                    file.write(column)
+        return [file.piece for file in files]
+
+    def _columns(self, part: Part, batches: Iterable[Batch]) -> Iterator[list[NDArray[Any]]]:
+        """What each file gets next."""
         id_types = [narrowest_id_type(slot.cardinality) for slot in self.schema.slots]
         width = len(self.schema.dense)
         step = min(part.rows, max(_STEP_VALUES // max(width, 8), 1))
@@ -53,9 +63,7 @@ class Writer(base.FormatWriter):
             columns += [
                 np.ascontiguousarray(ids, kind) for ids, kind in zip(batch.ids, id_types, strict=True)
             ]
-            for file, column in zip(files, columns, strict=True):
-                file.write(column)
-        return [file.piece for file in files]
+            yield columns
 
     def _files(self, split: str) -> Iterator[tuple[str, tuple[str, ...], int]]:
         """Each file's name, features and bytes per row."""
