@@ -9,7 +9,8 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import NoReturn
 
@@ -54,6 +55,17 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
 def start_numpy_without_threads() -> None:
     """For commands that multiply no matrices: OpenBLAS would start a spinning thread on every core."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """What the body makes, such as modules, is never searched for cycles."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _safe(message: str) -> str:

@@ -35,8 +35,8 @@ class Manifest:
     statistics: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        document = {"clickprep_format_version": FORMAT_VERSION, **asdict(self)}
-        path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+        document = {"clickprep_format_version": FORMAT_VERSION, **vars(self)}
+        path.write_text(json.dumps(document, indent=1, default=asdict) + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> Manifest:
