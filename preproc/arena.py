@@ -7,6 +7,8 @@ large working arrays are cut from one region of huge pages, which the thread's n
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,13 @@ class Arena:
         self.used += -(-size // _LINE) * _LINE
         fits = self.used <= _REGION_BYTES
         return self._bytes[start : start + size].view(dtype) if fits else np.empty(count, dtype)
+
+    @contextmanager
+    def lending(self) -> Iterator[None]:
+        """Arrays cut in the body are out of use after it, and their memory is cut again."""
+        used = self.used
+        yield
+        self.used = used
 
     def zeros(self, count: int, dtype: Any) -> NDArray[Any]:
         array = self.empty(count, dtype)

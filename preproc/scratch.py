@@ -14,10 +14,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Generic
 
+import preproc
+import transcode
 from feature_spec.errors import InputError
 from preproc.deletion import delete_file, delete_folder
 from transcode.checksum import Checksum
@@ -142,30 +143,17 @@ def scratch_folder(root: Path) -> Iterator[None]:
             delete_folder(root)
 
 
-def read_into(path: Path, offset: int, target: Any) -> Any:
-    """Fill the contiguous array `target` from a scratch file, and return it."""
-    if not target.size:
-        return target
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        view = memoryview(target).cast("B")
-        while view:
-            count = os.preadv(descriptor, [view], offset)
-            if not count:
-                raise OSError(f"{path} is cut short; run the same command again")
-            view, offset = view[count:], offset + count
-    finally:
-        os.close(descriptor)
-    return target
-
-
 @cache
 def _version() -> str:
-    """Scratch files have no format version: only the release that wrote them reads them."""
-    try:
-        return metadata.version("clickprep")
-    except metadata.PackageNotFoundError:
-        return "source"
+    """Scratch files have no format version: only the code that wrote them reads them.
+
+    The release number would not do, as installs from git share one.
+    """
+    checksum = Checksum()
+    for package in (preproc, transcode):
+        for source in sorted(Path(package.__path__[0]).rglob("*.py")):
+            checksum = checksum.extended(source.read_bytes())
+    return f"{checksum.crc32:08x}"
 
 
 def _write_receipt(task: TaskFolder, result: Any) -> None:

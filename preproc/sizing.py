@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-_TASKS_PER_SLOT = 8  # so that the last task leaves the other slots idle only briefly
+_TASKS_PER_SLOT = 8  # more would lengthen the merge, and fewer outgrow the cache
+_MOST_SHRINKING = 4
 _BUFFER_BYTES = 60_000_000  # a task's reader or writer
 _FEWEST_TASK_FIELDS, _MOST_TASK_FIELDS = 4_000_000, 300_000_000
 _CACHE_BYTES = 7 << 20  # random access within this much is cheap
@@ -15,15 +16,26 @@ _SLICE_BYTES = 64 << 10  # a read of less is mostly overhead
 class Sizing:
     task_rows: int  # rows that a count or shuffle task aims for
     working_bytes: int  # a task's memory, less its buffers
+    slots: int = 1
+    fewest_rows: int = 1  # that are worth a task
 
     @classmethod
     def choose(cls, rows: int, fields: int, slots: int, task_bytes: int) -> Sizing:
-        task_fields = min(
-            max(rows * fields // (slots * _TASKS_PER_SLOT), _FEWEST_TASK_FIELDS), _MOST_TASK_FIELDS
-        )
-        # A power of two, so that mending one input leaves the cuts of the others, and their receipts, valid.
-        return cls(1 << (task_fields // fields).bit_length() - 1, task_bytes - _BUFFER_BYTES)
+        fewest, most = (_power_of_two(size // fields) for size in (_FEWEST_TASK_FIELDS, _MOST_TASK_FIELDS))
+        task_rows = min(max(_power_of_two(rows // (slots * _TASKS_PER_SLOT)), fewest), most)
+        return cls(task_rows, task_bytes - _BUFFER_BYTES, slots, max(task_rows // _MOST_SHRINKING, fewest))
+
+    def next_task_rows(self, rows_left: int) -> int:
+        """Tasks shrink towards the end of a stage, so that the slots finish together."""
+        if self.slots == 1:
+            return self.task_rows
+        return min(max(_power_of_two(rows_left // self.slots), self.fewest_rows), self.task_rows)
 
     def gathered_bytes(self, files: int, overhead: float = 1) -> int:
         """How much a task should collect, a slice from each of `files`, if it needs `overhead` times that."""
         return max(1, int(min(max(_CACHE_BYTES, files * _SLICE_BYTES), self.working_bytes / overhead)))
+
+
+def _power_of_two(rows: int) -> int:
+    """Rounded down, so that mending one input leaves the cuts of the others, and their receipts, valid."""
+    return 1 << max(rows.bit_length() - 1, 0)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar
 
 from transcode.progress import progress
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_SECONDS_BETWEEN_REPORTS = 0.5
 _current = threading.local()
 
 
@@ -25,6 +30,22 @@ class Stage(Generic[Result]):
     unit: str = "rows"
 
 
+class Common(tuple[Item, ...]):
+    """Items that many tasks refer to. They are pickled once, and unpickled once by a worker, not per task."""
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._pickled,)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(items: bytes) -> Common[Any]:
+    return Common(pickle.loads(items))
+
+
 def heartbeat(done: int = 0) -> None:
     """Called by long tasks between steps: reports `done` more units, and ends the task if its run stopped."""
     report = getattr(_current, "report", None)
@@ -35,6 +56,20 @@ def heartbeat(done: int = 0) -> None:
 def send_heartbeats_to(report: Callable[[int], None]) -> None:
     """For the tasks that this thread runs from now on."""
     _current.report = report
+
+
+def sparingly(send: Callable[[int], None]) -> Callable[[int], None]:
+    """Adds up one task's heartbeats, as each message costs time in the one process that all workers share."""
+    unsent, last_sent = 0, time.monotonic()
+
+    def report(done: int) -> None:
+        nonlocal unsent, last_sent
+        unsent += int(done)
+        if time.monotonic() - last_sent >= _SECONDS_BETWEEN_REPORTS:
+            send(unsent)
+            unsent, last_sent = 0, time.monotonic()
+
+    return report
 
 
 def run_on_threads(stage: Stage[Result], workers: int) -> list[Result]:

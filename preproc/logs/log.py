@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from transcode.text.dialect import Columns, Dialect
@@ -50,26 +50,30 @@ class Shard:
     def estimated_rows(self) -> int:
         return int(self.log.estimated_rows * self.share)
 
+    def cut(self, rows: int) -> list[Shard]:
+        """Pieces of about `rows` rows, in order. Compressed text cannot be cut, so it stays whole."""
+        log = self.log
+        first = max(self.start, log.dialect.first_byte if log.dialect else 0)
+        extent = (self.stop or (log.source.size if log.is_plain_text else log.row_groups)) - first
+        count = 1 if log.max_rows is not None else max(1, min(extent, round(self.estimated_rows / rows)))
+        cuts = [first + extent * number // count for number in range(1, count)]
+        ranges = zip([self.start, *cuts], [*cuts, self.stop], strict=True)
+        return [Shard(log, self.log_index, *ends, self.share / count) for ends in ranges]
+
 
 def cut_into_shards(logs: Sequence[Log], rows: int) -> list[Shard]:
-    """Shards of about `rows` rows, in order. Compressed text cannot be cut, so it stays whole."""
-    shards = []
-    for index, log in enumerate(logs):
-        first = log.dialect.first_byte if log.dialect else 0
-        extent = log.source.size - first if log.is_plain_text else log.row_groups
-        count = 1 if log.max_rows is not None else max(1, min(extent, round(log.estimated_rows / rows)))
-        cuts = [first + extent * number // count for number in range(1, count)]
-        starts, stops = [0, *cuts], [*cuts, None]
-        shards += [Shard(log, index, *ends, 1 / count) for ends in zip(starts, stops, strict=True)]
-    return shards
+    return [shard for index, log in enumerate(logs) for shard in Shard(log, index).cut(rows)]
 
 
-def group_by_size(sizes: Sequence[int], target: int) -> list[slice]:
-    """Runs of consecutive items that add up to about `target`, so that tiny ones share a task."""
-    cuts, total = [0], 0
+def group_by_size(sizes: Sequence[int], target: int | Callable[[int], int]) -> list[slice]:
+    """Runs of consecutive items that add up to about `target`, so that tiny ones share a task.
+
+    A function gives each run's target from the size of that run and all later ones.
+    """
+    cuts, total, left = [0], 0, sum(sizes)
     for index, size in enumerate(sizes):
-        if total and total + size > 1.25 * target:
+        if total and total + size > 1.25 * (target(left) if callable(target) else target):
             cuts.append(index)
-            total = 0
+            total, left = 0, left - total
         total += size
     return [slice(*ends) for ends in itertools.pairwise([*cuts, len(sizes)])]

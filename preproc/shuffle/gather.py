@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from feature_spec.errors import ClickprepError
 from preproc.arena import Arena
-from preproc.scratch import read_into
+from preproc.scratch_file import read_into
 from preproc.shuffle import records as kernels
 from preproc.shuffle.records import OVERRUN, TILE_ROWS, RecordLayout, ShufflePlan
 from transcode.batch import Batch, narrowest_id_type

@@ -20,7 +20,7 @@ from preproc.shuffle.scatter import ScatterTask
 from preproc.sizing import Sizing
 from transcode.batch import SPLITS, Batch
 from transcode.checksum import Checksum
-from transcode.tasks import Stage
+from transcode.tasks import Common, Stage
 from transcode.writer import DatasetWriter, Part, Piece
 
 _INDEX_BYTES = 8  # per record, while it is sorted
@@ -42,7 +42,7 @@ def shuffle_and_write(
     layout = RecordLayout([slot.cardinality for slot in slots], dense, job.dense_type)
     size = layout.size
     run_rows = max(1, sizing.working_bytes // 2 // (size + _INDEX_BYTES))  # the rest is for reading parts
-    groups = [parts[at] for at in group_by_size([part.rows for part in parts], sizing.task_rows)]
+    groups = [parts[at] for at in group_by_size([part.rows for part in parts], sizing.next_task_rows)]
     bucket_rows = max(1, sizing.gathered_bytes(len(groups) + total // run_rows) // (size + _INDEX_BYTES))
 
     firsts = dict(
@@ -59,7 +59,7 @@ def shuffle_and_write(
         ScatterTask(group, plan, run_rows, scratch.of_job("shuffle", at)) for at, group in enumerate(groups)
     ]
     scattered = engine.run(Stage("shuffle", scatters, [sum(part.rows for part in group) for group in groups]))
-    runs = [run for each in scattered for run in each.runs]
+    runs = Common(run for each in scattered for run in each.runs)
     writes = [
         _WriteTask(writer, part, runs, plan, ends, scratch.of_job("write", at))
         for at, (part, ends) in enumerate(ranges.items())

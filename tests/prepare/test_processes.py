@@ -1,8 +1,10 @@
 import os
+import pickle
 import subprocess
 import sys
 from contextlib import closing
 from functools import partial
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -10,6 +12,7 @@ import pytest
 import clickprep
 from preproc.engines.local.processes import WorkerPool
 from preproc.placement import resolve_placement
+from transcode import tasks
 
 ORPHANING = """
 import functools, os, threading, time
@@ -47,6 +50,33 @@ def test_workers_are_reused_replaced_and_stopped():
             pool.call(partial(os._exit, 7))
         second = pool.call(os.getpid)
     assert not psutil.pid_exists(second)
+
+
+class Counting:
+    pickled = 0
+
+    def __reduce__(self):
+        Counting.pickled += 1
+        return list, ([7],)
+
+
+def test_what_tasks_have_in_common_is_pickled_and_unpickled_once():
+    common = tasks.Common([Counting(), "other"])
+    first, second = (pickle.loads(pickle.dumps((number, common)))[1] for number in range(2))
+    assert (first, Counting.pickled) == (([7], "other"), 1)
+    assert second is first
+    assert pickle.loads(pickle.dumps(tasks.Common([1, 2]))) == (1, 2)
+
+
+def test_heartbeats_are_added_up_between_reports():
+    sent = []
+    with patch.object(tasks, "time") as clock:
+        clock.monotonic.return_value = 0
+        report = tasks.sparingly(sent.append)
+        for now, done in [(0.1, 1), (0.2, 2), (0.6, 4), (0.7, 8), (1.2, 16)]:
+            clock.monotonic.return_value = now
+            report(done)
+    assert sent == [7, 24]
 
 
 def test_a_worker_ends_with_its_parent():

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import clickprep
 from preproc.arena import Arena
 from preproc.dense import transform_dense
-from preproc.engines.local.table import TokenTable
+from preproc.engines.local.table import TokenTables
 from preproc.engines.local.table_kernels import signature_of
 from preproc.recipe import Recipe
 from preproc.shuffle import records
@@ -169,7 +169,7 @@ def test_long_tokens_with_one_hash_stay_apart():
     signatures, ids = np.empty_like(keys), np.empty(len(keys), np.int32)
     sign(keys, text, signatures)
     assert len(np.unique(signatures)) < len(keys)
-    TokenTable(Arena("test")).assign(keys, text, ids, signatures)
+    TokenTables(Arena("test"), [0]).assign(keys[None], text, ids[None])
     assert np.array_equal(ids, np.arange(1, len(keys) + 1))
 
 

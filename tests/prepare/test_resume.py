@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 
 import clickprep
-from preproc import disk
+from preproc import disk, scratch
 from preproc.engines.local import count
 from tests.prepare.interrupted import SIZES
 from tests.prepare.tiny_tasks import tiny_tasks
@@ -50,6 +50,8 @@ def output(tmp_path):
 @pytest.fixture
 def interrupt(logs, output):
     def run(stage, name="SIGKILL", *flags):
+        if stage == "count":  # with two workers, the first day might be the one that lags
+            flags = (*flags, "--workers", "1")
         arguments = [name, *STAGES[stage], "prepare", logs, "-o", output, *FLAGS, *flags]
         argv = [sys.executable, "-m", "tests.prepare.interrupted", *map(str, arguments)]
         result = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
@@ -132,6 +134,18 @@ def test_work_for_other_settings_is_not_reused(prepare, interrupt, rerun, logs, 
     interrupt("vocabulary")
     assert bool(rerun(**options)) == ("dense_offset" in options)
     assert contents(output) == contents(prepare(logs, **OPTIONS | options))
+
+
+def test_work_of_other_code_is_not_reused(prepare, interrupt, rerun, logs, output, tmp_path):
+    interrupt("shuffle")
+    changed = shutil.copytree(Path(scratch.__file__).parent, tmp_path / "preproc")
+    with (changed / "engines" / "local" / "chunk.py").open("a") as source:
+        source.write("# another layout\n")
+    with patch("preproc.__path__", [str(changed)]):
+        version = scratch._version.__wrapped__()
+    with patch.object(scratch, "_version", lambda: version):
+        assert rerun() == {"day_0", "day_1", "day_2"}
+    assert contents(output) == contents(prepare(logs, **OPTIONS))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ from transcode.text import lines, reader
 def tiny_tasks(task_rows=8, working_bytes=1500, window=200, block_rows=5):
     """Cut work so small that a few rows cross every block, chunk, partition and bucket boundary."""
     with (
-        patch.object(Sizing, "choose", lambda *_: Sizing(task_rows, working_bytes)),
+        patch.object(
+            Sizing, "choose", lambda *_: Sizing(task_rows, working_bytes, 2, max(task_rows // 4, 1))
+        ),
         patch.object(writer, "LEAST_SHARED_PART_ROWS", 1),
         patch.object(lines, "WINDOW_BYTES", window),
         patch.object(reader, "_MOST_BLOCK_ROWS", block_rows),

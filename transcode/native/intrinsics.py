@@ -114,6 +114,23 @@ def _copy_bytes(typing: Any, target: Any, to: Any, source: Any, start: Any, size
     return types.void(target, types.int64, source, types.int64, types.int64), build
 
 
+def _viewer(item: Any) -> Callable[[int, int], Any]:
+    kind = types.Array(item, 1, "C")
+
+    def view(typing: Any, address: Any, length: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            array, size = context.make_array(kind)(context, builder), _I64(item.bitwidth // 8)
+            data = builder.inttoptr(values[0], array.data.type)
+            context.populate_array(
+                array, data=data, shape=[values[1]], strides=[size], itemsize=size, meminfo=None
+            )
+            return array._getvalue()
+
+        return kind(types.int64, types.int64), build
+
+    return intrinsic(view)  # type: ignore[no-any-return]
+
+
 def _strtod(typing: Any, array: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         at = _pointer(context, builder, array, values[0], _I64(0), None)
@@ -125,6 +142,9 @@ def _strtod(typing: Any, array: Any) -> Any:
 # load(array, offset) extends with zeros; store(array, offset, value) keeps the low bits.
 load8, load32, load64 = (_loader(bits) for bits in (8, 32, 64))
 store8, store16, store32, store64 = (_storer(bits) for bits in (8, 16, 32, 64))
+
+# (address, length) gives an array over memory that the caller keeps alive.
+bytes_at, words_at = _viewer(types.uint8), _viewer(types.int64)
 
 # (array, offset, byte) gives one bit for each of 64 bytes. Bytes are signed: 0x80 and up are "below".
 bytes_equal, bytes_below = _comparer("=="), _comparer("<")

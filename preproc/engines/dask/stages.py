@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import pickle
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -16,10 +15,9 @@ from distributed import Client, KilledWorker, Reschedule, get_worker
 
 from feature_spec.errors import ClickprepError
 from transcode.progress import log, progress
-from transcode.tasks import Result, Stage, send_heartbeats_to
+from transcode.tasks import Result, Stage, send_heartbeats_to, sparingly
 
 _SECONDS_BETWEEN_LOOKS = 10
-_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 def run_on_cluster(stage: Stage[Result], client: Client) -> list[Result]:
@@ -109,16 +107,18 @@ def failures_explained(stage_name: str) -> Iterator[None]:
 def _attempt(task: bytes, topic: str) -> bytes:
     """On a worker. Expected failures come back as values, so that it logs no traceback for a bad row."""
     worker = get_worker()
-    key, total, last_report = worker.get_current_task(), 0, time.monotonic()
+    key, total = worker.get_current_task(), 0
+
+    @sparingly
+    def send(done: int) -> None:
+        nonlocal total
+        total += done
+        worker.log_event(topic, (key, total))
 
     def report(done: int) -> None:
-        nonlocal total, last_report
-        total += int(done)
         if worker.state.tasks[key].state == "cancelled":
             raise Reschedule  # dropped by the worker, or run again if the task is wanted after all
-        if time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
-            last_report = time.monotonic()
-            worker.log_event(topic, (key, total))
+        send(done)
 
     send_heartbeats_to(report)
     try:

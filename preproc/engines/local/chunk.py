@@ -2,13 +2,14 @@
 
 The rows file is a series of blocks. Each has a header of int64 (its size, its rows, the dense counts, and the
 bytes per id of each column), then the dense values, the labels and each column's ids. After the blocks
-come, per column, the int32 places in the dictionary of the ids from 1.
+come, per column, the int32 places in the dictionary of the ids from 0.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,10 @@ from preproc.arena import Arena
 from preproc.dense import narrowed, transform_dense
 from preproc.engines.contract import EncodedRows
 from preproc.engines.local.dictionary import Dictionary, write_dictionary
-from preproc.engines.local.table import TokenTable
+from preproc.engines.local.table import TokenTables
 from preproc.recipe import Recipe
-from preproc.scratch import read_into
-from transcode.native.intrinsics import load32, store8, store16, store32
+from preproc.scratch_file import ScratchFile, read_into
+from transcode.native.intrinsics import copy_bytes, load32, store8, store16, store32
 from transcode.native.jit import kernel
 from transcode.tasks import heartbeat
 from transcode.text.reader import Block
@@ -39,31 +40,34 @@ class Chunk:
     places_offset: int
     dictionaries: tuple[Dictionary, ...]
 
-    def read_places(self) -> Iterator[NDArray[np.int32]]:
-        """Per column, the place in the dictionary (from 1) of each id, and 0 for id 0."""
-        offset = self.places_offset
-        for dictionary in self.dictionaries:
-            places = np.zeros(dictionary.entries + 1, np.int32)
-            read_into(self.path, offset, places[1:])
-            offset += 4 * dictionary.entries
-            yield places
+    def read_places(self) -> NDArray[np.int32]:
+        """Column after column, the place in the dictionary (from 1) of each id, and 0 for id 0."""
+        return read_into(self.path, self.places_offset, np.empty(self._bases()[-1], np.int32))  # type: ignore[no-any-return]
 
-    def read(self, first_ordinal: int, new_ids: Sequence[NDArray[np.int32]]) -> Iterator[EncodedRows]:
-        """The rows, with id i of column c replaced by new_ids[c][i]."""
-        bases = np.cumsum([0, *map(len, new_ids)], dtype=np.int64)
-        table = np.concatenate([*new_ids, np.empty(0, np.int32)])
-        header = np.empty(2 + 2 * self.dense + len(new_ids), np.int64)
-        body, ids = np.empty(0, np.uint8), np.empty((len(new_ids), 0), np.int32)
+    def by_column(self, places: NDArray[np.int32]) -> list[NDArray[np.int32]]:
+        return [places[start:stop] for start, stop in pairwise(self._bases())]
+
+    def read(self, first_ordinal: int, new_ids: NDArray[np.int32]) -> Iterator[EncodedRows]:
+        """The rows with their ids replaced. `new_ids` is laid out as the places are."""
+        with ScratchFile(self.path) as file:
+            yield from self._read(file, first_ordinal, new_ids)
+
+    def _read(
+        self, file: ScratchFile, first_ordinal: int, new_ids: NDArray[np.int32]
+    ) -> Iterator[EncodedRows]:
+        bases, columns = self._bases(), len(self.dictionaries)
+        header = np.empty(2 + 2 * self.dense + columns, np.int64)
+        body, ids = np.empty(0, np.uint8), np.empty((columns, 0), np.int32)
         offset = 0
         while offset < self.places_offset:
-            size, rows = read_into(self.path, offset, header)[:2].tolist()
+            size, rows = file.read_into(offset, header)[:2].tolist()
             if size > len(body) - _OVERRUN:
                 body = np.empty(2 * size + _OVERRUN, np.uint8)
             if rows > ids.shape[1]:
-                ids = np.empty((len(new_ids), rows + rows // 8), np.int32)
-            read_into(self.path, offset + header.nbytes, body[:size])
+                ids = np.empty((columns, rows + rows // 8), np.int32)
+            file.read_into(offset + header.nbytes, body[:size])
             dense_bytes = rows * self.dense * np.dtype(self.dense_type).itemsize
-            _replace_ids(body[dense_bytes + rows :], rows, header[2 + 2 * self.dense :], table, bases, ids)
+            _replace_ids(body[dense_bytes + rows :], rows, header[2 + 2 * self.dense :], new_ids, bases, ids)
             yield EncodedRows(
                 ordinals=np.arange(first_ordinal, first_ordinal + rows),
                 labels=body[dense_bytes : dense_bytes + rows],
@@ -74,6 +78,9 @@ class Chunk:
             offset += header.nbytes + size
             first_ordinal += rows
             heartbeat()
+
+    def _bases(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *(dictionary.entries + 1 for dictionary in self.dictionaries)], dtype=np.int64)
 
 
 class ChunkWriter:
@@ -86,53 +93,72 @@ class ChunkWriter:
         self._recipe, self._arena, self._append = recipe, arena, append
         # The last chunk's sizes are a good guess, and save growing the tables step by step.
         expected = arena.hints if len(arena.hints) == tokens else [0] * tokens
-        self._tables = [TokenTable(arena, size) for size in expected]
+        self._tables = TokenTables(arena, expected)
         self._dense, self._dense_type = 0, dense_type
+        self._buffers: dict[str, NDArray[Any]] = {}
 
     def bytes_after(self, rows: int) -> int:
-        return self._arena.used + sum([table.bytes_beyond_arena(rows) for table in self._tables])
+        return self._arena.used + self._tables.bytes_beyond_arena(rows)
 
     def add(self, block: Block) -> None:
         rows, self._dense = block.numbers.shape
         dense, dense_counts = transform_dense(block.numbers, self._recipe)
-        dense = narrowed(dense, self._dense_type)
-        packed = np.empty(rows + 4 * rows * len(self._tables) + _OVERRUN, np.uint8)
-        packed[:rows] = block.labels[:, 0] if block.labels.size else 0
-        ids, spare, widths, size = np.empty(rows, np.int32), np.empty(rows, np.int64), [], rows
-        for table, keys in zip(self._tables, block.keys[:, :rows], strict=True):
-            table.assign(keys, block.text, ids, spare)
-            widths.append(width := (table.size.bit_length() + 7) // 8)
-            _narrow(ids, packed, size, width)
-            size += rows * width
-        header = np.array([dense.nbytes + size, rows, *dense_counts.flat, *widths], np.int64)
-        for array in (header, dense, packed[:size]):
-            self._append(array)
+        ids = self._reused("ids", len(block.keys) * rows, np.int32).reshape(len(block.keys), rows)
+        self._tables.assign(block.keys, block.text, ids)
+        widths = [(size.bit_length() + 7) // 8 for size in self._tables.sizes]
+        dense_bytes = narrowed(dense, self._dense_type).view(np.uint8).reshape(-1)
+        size = len(dense_bytes) + rows * (1 + sum(widths))
+        header = np.array([size, rows, *dense_counts.flat, *widths], np.int64)
+        packed = self._reused("packed", header.nbytes + size + _OVERRUN, np.uint8)
+        labels = block.labels.reshape(-1) if block.labels.size else np.zeros(rows)
+        _pack(header, dense_bytes, labels, ids, packed)
+        self._append(packed[:-_OVERRUN])
         self.rows += rows
 
     def finish(self, path: Path, append_dictionary: Callable[[Any], int], dictionary_path: Path) -> Chunk:
         places_offset = self._append(b"")
         dictionaries = []
-        self._arena.hints = [table.size for table in self._tables]
-        for table in self._tables:
-            dictionary, places = write_dictionary(
-                table.keys[1:], table.counts(), table.text, append_dictionary, dictionary_path
-            )
-            self._append(places)
+        self._arena.hints = self._tables.sizes
+        for table in self._tables.columns:
+            with self._arena.lending():
+                entries = table.keys[1:], table.counts(), table.text
+                dictionary, places = write_dictionary(
+                    *entries, append_dictionary, dictionary_path, self._arena
+                )
+                self._append(places)
             dictionaries.append(dictionary)
         return Chunk(path, self.rows, self._dense, self._dense_type, places_offset, tuple(dictionaries))
 
+    def _reused(self, name: str, count: int, dtype: Any) -> NDArray[Any]:
+        if name not in self._buffers or len(self._buffers[name]) < count:
+            self._buffers[name] = self._arena.empty(count + count // 2, dtype)
+        return self._buffers[name][:count]
+
 
 @kernel
-def _narrow(ids: NDArray[Any], packed: NDArray[Any], at: int, width: int) -> None:
-    if width == 1:
-        for row in range(len(ids)):
-            store8(packed, at + row, load32(ids, 4 * row))
-    elif width == 2:
-        for row in range(len(ids)):
-            store16(packed, at + 2 * row, load32(ids, 4 * row))
-    else:
-        for row in range(len(ids)):
-            store32(packed, at + width * row, load32(ids, 4 * row))
+def _pack(
+    header: NDArray[Any], dense: NDArray[Any], labels: NDArray[Any], ids: NDArray[Any], packed: NDArray[Any]
+) -> None:
+    """A block as the file holds it. `dense` is bytes."""
+    (columns, rows), at = ids.shape, 8 * len(header)
+    copy_bytes(packed, 0, header, 0, at)
+    copy_bytes(packed, at, dense, 0, len(dense))
+    at += len(dense)
+    for row in range(rows):
+        store8(packed, at + row, labels[row] != 0)
+    at += rows
+    for column in range(columns):
+        width, base = header[len(header) - columns + column], 4 * column * rows
+        if width == 1:
+            for row in range(rows):
+                store8(packed, at + row, load32(ids, base + 4 * row))
+        elif width == 2:
+            for row in range(rows):
+                store16(packed, at + 2 * row, load32(ids, base + 4 * row))
+        else:
+            for row in range(rows):
+                store32(packed, at + width * row, load32(ids, base + 4 * row))
+        at += width * rows
 
 
 @kernel

@@ -13,7 +13,7 @@ import numpy as np
 from preproc.arena import Arena
 from preproc.engines.local.chunk import Chunk, ChunkWriter
 from preproc.engines.local.dictionary import Dictionary, write_dictionary
-from preproc.logs.log import Shard
+from preproc.logs.log import Log, Shard, cut_into_shards, group_by_size
 from preproc.logs.reading import ShardReport, read_shard
 from preproc.recipe import Recipe
 from preproc.scratch import TaskFolder
@@ -30,6 +30,16 @@ MAX_ID = np.iinfo(np.int32).max - 2
 class Counted:
     reports: list[ShardReport]
     chunks: list[Chunk]
+
+
+def group_shards(logs: Sequence[Log], sizing: Sizing) -> list[list[Shard]]:
+    """What each count task reads."""
+    shards, left = [], sum(log.estimated_rows for log in logs)
+    for shard in cut_into_shards(logs, sizing.task_rows):
+        left -= shard.estimated_rows
+        rows = sizing.next_task_rows(left)
+        shards += shard.cut(rows) if rows < sizing.task_rows else [shard]
+    return [shards[at] for at in group_by_size([s.estimated_rows for s in shards], sizing.next_task_rows)]
 
 
 def count_shards(
@@ -64,7 +74,7 @@ def count_shards(
 def count_first_rows(chunk: Chunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
     """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
     counts = [np.zeros(dictionary.entries + 1, np.int32) for dictionary in chunk.dictionaries]
-    blocks = chunk.read(0, list(chunk.read_places()))
+    blocks = chunk.read(0, chunk.read_places())
     for block in itertools.takewhile(lambda block: block.ordinals[0] < rows, blocks):
         for column, places in zip(counts, block.ids, strict=True):
             np.add.at(column, places[: min(len(block.labels), rows - block.ordinals[0])], np.int32(1))
@@ -82,5 +92,6 @@ def load_vocabulary(path: Path, task: TaskFolder) -> list[Dictionary]:
         for batch in read_vocabulary(path):
             keys, text = keys_of([batch["token"]])
             counts = MAX_ID + 1 - to_numpy(batch["id"])
-            dictionaries.append(write_dictionary(keys, counts, text, append, task.final / "dictionaries")[0])
+            target = append, task.final / "dictionaries", Arena.of_thread("load vocabulary")
+            dictionaries.append(write_dictionary(keys, counts, text, *target)[0])
     return dictionaries

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from preproc.arena import Arena
 from preproc.engines.local.table_kernels import signature_of
-from preproc.scratch import read_into
+from preproc.scratch_file import ScratchFile, read_into
 from transcode.native.intrinsics import copy_bytes, shift_right, wrapping_product
 from transcode.native.jit import kernel
 from transcode.text.keys import is_long, long_length, long_start
@@ -72,16 +72,19 @@ def write_dictionary(
     text: NDArray[np.uint8],
     append: Callable[[Any], int],
     path: Path,
+    arena: Arena,
 ) -> tuple[Dictionary, NDArray[np.int32]]:
-    """Also returns each token's place in the dictionary, from 1. `text` must hold at least the long tokens."""
+    """Also returns 0 and then each token's place in the dictionary, from 1. `text` holds the long tokens."""
     starts = np.zeros((HASHES + 1, 2), np.int32)
-    places = np.empty(len(keys), np.int32)
-    _hash(keys, text, places, starts)
+    places = arena.empty(1 + len(keys), np.int32)
+    places[0] = 0
+    _hash(keys, text, places[1:], starts)
     occurring = np.flatnonzero(starts[1:, 0])
     starts = np.cumsum(starts, axis=0, dtype=np.int32)
     index = np.column_stack([occurring, starts[occurring]]).astype(np.int32)
-    ordered = np.empty_like(keys), np.empty_like(counts), np.empty(starts[-1, 1], np.uint8)
-    _order_by_hash(keys, counts, text, places, starts, *ordered)
+    ordered = [arena.empty(len(keys), own.dtype) for own in (keys, counts)]
+    ordered.append(arena.empty(int(starts[-1, 1]), np.uint8))
+    _order_by_hash(keys, counts, text, places[1:], starts, *ordered)
     offset, *_ = [append(array) for array in (*ordered, index)]
     return Dictionary(path, offset, len(keys), len(ordered[2]), len(index)), places
 
@@ -95,12 +98,12 @@ def read_entries(dictionaries: Sequence[Dictionary], counted: int, hashes: range
     for number, (each, (first, _, first_byte, _)) in enumerate(
         zip(dictionaries, spans.tolist(), strict=True)
     ):
-        own = slice(bounds[number], bounds[number + 1])
-        read_into(each.path, each.offset + 8 * first, keys[own])
-        if number < counted:
-            read_into(each.path, each.offset + 8 * each.entries + 4 * first, counts[own])
-        own = slice(text_bounds[number], text_bounds[number + 1])
-        read_into(each.path, each.offset + 12 * each.entries + first_byte, text[own])
+        own, own_text = (slice(*ends[number : number + 2]) for ends in (bounds, text_bounds))
+        with ScratchFile(each.path) as file:
+            file.read_into(each.offset + 8 * first, keys[own])
+            if number < counted:
+                file.read_into(each.offset + 8 * each.entries + 4 * first, counts[own])
+            file.read_into(each.offset + 12 * each.entries + first_byte, text[own_text])
     _point_into_text(keys)
     return Entries(keys, counts, text, bounds)
 

@@ -22,19 +22,24 @@ import numpy as np
 from feature_spec.errors import InputError
 from preproc.engines.contract import EncodedRows, Encoding, Engine, RankedColumn, ShardResult
 from preproc.engines.local.chunk import Chunk
-from preproc.engines.local.count import MAX_ID, count_first_rows, count_shards, load_vocabulary
+from preproc.engines.local.count import MAX_ID, count_first_rows, count_shards, group_shards, load_vocabulary
 from preproc.engines.local.dictionary import HASHES, Dictionary
-from preproc.engines.local.merge import MEMORY_PER_DICTIONARY_BYTE, EntryIds, Partition, merge_partition
-from preproc.engines.local.rank import choose_cuts, rank_span, resolve_ids
+from preproc.engines.local.merge import (
+    MEMORY_PER_DICTIONARY_BYTE,
+    EntryIds,
+    Partition,
+    look_up,
+    merge_partition,
+)
+from preproc.engines.local.rank import Span, choose_cuts, rank_span, resolve_ids
 from preproc.engines.local.sorted_tokens import SortedTokens, read_in_order
 from preproc.job import Job
 from preproc.logs.accounting import check_rows
-from preproc.logs.log import cut_into_shards, group_by_size
 from preproc.recipe import TokenLimit
 from preproc.scratch import Remembered, Scratch, TaskFolder, release
 from preproc.sizing import Sizing
 from transcode.manifest import fingerprint_of
-from transcode.tasks import Result, Stage
+from transcode.tasks import Common, Result, Stage
 
 
 @dataclass(frozen=True)
@@ -49,12 +54,14 @@ class EncodedChunk:
         return self.chunk.rows
 
     def read(self) -> Iterator[EncodedRows]:
-        new_ids = []
-        for places, partitions in zip(self.chunk.read_places(), self.ids, strict=True):
-            by_place, filled = np.zeros_like(places), 1
+        new_ids = self.chunk.read_places()
+        columns = self.chunk.by_column(new_ids)
+        by_place = np.zeros(max(map(len, columns), default=0), np.int32)
+        for places, partitions in zip(columns, self.ids, strict=True):
+            filled = 1
             for partition in partitions:
                 filled += partition.read_of(partition.dictionaries - self.from_end, by_place[filled:])
-            new_ids.append(by_place.take(places))
+            look_up(by_place, places)
         return self.chunk.read(self.first_ordinal, new_ids)
 
     def release(self) -> None:
@@ -101,17 +108,17 @@ def encode_with_kernels(job: Job, scratch: Scratch, engine: Engine) -> Encoding:
         RankedColumn(_joined_histogram(own), partial(read_in_order, pieces))
         for own, pieces in zip(partitions, kept, strict=True)
     ]
-    parts = [EncodedChunk(chunk, ordinals[at], len(chunks) - at, ids) for at, chunk in enumerate(chunks)]
+    common = Common(ids)
+    parts = [EncodedChunk(chunk, ordinals[at], len(chunks) - at, common) for at, chunk in enumerate(chunks)]
     return Encoding(shards, ranked if job.saved_vocabulary is None else (), parts)
 
 
 def _count(job: Job, steps: _Steps) -> tuple[list[ShardResult], list[Chunk]]:
-    shards = cut_into_shards(job.logs, steps.sizing.task_rows)
-    groups = [shards[at] for at in group_by_size([s.estimated_rows for s in shards], steps.sizing.task_rows)]
+    groups = group_shards(job.logs, steps.sizing)
     # Receipts outlive a change to other logs, or to settings that act only after counting.
     recipe = job.recipe
     dense_rule = recipe.dense_log, recipe.dense_offset, recipe.dense_missing, job.dense_type
-    settings = dense_rule, recipe.on_bad_row, steps.sizing
+    settings = dense_rule, recipe.on_bad_row, steps.sizing.task_rows, steps.sizing.working_bytes
     folders = [
         steps.scratch.of_input(fingerprint_of([replace(shard, log_index=0) for shard in group], settings))
         for group in groups
@@ -156,9 +163,8 @@ def _merge(columns: list[_Column], steps: _Steps) -> list[list[Partition]]:
         target = steps.sizing.gathered_bytes(len(column.dictionaries), MEMORY_PER_DICTIONARY_BYTE)
         count = min(max(-(-size // target), 1), HASHES)
         ranges = [range(HASHES * at // count, HASHES * (at + 1) // count) for at in range(count)]
-        groups.append(
-            [partial(merge_partition, column.dictionaries, column.counted, r, column.limit) for r in ranges]
-        )
+        common = Common(column.dictionaries)
+        groups.append([partial(merge_partition, common, column.counted, r, column.limit) for r in ranges])
         weights += [sum(dictionary.entries for dictionary in column.dictionaries) // count] * count
     return steps.run("merge", groups, weights)
 
@@ -184,13 +190,7 @@ def _rank(
     cuts = dict(
         zip(several, steps.engine.run(Stage("cut", cutting, [1] * len(cutting), "columns")), strict=True)
     )
-    ranking = [
-        [
-            partial(rank_span, kept[i], cuts[i][at : at + 2], columns[i].limit)
-            for at in range(len(cuts[i]) - 1)
-        ]
-        for i in several
-    ]
+    ranking = [_ranking(kept[index], cuts[index], columns[index].limit) for index in several]
     spans = dict(zip(several, steps.run("rank", ranking), strict=True))
     resolving = [_resolving(partitions[index], spans[index], cuts[index]) for index in several]
     for index, resolved in zip(several, steps.run("number", resolving), strict=True):
@@ -198,10 +198,18 @@ def _rank(
     return kept, ids
 
 
+def _ranking(runs: list[SortedTokens], cuts: Any, limit: TokenLimit) -> list[Callable[[TaskFolder], Span]]:
+    common = Common(runs)
+    return [partial(rank_span, common, cuts[at : at + 2], limit) for at in range(len(cuts) - 1)]
+
+
 def _resolving(partitions: list[Partition], spans: Any, cuts: Any) -> list[Callable[[TaskFolder], EntryIds]]:
     lengths = np.diff(cuts, axis=0)  # [spans, partitions]
     firsts = np.cumsum(lengths, axis=1) - lengths
-    return [partial(resolve_ids, own, spans, cuts[:, at], firsts[:, at]) for at, own in enumerate(partitions)]
+    common = Common(spans)
+    return [
+        partial(resolve_ids, own, common, cuts[:, at], firsts[:, at]) for at, own in enumerate(partitions)
+    ]
 
 
 def _joined_histogram(partitions: Sequence[Partition]) -> dict[int, int]:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from preproc.arena import Arena
 from preproc.engines.local.dictionary import Dictionary, read_entries
 from preproc.engines.local.sorted_tokens import SortedTokens, rank_order, write_sorted
-from preproc.engines.local.table import TokenTable
+from preproc.engines.local.table import TokenTables
 from preproc.recipe import TokenLimit
-from preproc.scratch import TaskFolder, read_into
+from preproc.scratch import TaskFolder
+from preproc.scratch_file import ScratchFile, read_into
 from transcode.native.jit import kernel
 
 MEMORY_PER_DICTIONARY_BYTE = 16  # if all entries are distinct and kept
@@ -34,8 +35,9 @@ class EntryIds:
 
     def read_of(self, dictionary: int, target: NDArray[np.int32]) -> int:
         """Put one dictionary's ids at the front of `target`; returns how many."""
-        first, last = read_into(self.path, 8 * dictionary, np.empty(2, np.int64)).tolist()
-        return len(read_into(self.path, 8 * (self.dictionaries + 1) + 4 * first, target[: last - first]))
+        with ScratchFile(self.path) as file:
+            first, last = file.read_into(8 * dictionary, np.empty(2, np.int64)).tolist()
+            return len(file.read_into(8 * (self.dictionaries + 1) + 4 * first, target[: last - first]))
 
     @classmethod
     def write(cls, bounds: NDArray[np.int64], ids: NDArray[np.int32], task: TaskFolder) -> EntryIds:
@@ -57,9 +59,9 @@ def merge_partition(
 ) -> Partition:
     arena = Arena.of_thread("merge")
     entries = read_entries(dictionaries, counted, hashes, arena)
-    table = TokenTable(arena, expected=len(entries.keys))
-    numbers = arena.empty(len(entries.keys), np.int32)
-    table.assign(entries.keys, entries.text, numbers, np.empty_like(entries.keys))
+    tables = TokenTables(arena, expected=[len(entries.keys)])
+    [table], numbers = tables.columns, arena.empty(len(entries.keys), np.int32)
+    tables.assign(entries.keys[None], entries.text, numbers[None])
     totals = arena.zeros(table.size + 1, np.int64)
     _add_up(numbers, entries.counts, totals)
     bounds = entries.bounds
@@ -69,12 +71,20 @@ def merge_partition(
     kept = kept[rank_order(table.keys[kept], table.text, totals[kept])][: limit.max_tokens]
     ranks = np.zeros(len(totals), np.int32)
     ranks[kept] = np.arange(1, len(kept) + 1, dtype=np.int32)
+    look_up(ranks, numbers)
     counts, tokens = np.unique(totals[totals > 0], return_counts=True)
     return Partition(
         write_sorted(table.keys[kept], table.text, totals[kept], task),
-        EntryIds.write(bounds, ranks.take(numbers), task),
+        EntryIds.write(bounds, numbers, task),
         dict(zip(counts.tolist(), tokens.tolist(), strict=True)),
     )
+
+
+@kernel
+def look_up(table: NDArray[Any], values: NDArray[Any]) -> None:
+    """Replace each value by table[value]. NumPy's `take` would first copy them to 64 bits."""
+    for index in range(len(values)):
+        values[index] = table[values[index]]
 
 
 @kernel

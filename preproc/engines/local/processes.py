@@ -18,7 +18,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from feature_spec.errors import ClickprepError
-from transcode.tasks import Result, heartbeat, send_heartbeats_to
+from transcode.tasks import Result, heartbeat, send_heartbeats_to, sparingly
 
 
 class WorkerPool:
@@ -91,9 +91,9 @@ def serve() -> None:
         os._exit(1)
 
     threading.Thread(target=receive, daemon=True).start()
-    send_heartbeats_to(lambda done: _send(replies, ("progress", done)))
     with suppress(BrokenPipeError):
         while True:
+            send_heartbeats_to(sparingly(lambda done: _send(replies, ("progress", done))))
             try:
                 reply = "result", tasks.get()()
             except (ClickprepError, OSError) as error:

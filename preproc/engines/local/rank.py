@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preproc.arena import Arena
-from preproc.engines.local.merge import EntryIds, Partition
+from preproc.engines.local.merge import EntryIds, Partition, look_up
 from preproc.engines.local.sorted_tokens import SortedTokens, rank_order, write_sorted
 from preproc.recipe import TokenLimit
-from preproc.scratch import TaskFolder, read_into
+from preproc.scratch import TaskFolder
+from preproc.scratch_file import read_into
 from preproc.tokens import keys_of
 from transcode.arrow_arrays import to_numpy
 
@@ -66,4 +67,5 @@ def resolve_ids(
     for span, start, stop, first in zip(spans, cuts, cuts[1:], firsts, strict=False):
         read_into(span.ids_path, 4 * int(first), ids[1 + start : 1 + stop])
     bounds, ranks = partition.ranks.read_all()
-    return EntryIds.write(bounds, ids.take(ranks), task)
+    look_up(ids, ranks)
+    return EntryIds.write(bounds, ranks, task)

@@ -13,7 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from preproc.scratch import TaskFolder, read_into
+from preproc.scratch import TaskFolder
+from preproc.scratch_file import read_into
 from preproc.tokens import arrow_tokens, long_bytes
 from transcode.arrow_arrays import to_arrow, to_numpy
 

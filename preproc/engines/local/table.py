@@ -1,25 +1,64 @@
-"""A growing table that numbers distinct tokens from 1 in the order in which they come, and counts them."""
+"""Growing tables that number distinct tokens from 1 in the order in which they come, and count them."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from preproc.arena import Arena
-from preproc.engines.local.table_kernels import assign_ids, move_slots, read_counts
+from preproc.engines.local import table_kernels as kernels
+from preproc.engines.local.table_kernels import ENTRIES, SIZE, SLOTS, SPELLED, STATE_WIDTH, USED
 
 _SPARSE_SLOTS = 1 << 16  # tables up to this size are kept a quarter full, larger ones half
 
 
+class TokenTables:
+    """A table for each column. One kernel call fills them all, as threads queue for the GIL between calls."""
+
+    def __init__(self, arena: Arena, expected: Sequence[int]) -> None:
+        self._states = np.zeros((len(expected), STATE_WIDTH), np.int64)
+        self.columns = [TokenTable(arena, *own) for own in zip(expected, self._states, strict=True)]
+
+    @property
+    def sizes(self) -> list[int]:
+        return self._states[:, SIZE].tolist()  # type: ignore[no-any-return]
+
+    def bytes_beyond_arena(self, rows: int) -> int:
+        """The most that the tables hold, besides what they have from the arena now, after as many more rows."""
+        total = 0
+        for state in self._states.tolist():
+            total += 2 * state[USED]
+            if state[SIZE] + rows >= state[ENTRIES + 1]:
+                slots, capacity = _shape((state[SIZE] + rows).bit_length())
+                total += 16 * slots + 8 * capacity
+        return total
+
+    def assign(self, keys: NDArray[np.int64], text: NDArray[np.uint8], ids: NDArray[np.int32]) -> None:
+        """Fill `ids` [columns, rows] with the ids of `keys` [columns, at least rows]."""
+        spare, column, row = np.empty(ids.shape[1], np.int64), 0, 0
+        while True:
+            column, row = kernels.assign_ids(keys, text, ids, spare, self._states, column, row)
+            if column == len(self.columns):
+                return
+            self.columns[column].grow()
+
+
 class TokenTable:
-    def __init__(self, arena: Arena, expected: int = 0) -> None:
-        self.size = 0
-        self._arena = arena
-        self._text, self._used = np.empty(0, np.uint8), 0
+    """Owns the arrays that `state` points to."""
+
+    def __init__(self, arena: Arena, expected: int, state: NDArray[np.int64]) -> None:
+        self._arena, self._state = arena, state
+        self._text = np.empty(0, np.uint8)
         self._slots, self._entries = np.empty(0, np.int64), np.zeros(1, np.int64)
         self._make_room(expected)
+        self._point_to_arrays()
+
+    @property
+    def size(self) -> int:
+        return int(self._state[SIZE])
 
     @property
     def keys(self) -> NDArray[np.int64]:
@@ -28,48 +67,33 @@ class TokenTable:
 
     @property
     def text(self) -> NDArray[np.uint8]:
-        return self._text[: self._used]
+        return self._text[: self._state[USED]]
 
     def counts(self) -> NDArray[np.int32]:
         """By id, from 1."""
-        counts = np.empty(self.size + 1, np.int32)
-        read_counts(self._slots, counts)
+        counts = self._arena.empty(self.size + 1, np.int32)
+        kernels.read_counts(self._slots, counts)
         return counts[1:]
 
-    def bytes_beyond_arena(self, tokens: int) -> int:
-        """The most that the table holds, besides what it has from the arena now, after as many more tokens."""
-        if self.size + tokens < len(self._entries):
-            return 2 * self._used
-        slots, capacity = _shape((self.size + tokens).bit_length())
-        return 16 * slots + 8 * capacity + 2 * self._used
-
-    def assign(
-        self,
-        keys: NDArray[np.int64],
-        text: NDArray[np.uint8],
-        ids: NDArray[np.int32],
-        spare: NDArray[np.int64],
-    ) -> None:
-        """Fill `ids` with each key's id. `spare` is working space as long as `keys`."""
-        while True:
-            done, self.size, self._used = assign_ids(
-                keys, text, ids, spare, self._slots, self._entries, self._text, self.size, self._used
-            )
-            if done == len(keys):
-                return
-            keys, ids = keys[done:], ids[done:]
-            if self.size + 1 == len(self._entries):
-                self._make_room(self.size + 1)
-            else:
-                self._text, text_before = np.empty(max(2 * len(self._text), 1 << 12), np.uint8), self.text
-                self._text[: self._used] = text_before
+    def grow(self) -> None:
+        """Double whichever is full: the entries, or the text."""
+        if self.size + 1 == len(self._entries):
+            self._make_room(self.size + 1)
+        else:
+            self._text, text_before = np.empty(max(2 * len(self._text), 1 << 12), np.uint8), self.text
+            self._text[: len(text_before)] = text_before
+        self._point_to_arrays()
 
     def _make_room(self, tokens: int) -> None:
         count, capacity = _shape(tokens.bit_length())
         slots, entries = self._arena.zeros(2 * count, np.int64), self._arena.empty(capacity, np.int64)
         entries[: self.size + 1] = self.keys
-        move_slots(self._slots, slots)
+        kernels.move_slots(self._slots, slots)
         self._slots, self._entries = slots, entries
+
+    def _point_to_arrays(self) -> None:
+        for at, array in ((SLOTS, self._slots), (ENTRIES, self._entries), (SPELLED, self._text)):
+            self._state[at : at + 2] = array.ctypes.data, len(array)
 
 
 @functools.cache

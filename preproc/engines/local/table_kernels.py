@@ -12,6 +12,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from transcode.native.intrinsics import (
+    bytes_at,
     copy_bytes,
     load32,
     load64,
@@ -20,11 +21,14 @@ from transcode.native.intrinsics import (
     store32,
     store64,
     trailing_zeros,
+    words_at,
     wrapping_product,
 )
-from transcode.native.jit import inlined, kernel
+from transcode.native.jit import inlined, kernel, outlined
 from transcode.text.keys import is_long, long_length, long_start
 
+# A table's state is a row of int64: its tokens, its bytes of text, then each array's address and length.
+SIZE, USED, SLOTS, ENTRIES, SPELLED, STATE_WIDTH = 0, 1, 2, 4, 6, 8
 _AHEAD = 24  # tokens between a slot's prefetch and its use
 _SLOT_MIX, _BYTE_MIX = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
 
@@ -58,6 +62,36 @@ def _same_bytes(text: NDArray[Any], key: int, spelled: NDArray[Any], start: int)
 
 @kernel
 def assign_ids(
+    keys: NDArray[Any],
+    text: NDArray[Any],
+    ids: NDArray[Any],
+    signatures: NDArray[Any],
+    states: NDArray[Any],
+    column: int,
+    row: int,
+) -> tuple[int, int]:
+    """From a column and row on, until that column's table is full or all is done. Returns where it stopped."""
+    while column < len(states):
+        state = states[column]
+        done, state[SIZE], state[USED] = _assign_column(
+            keys[column][row : ids.shape[1]],
+            text,
+            ids[column][row:],
+            signatures,
+            words_at(state[SLOTS], state[SLOTS + 1]),
+            words_at(state[ENTRIES], state[ENTRIES + 1]),
+            bytes_at(state[SPELLED], state[SPELLED + 1]),
+            state[SIZE],
+            state[USED],
+        )
+        if row + done < ids.shape[1]:
+            return column, row + done
+        column, row = column + 1, 0
+    return column, 0
+
+
+@outlined
+def _assign_column(
     keys: NDArray[Any],
     text: NDArray[Any],
     ids: NDArray[Any],

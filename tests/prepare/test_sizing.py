@@ -1,0 +1,52 @@
+"""Tasks cover every byte once, and shrink towards the end of a stage."""
+
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from preproc.engines.local.count import group_shards
+from preproc.logs.log import Log
+from preproc.sizing import Sizing
+from transcode.text.dialect import Columns, Dialect
+from transcode.text.source import Source
+
+
+def log_of(rows, form="plain"):
+    source = Source("log", 50 + 200 * rows, "", () if form == "plain" else (form,))
+    if form == "parquet":
+        return Log(source, Columns((0,), (), ()), ("label",), None, rows, row_groups=1 + rows // 70_000)
+    return Log(source, Columns((0,), (), ()), None, Dialect("\t", 40, first_byte=50), rows)
+
+
+def groups_of(logs, slots):
+    return group_shards(logs, Sizing.choose(sum(log.estimated_rows for log in logs), 40, slots, 10**9))
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 30_000_000), st.sampled_from(["plain", "gzip", "parquet"])),
+        min_size=1,
+        max_size=4,
+    ),
+    st.integers(1, 64),
+)
+def test_shards_follow_one_another_through_each_log(files, slots):
+    logs = [log_of(*file) for file in files]
+    shards = [shard for group in groups_of(logs, slots) for shard in group]
+    assert [shard.log_index for shard in shards] == sorted(shard.log_index for shard in shards)
+    for index, (_, form) in enumerate(files):
+        own = [shard for shard in shards if shard.log_index == index]
+        assert (own[0].start, own[-1].stop) == (0, None)
+        assert all(before.start < before.stop == after.start for before, after in pairwise(own))
+        assert sum(shard.share for shard in own) == pytest.approx(1)
+        assert form != "gzip" or len(own) == 1
+
+
+@pytest.mark.parametrize("slots", [1, 2, 64])
+@pytest.mark.parametrize("files", [1, 7, 3000])
+def test_the_last_tasks_are_smaller_where_slots_could_wait(files, slots):
+    groups = groups_of([log_of(600_000_000 // files)] * files, slots)
+    rows = [sum(shard.estimated_rows for shard in group) for group in groups]
+    assert rows[-2] > 0.9 * rows[0] if slots == 1 else max(rows[-slots:]) < 0.4 * rows[0]
