@@ -8,12 +8,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+from transcode.tasks import Result
 
 _SECONDS_BETWEEN_SAMPLES = 0.25
 
@@ -48,6 +50,11 @@ def measure(name: str, argv: Sequence[str | Path]) -> Measurement:
     # The kernel's figure is exact for one process; the samples add up a tree of them.
     peak = max(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), *samples)
     return Measurement(name, seconds, usage.ru_utime + usage.ru_stime, peak)
+
+
+def with_cpu_seconds(work: Callable[[], Result]) -> tuple[Result, float]:
+    started = time.process_time()
+    return work(), time.process_time() - started
 
 
 def medians(rounds: Sequence[Sequence[Measurement]]) -> list[Measurement]:

@@ -1,15 +1,20 @@
-"""The main job, at frequency limit 15, beside Polars and DuckDB; then workers, long tokens and overheads."""
+"""The main job, at frequency limit 15, beside Polars and DuckDB; then workers, long tokens and overheads.
+
+The serial share, last, takes ten times --rows.
+"""
 
 from __future__ import annotations
 
 import shutil
+import statistics
 import tempfile
 from pathlib import Path
 
 from benchmarks.cases import Bench
-from benchmarks.measure import print_table
-from benchmarks.overheads import peak_scratch_bytes, seconds_outside_tasks
+from benchmarks.measure import medians, print_table
 from benchmarks.peers import TOKENS
+from benchmarks.scaling import measure_serial_share
+from benchmarks.scratch_space import peak_scratch_bytes
 from benchmarks.workload import arguments, day_files, day_frames, derived
 
 
@@ -48,7 +53,12 @@ def time_workers(bench: Bench, days: Path, repeats: int) -> None:
         f"{count} worker{'s' * (count > 1)}": bench.clickprep(days, "--workers", str(count))
         for count in (1, 2)
     }
-    print_table(bench.run(cases, repeats), "1 worker")
+    turns = [bench.run(cases, 1) for _ in range(repeats)]
+    print_table(medians(turns), "1 worker")
+    low, median, high = statistics.quantiles(one.seconds / two.seconds for one, two in turns)
+    print(
+        f"Turn by turn: a median ratio of {median:.2f}, with the middle half from {low:.2f} to {high:.2f}\n"
+    )
 
 
 def time_long_tokens(bench: Bench, long: Path) -> None:
@@ -62,10 +72,6 @@ def time_overheads(bench: Bench, days: Path, few: Path) -> None:
         [compiling] = bench.run({"compiling": ["env", f"NUMBA_CACHE_DIR={empty}", *small]}, 1)
     [cached] = bench.run({"cached": small})
     print(f"10,000 rows: {cached.seconds:.2f} s, or {compiling.seconds:.1f} s when kernels must be compiled")
-    outside, total = seconds_outside_tasks(days, bench.output)
-    print(
-        f"One worker, after start-up: {outside:.2f} s of {total:.2f} s outside tasks ({outside / total:.1%})"
-    )
     scratch = peak_scratch_bytes(bench.clickprep(days), bench.output)
     text = sum(day.stat().st_size for day in days.glob("day_*"))
     print(f"Scratch: at most {scratch / 1e9:.2f} GB, {scratch / text:.2f} of the text")
@@ -79,9 +85,10 @@ def main() -> None:
     few = derived(day_files(options.folder, 10_000), "joined", join_days)
     time_main_job(bench, days)
     # A ratio below 2 needs more runs to stand out of noise.
-    time_workers(bench, days, 2 * options.repeats + 1)
+    time_workers(bench, days, 5 * options.repeats)
     time_long_tokens(bench, long)
     time_overheads(bench, days, few)
+    measure_serial_share(options.folder, 10 * options.rows, bench.output)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _LARGE_BYTES = 1 << 20
-_MOST_PENDING = 32  # files; bounds the space that is deleted but not yet free
+MOST_PENDING = 32  # files; bounds the space that is deleted but not yet free
 _closing: deque[threading.Thread] = deque()
 
 
@@ -23,7 +23,7 @@ def delete_file(path: Path) -> None:
     with suppress(FileNotFoundError):
         if path.lstat().st_size < _LARGE_BYTES:
             return path.unlink()
-        _wait_until_at_most(_MOST_PENDING - 1)
+        _wait_until_at_most(MOST_PENDING - 1)
         thread = threading.Thread(target=os.close, args=(os.open(path, os.O_RDONLY),))
         try:
             path.unlink()
