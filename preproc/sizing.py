@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-_TASKS_PER_SLOT = 8  # more would lengthen the merge, and fewer outgrow the cache
+# Tasks of the usual size are best: smaller ones lengthen the merge, and larger ones outgrow the cache.
+_FEWEST_TASK_FIELDS, _USUAL_TASK_FIELDS, _MOST_TASK_FIELDS = 4_000_000, 50_000_000, 300_000_000
+_FEWEST_TASKS_PER_SLOT, _MOST_TASKS_PER_SLOT = 4, 8
 _MOST_SHRINKING = 4
 _BUFFER_BYTES = 60_000_000  # a task's reader or writer
-_FEWEST_TASK_FIELDS, _MOST_TASK_FIELDS = 4_000_000, 300_000_000
 _CACHE_BYTES = 7 << 20  # random access within this much is cheap
 _SLICE_BYTES = 64 << 10  # a read of less is mostly overhead
 
@@ -22,7 +23,9 @@ class Sizing:
     @classmethod
     def choose(cls, rows: int, fields: int, slots: int, task_bytes: int) -> Sizing:
         fewest, most = (_power_of_two(size // fields) for size in (_FEWEST_TASK_FIELDS, _MOST_TASK_FIELDS))
-        task_rows = min(max(_power_of_two(rows // (slots * _TASKS_PER_SLOT)), fewest), most)
+        smallest, largest = (rows // (slots * n) for n in (_MOST_TASKS_PER_SLOT, _FEWEST_TASKS_PER_SLOT))
+        wanted = _power_of_two(min(max(_USUAL_TASK_FIELDS // fields, smallest), largest))
+        task_rows = min(max(wanted, fewest), most)
         return cls(task_rows, task_bytes - _BUFFER_BYTES, slots, max(task_rows // _MOST_SHRINKING, fewest))
 
     def next_task_rows(self, rows_left: int) -> int:
