@@ -6,15 +6,15 @@ The serial share, last, takes ten times --rows.
 from __future__ import annotations
 
 import shutil
-import statistics
 import tempfile
 from pathlib import Path
 
 from benchmarks.cases import Bench
-from benchmarks.measure import medians, print_table
+from benchmarks.measure import print_table
 from benchmarks.peers import TOKENS
 from benchmarks.scaling import measure_serial_share
 from benchmarks.scratch_space import peak_scratch_bytes
+from benchmarks.workers import time_workers
 from benchmarks.workload import arguments, day_files, day_frames, derived
 
 
@@ -46,19 +46,6 @@ def time_main_job(bench: Bench, days: Path) -> None:
     bench.warm_up(*ours.values())
     engines = {"Polars": "polars", "Polars, lazy": "polars-lazy", "DuckDB": "duckdb"}
     print_table(bench.run({name: bench.peer(e, days) for name, e in engines.items()} | ours), "Polars")
-
-
-def time_workers(bench: Bench, days: Path, repeats: int) -> None:
-    cases = {
-        f"{count} worker{'s' * (count > 1)}": bench.clickprep(days, "--workers", str(count))
-        for count in (1, 2)
-    }
-    turns = [bench.run(cases, 1) for _ in range(repeats)]
-    print_table(medians(turns), "1 worker")
-    low, median, high = statistics.quantiles(one.seconds / two.seconds for one, two in turns)
-    print(
-        f"Turn by turn: a median ratio of {median:.2f}, with the middle half from {low:.2f} to {high:.2f}\n"
-    )
 
 
 def time_long_tokens(bench: Bench, long: Path) -> None:
