@@ -17,8 +17,8 @@ _SLICE_BYTES = 64 << 10  # a read of less is mostly overhead
 class Sizing:
     task_rows: int  # rows that a count or shuffle task aims for
     working_bytes: int  # a task's memory, less its buffers
-    slots: int = 1
-    fewest_rows: int = 1  # that are worth a task
+    slots: int
+    fewest_rows: int  # that are worth a task
 
     @classmethod
     def choose(cls, rows: int, fields: int, slots: int, task_bytes: int) -> Sizing:
