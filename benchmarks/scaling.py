@@ -6,7 +6,6 @@ Tasks run in worker processes, as they would there, but only as many at once as 
 from __future__ import annotations
 
 import heapq
-import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ from benchmarks.workload import day_files
 from preproc import scratch
 from preproc.deletion import MOST_PENDING, delete_folder
 from preproc.engines.local import LocalEngine
+from transcode.machine import worker_count
 from transcode.tasks import Stage
 
 _WORKERS = 64
@@ -46,7 +46,7 @@ def trace_job(days: Path, output: Path) -> Trace:
 
     def run_traced(engine: LocalEngine, stage: Stage[Any]) -> list[Any]:
         timed = replace(stage, tasks=[partial(with_cpu_seconds, task) for task in stage.tasks])
-        fitting = replace(engine, slots=min(os.cpu_count() or 1, _WORKERS))
+        fitting = replace(engine, slots=min(worker_count(None), _WORKERS))
         results, seconds = with_cpu_seconds(partial(run, fitting, timed))
         trace.handing_out += seconds
         trace.tasks[stage.name] = [seconds for _, seconds in results]
