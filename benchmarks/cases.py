@@ -15,7 +15,7 @@ from benchmarks.measure import Measurement, measure, medians
 from benchmarks.workload import CLICKPREP, PEERS
 
 # A system may drop idle files from its page cache while a slow case runs.
-_LOAD_LIBRARIES = "import duckdb, numba, polars, pyarrow.parquet"
+_LOAD_LIBRARIES = "import duckdb, llvmlite.binding, polars, pyarrow.parquet"
 
 Command = Sequence[str | Path]
 

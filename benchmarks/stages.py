@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -19,6 +20,8 @@ import clickprep
 from benchmarks.cases import Bench, warm_up_this_process
 from benchmarks.workload import arguments, day_files
 from preproc.engines import local
+from transcode import native
+from transcode.native.jit import Kernel
 
 _PIECE = 2 << 20
 # The first pattern that matches "file:function" takes that function's own time.
@@ -44,12 +47,28 @@ def timed(work: Callable[[], object]) -> float:
 
 def profile_steps(days: Path, output: Path) -> Counter[str]:
     """Seconds by step. Tasks run on this thread, the only one that the profiler sees."""
-    profile = cProfile.Profile()
-    with patch.object(local, "run_on_threads", lambda stage, _: [task() for task in stage.tasks]):
+    profile, call = cProfile.Profile(), Kernel.__call__
+    seconds: Counter[str] = Counter()
+
+    def call_by_name(kernel: Kernel, *arguments: Any) -> Any:
+        """The profiler would take all kernels for one function."""
+        started = time.perf_counter()
+        result = call(kernel, *arguments)
+        code = kernel.function.__code__
+        seconds[f"{code.co_filename}:{code.co_name}"] += time.perf_counter() - started
+        return result
+
+    with (
+        patch.object(local, "run_on_threads", lambda stage, _: [task() for task in stage.tasks]),
+        patch.object(Kernel, "__call__", call_by_name),
+    ):
         profile.runcall(clickprep.prepare, days, output)
-    steps: Counter[str] = Counter()
     for (file, _, function), (_, _, own, _, _) in pstats.Stats(profile).stats.items():  # type: ignore[attr-defined]
-        steps[next(s for s, pattern in _STEPS.items() if re.search(pattern, f"{file}:{function}"))] += own
+        if not file.startswith(str(Path(*native.__path__))):
+            seconds[f"{file}:{function}"] += own
+    steps: Counter[str] = Counter()
+    for name, own in seconds.items():
+        steps[next(step for step, pattern in _STEPS.items() if re.search(pattern, name))] += own
     return steps
 
 

@@ -3,10 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-OUT_OF_BOUNDS = """
-import numba, numpy
+READ_WORD = """
+import numpy, sys
 from transcode.native.intrinsics import load64
-numba.njit(lambda array: load64(array, 1))(numpy.zeros(8, numpy.uint8))
+from transcode.native.jit import kernel
+print(kernel(lambda array, at: load64(array, at))(numpy.zeros(8, numpy.uint8), int(sys.argv[1])))
 """
 
 
@@ -26,4 +27,7 @@ def test_kernels_agree_with_the_plain_reader():
 
 
 def test_bounds_checks_cover_raw_loads():
-    assert "IndexError: access outside an array" in run_with_bounds_checks("-c", OUT_OF_BOUNDS).stderr
+    assert run_with_bounds_checks("-c", READ_WORD, "0").stdout == "0\n"
+    assert (
+        "failed a check, such as of an array's bounds" in run_with_bounds_checks("-c", READ_WORD, "1").stderr
+    )

@@ -97,7 +97,7 @@ class Reader(base.FormatReader):
 
     @cached_property
     def _chunks(self) -> list[CsvChunk]:
-        from transcode.formats.csv_chunk import index_chunks  # writers need no Numba
+        from transcode.formats.csv_chunk import index_chunks  # its kernels import this module
 
         return index_chunks(self.spec, self.split, self.schema)
 

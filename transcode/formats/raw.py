@@ -16,6 +16,7 @@ from transcode.batch import Batch, Ids, MultiHot, Schema
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.options import FormatOptions
+from transcode.formats.packing import Packer
 from transcode.formats.ragged import first_fault
 from transcode.formats.ranges import FixedRecords
 
@@ -82,8 +83,6 @@ class Writer(base.FormatWriter):
         )
 
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
-        from transcode.formats.packing import Packer  # readers need no Numba
-
         packer = Packer(self.schema, self.options, is_counted=False)
         file = SharedRange(self.folder, f"{part.split}/data.bin", part.start * self.bytes_per_row)
         layout = self.options.raw_layout

@@ -16,6 +16,7 @@ from feature_spec.model import Chunk
 from transcode.batch import Batch, narrowest_id_type
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
+from transcode.formats.float16 import round_to_float16
 from transcode.formats.ranges import FixedRecords
 
 _STEP_VALUES = 1 << 21  # dense values converted at a time
@@ -80,8 +81,6 @@ class Writer(base.FormatWriter):
         return clicks
 
     def _halves(self, batch: Batch, halves: NDArray[np.uint16], split: str, row: int) -> NDArray[np.uint16]:
-        from transcode.formats.float16 import round_to_float16  # readers need no Numba
-
         if batch.dense.dtype == np.float16:  # `prepare` rounds early, to spare scratch
             return np.ascontiguousarray(batch.dense).view(np.uint16)
         if not round_to_float16(np.require(batch.dense, np.float32, ["C", "W", "A"]).reshape(-1), halves):
