@@ -6,6 +6,7 @@ large working arrays are cut from one region of huge pages, which the thread's n
 
 from __future__ import annotations
 
+import mmap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from transcode.native.pages import huge_pages
 
-_LINE = 64
+_LINE, _HUGE_PAGE = 64, 2 << 20
 _REGION_BYTES = 1 << 30  # address space, more than any task may use; only touched pages take memory
 _own = threading.local()
 
@@ -25,21 +26,36 @@ class Arena:
     def __init__(self, purpose: str) -> None:
         self.purpose, self.used = purpose, 0
         self.hints: list[int] = []  # what the last task wants the next to know
-        self._bytes = np.frombuffer(huge_pages(_REGION_BYTES), np.uint8)
+        self._region = huge_pages(_REGION_BYTES + _HUGE_PAGE)
+        self._bytes = np.frombuffer(self._region, np.uint8)
+        self._first = -self._bytes.ctypes.data % _HUGE_PAGE  # where the first whole huge page begins
+        self._has_holes = False
 
     @classmethod
     def of_thread(cls, purpose: str) -> Arena:
         """Empty again, so earlier arrays must be out of use. A new purpose gives the old memory back."""
         if not hasattr(_own, "arena") or _own.arena.purpose != purpose:
             _own.arena = cls(purpose)
-        _own.arena.used = 0
-        return _own.arena  # type: ignore[no-any-return]
+        arena: Arena = _own.arena
+        if arena._has_holes:  # or they would fill up while the pages beyond them stay
+            arena._region.madvise(mmap.MADV_DONTNEED)
+        arena.used, arena._has_holes = 0, False
+        return arena
 
     def empty(self, count: int, dtype: Any) -> NDArray[Any]:
-        start, size = self.used, count * np.dtype(dtype).itemsize
-        self.used += -(-size // _LINE) * _LINE
-        fits = self.used <= _REGION_BYTES
-        return self._bytes[start : start + size].view(dtype) if fits else np.empty(count, dtype)
+        size = int(count) * np.dtype(dtype).itemsize
+        start = self.used + -self.used % (_HUGE_PAGE if _is_whole_pages(size) else _LINE)
+        self.used = start + size
+        if self.used > _REGION_BYTES:
+            return np.empty(count, dtype)
+        return self._bytes[self._first + start : self._first + self.used].view(dtype)
+
+    def give_back(self, array: NDArray[Any]) -> None:
+        """It is out of use. If it is whole huge pages, the system gets them; they still count as used."""
+        start = array.ctypes.data - self._bytes.ctypes.data
+        if _is_whole_pages(array.nbytes) and 0 <= start < len(self._bytes):
+            self._region.madvise(mmap.MADV_DONTNEED, start, array.nbytes)
+            self._has_holes = True
 
     @contextmanager
     def lending(self) -> Iterator[None]:
@@ -52,3 +68,7 @@ class Arena:
         array = self.empty(count, dtype)
         array.view(np.uint8)[:] = 0
         return array
+
+
+def _is_whole_pages(size: int) -> bool:
+    return size > 0 and size % _HUGE_PAGE == 0

@@ -89,6 +89,8 @@ class TokenTable:
         slots, entries = self._arena.zeros(2 * count, np.int64), self._arena.empty(capacity, np.int64)
         entries[: self.size + 1] = self.keys
         kernels.move_slots(self._slots, slots)
+        self._arena.give_back(self._slots)
+        self._arena.give_back(self._entries)
         self._slots, self._entries = slots, entries
 
     def _point_to_arrays(self) -> None:
