@@ -82,6 +82,11 @@ class Batch:
         return Batch(self.labels[start:stop], self.dense[start:stop], tuple(ids))
 
 
+def packed_id_bytes(largest: int) -> int:
+    """The fewest bytes that hold ids up to `largest`, be that 0 or 3."""
+    return (largest.bit_length() + 7) // 8
+
+
 def narrowest_id_type(cardinality: int) -> np.dtype[np.signedinteger[Any]]:
     """The id type that NVIDIA's DLRM picks for a table, or int64 where it has none."""
     for candidate in (np.int8, np.int16, np.int32):

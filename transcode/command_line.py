@@ -9,8 +9,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
@@ -34,9 +33,8 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
     log.setLevel(logging.INFO)
     log.propagate = False
     signal.signal(signal.SIGTERM, _interrupt)
-    # Importing Numba makes a great many lasting objects. Searching them for cycles, as they come and again
-    # at exit, would be a third of a small job's time.
-    gc.set_threshold(50_000)
+    # Imports make a great many lasting objects, which need no search for cycles as they come or at exit.
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
         sys.exit(command.main(arguments, standalone_mode=False))
@@ -55,17 +53,6 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
 def start_numpy_without_threads() -> None:
     """For commands that multiply no matrices: OpenBLAS would start a spinning thread on every core."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
-@contextmanager
-def lasting_objects() -> Iterator[None]:
-    """What the body makes, such as modules, is never searched for cycles."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _safe(message: str) -> str:

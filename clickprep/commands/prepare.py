@@ -9,7 +9,7 @@ import click
 
 from clickprep.commands.format_options import format_options
 from preproc.engines import ENGINE_DEVICES
-from transcode.command_line import lasting_objects, start_numpy_without_threads
+from transcode.command_line import start_numpy_without_threads
 from transcode.formats.options import FORMAT_NAMES
 
 
@@ -97,10 +97,9 @@ def command(inputs: tuple[str, ...], output: str, overwrite: bool, dry_run: bool
     """
     started = time.monotonic()
     start_numpy_without_threads()
-    with lasting_objects():
-        from preproc.plan import plan
-        from preproc.prepare import prepare
-        from preproc.summary import summarize
+    from preproc.plan import plan
+    from preproc.prepare import prepare
+    from preproc.summary import summarize
 
     if dry_run:
         click.echo(plan(inputs, output, **options).describe())

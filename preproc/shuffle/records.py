@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from transcode.batch import packed_id_bytes
 from transcode.native.intrinsics import (
     copy_bytes,
     load32,
@@ -41,7 +42,7 @@ class RecordLayout:
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
         """[tokens + 1]: where each id starts, and then the dense values."""
-        widths = (((cardinality - 1).bit_length() + 7) // 8 for cardinality in self.cardinalities)
+        widths = (packed_id_bytes(cardinality - 1) for cardinality in self.cardinalities)
         return np.cumsum([4, *widths], dtype=np.int64)
 
     @cached_property

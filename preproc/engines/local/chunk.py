@@ -23,6 +23,7 @@ from preproc.engines.local.dictionary import Dictionary, write_dictionary
 from preproc.engines.local.table import TokenTables
 from preproc.recipe import Recipe
 from preproc.scratch_file import ScratchFile, read_into
+from transcode.batch import packed_id_bytes
 from transcode.native.intrinsics import copy_bytes, load32, store8, store16, store32
 from transcode.native.jit import kernel
 from transcode.tasks import heartbeat
@@ -105,7 +106,7 @@ class ChunkWriter:
         dense, dense_counts = transform_dense(block.numbers, self._recipe)
         ids = self._reused("ids", len(block.keys) * rows, np.int32).reshape(len(block.keys), rows)
         self._tables.assign(block.keys, block.text, ids)
-        widths = [(size.bit_length() + 7) // 8 for size in self._tables.sizes]
+        widths = [packed_id_bytes(size) for size in self._tables.sizes]
         dense_bytes = narrowed(dense, self._dense_type).view(np.uint8).reshape(-1)
         size = len(dense_bytes) + rows * (1 + sum(widths))
         header = np.array([size, rows, *dense_counts.flat, *widths], np.int64)
