@@ -48,7 +48,7 @@ class Arena:
         self.used = start + size
         if self.used > _REGION_BYTES:
             return np.empty(count, dtype)
-        return self._bytes[self._first + start : self._first + self.used].view(dtype)
+        return np.frombuffer(self._region, dtype, count, self._first + start)
 
     def give_back(self, array: NDArray[Any]) -> None:
         """It is out of use. If it is whole huge pages, the system gets them; they still count as used."""
