@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,8 @@ from preproc.arena import Arena
 from preproc.engines.local import table_kernels as kernels
 from preproc.engines.local.table_kernels import ENTRIES, SIZE, SLOTS, SPELLED, STATE_WIDTH, USED
 
-_SPARSE_SLOTS = 1 << 16  # tables up to this size are kept a quarter full, larger ones half
+# Probing costs most while a table fits in the cache, and memory once it does not.
+_FEWEST_SLOTS, _MOST_SPARSE_SLOTS, _MOST_HALF_FULL_SLOTS = 1 << 8, 1 << 16, 1 << 17
 
 
 class TokenTables:
@@ -32,7 +32,7 @@ class TokenTables:
         for state in self._states.tolist():
             total += 2 * state[USED]
             if state[SIZE] + rows >= state[ENTRIES + 1]:
-                slots, capacity = _shape((state[SIZE] + rows).bit_length())
+                slots, capacity = _shape(state[SIZE] + rows)
                 total += 16 * slots + 8 * capacity
         return total
 
@@ -85,7 +85,7 @@ class TokenTable:
         self._point_to_arrays()
 
     def _make_room(self, tokens: int) -> None:
-        count, capacity = _shape(tokens.bit_length())
+        count, capacity = _shape(tokens)
         slots, entries = self._arena.zeros(2 * count, np.int64), self._arena.empty(capacity, np.int64)
         entries[: self.size + 1] = self.keys
         kernels.move_slots(self._slots, slots)
@@ -98,8 +98,11 @@ class TokenTable:
             self._state[at : at + 2] = array.ctypes.data, len(array)
 
 
-@functools.cache
-def _shape(id_bits: int) -> tuple[int, int]:
-    """The slots and entries for ids of so many bits."""
-    capacity = 1 << max(id_bits, 6)
-    return max(2 * capacity, min(4 * capacity, _SPARSE_SLOTS)), capacity
+def _shape(tokens: int) -> tuple[int, int]:
+    """The slots and entries of the smallest table for so many tokens, and the missing one."""
+    slots = max(1 << tokens.bit_length(), _FEWEST_SLOTS)
+    while True:
+        quarters = 1 if slots <= _MOST_SPARSE_SLOTS else 2 if slots <= _MOST_HALF_FULL_SLOTS else 3
+        if tokens < slots * quarters // 4:
+            return slots, slots * quarters // 4
+        slots *= 2
