@@ -1,3 +1,4 @@
+import errno
 import struct
 from typing import NamedTuple
 
@@ -78,3 +79,11 @@ def test_an_exception_is_not_lost():
     assert checked(3) == 3
     with pytest.raises(RuntimeError, match="checked failed a check"):
         checked(-1)
+
+
+def test_code_whose_changes_the_cache_would_miss_is_refused():
+    with pytest.raises(TypeError, match="must import the names that it uses from errno"):
+        kernel(lambda: errno.ENOSPC)()
+    step = 1
+    with pytest.raises(TypeError, match="no closure"):
+        kernel(lambda value: value + step)

@@ -22,7 +22,7 @@ _FOLDER_VARIABLE = "NUMBA_CACHE_DIR"
 
 
 def machine_code(kernel: Routine, kinds: Kinds) -> MachineCode:
-    key = hashlib.sha256(repr((_toolchain(), kernel.description, spelled(kinds))).encode()).hexdigest()
+    key = hashlib.sha256(repr((_toolchain(), kernel.digest, spelled(kinds))).encode()).hexdigest()
     path = _folder() / f"{kernel.name}-{key[:32]}.kernel"
     if code := _read(path):
         return code

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from functools import cached_property
 from types import CodeType, ModuleType
@@ -29,14 +30,14 @@ class Routine:
         return {name: scope[name] for name in names if name in scope}
 
     @cached_property
-    def description(self) -> str:
+    def digest(self) -> str:
         """Differs whenever its code does, or anything that it calls or reads."""
         codes = [
             (code.co_code, code.co_argcount, code.co_names, [*map(_described, code.co_consts)])
             for code in _with_nested(self.function.__code__)
         ]
         used = {name: _described(value) for name, value in self.globals_used().items()}
-        return repr((self.is_inlined, codes, used))
+        return hashlib.sha256(repr((self.is_inlined, codes, used)).encode()).hexdigest()
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -48,9 +49,11 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 
 def _described(value: object) -> object:
     if isinstance(value, Routine):
-        return value.description
+        return value.digest
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, ModuleType):
+        if value.__name__ not in ("math", "numpy"):  # a change within it would go unseen
+            raise TypeError(f"compiled code must import the names that it uses from {value.__name__}")
         return value.__name__
     return value.co_name if isinstance(value, CodeType) else value
