@@ -26,7 +26,6 @@ class Measurement:
     seconds: float
     cpu_seconds: float  # user and system, with the children that were waited for
     peak_bytes: int  # resident memory of the process tree
-    disk_bytes: int  # that the whole machine read from or wrote to its disks meanwhile
 
 
 def measure(name: str, argv: Sequence[str | Path]) -> Measurement:
@@ -35,12 +34,12 @@ def measure(name: str, argv: Sequence[str | Path]) -> Measurement:
     samples = [0]
     finished = threading.Event()
     with tempfile.TemporaryFile() as output:
-        moved_before, started = _disk_bytes(), time.perf_counter()
+        started = time.perf_counter()
         process = subprocess.Popen(argv, stdout=output, stderr=output)
         sampler = threading.Thread(target=_sample_memory, args=(process.pid, samples, finished))
         sampler.start()
         _, status, usage = os.wait4(process.pid, 0)
-        seconds, moved = time.perf_counter() - started, _disk_bytes() - moved_before
+        seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
         finished.set()
         sampler.join()
@@ -50,7 +49,7 @@ def measure(name: str, argv: Sequence[str | Path]) -> Measurement:
     print(f"{name}: {seconds:.2f} s", file=sys.stderr)
     # The kernel's figure is exact for one process; the samples add up a tree of them.
     peak = max(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), *samples)
-    return Measurement(name, seconds, usage.ru_utime + usage.ru_stime, peak, moved)
+    return Measurement(name, seconds, usage.ru_utime + usage.ru_stime, peak)
 
 
 def with_cpu_seconds(work: Callable[[], Result]) -> tuple[Result, float]:
@@ -70,11 +69,6 @@ def print_table(measurements: Sequence[Measurement], baseline: str) -> None:
         figures = f"{m.seconds:.2f} s | {m.cpu_seconds:.1f} s | {m.peak_bytes / 1e9:.2f} GB"
         print(f"| {m.name} | {figures} | {reference.seconds / m.seconds:.2f} |")
     print(flush=True)
-
-
-def _disk_bytes() -> int:
-    counters = psutil.disk_io_counters()
-    return counters.read_bytes + counters.write_bytes if counters else 0
 
 
 def _sample_memory(pid: int, samples: list[int], finished: threading.Event) -> None:

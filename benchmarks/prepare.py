@@ -71,8 +71,7 @@ def main() -> None:
     long = derived(day_files(options.folder, options.rows // 2), "long", with_long_tokens)
     few = derived(day_files(options.folder, 10_000), "joined", join_days)
     time_main_job(bench, days)
-    # A ratio below 2 needs more runs to stand out of noise.
-    time_workers(bench, days, 5 * options.repeats)
+    time_workers(options, days)
     time_long_tokens(bench, long)
     time_overheads(bench, days, few)
     measure_serial_share(options.folder, 10 * options.rows, bench.output)

@@ -1,37 +1,43 @@
-"""Two workers beside one.
+"""Two workers beside one: on the disk, and with all files in memory.
 
-The job's files fit in the page cache. When the system flushes them in mid-run, the wait for the disk is as long
-for either number of workers and says nothing of them, so such a run is tried again. Both ratios are printed.
-Bytes moved show a flush; the system's time of waiting for disks would not, as it counts only idle cores.
+A system may flush its page cache in mid-run. The wait is as long for either number of workers and says nothing
+of them, so the second comparison has no disk to wait for.
 """
 
 from __future__ import annotations
 
+import shutil
 import statistics
+import tempfile
+from argparse import Namespace
 from pathlib import Path
 
 from benchmarks.cases import Bench
-from benchmarks.measure import Measurement, medians, print_table
+from benchmarks.measure import medians, print_table
 
-_MOST_TRIES = 3
-_MOST_QUIET_DISK_BYTES = 50_000_000
-
-
-def time_workers(bench: Bench, days: Path, turns: int) -> None:
-    tries = [[_until_quiet(bench, days, workers) for workers in (1, 2)] for _ in range(turns)]
-    last, first = ([[own[at] for own in turn] for turn in tries] for at in (-1, 0))
-    print_table(medians(last), "1 worker")
-    repeated = sum(len(own) > 1 for turn in tries for own in turn)
-    print(f"{repeated} of {2 * turns} runs met a flush, and were tried again")
-    for name, pairs in (("last", last), ("first", first)):
-        low, median, high = statistics.quantiles(one.seconds / two.seconds for one, two in pairs)
-        print(f"Ratios of {name} tries: median {median:.2f}, middle half {low:.2f} to {high:.2f}")
-    print(flush=True)
+_MEMORY_FILESYSTEM = Path("/dev/shm")
 
 
-def _until_quiet(bench: Bench, days: Path, workers: int) -> list[Measurement]:
-    case = {f"{workers} worker{'s' * (workers > 1)}": bench.clickprep(days, "--workers", str(workers))}
-    tries = bench.run(case, 1)
-    while len(tries) < _MOST_TRIES and tries[-1].disk_bytes > _MOST_QUIET_DISK_BYTES:
-        tries += bench.run(case, 1)
-    return tries
+def time_workers(options: Namespace, days: Path) -> None:
+    print("On the disk:")
+    _compare(options, days)
+    needed = 2 * sum(day.stat().st_size for day in days.iterdir())
+    if not _MEMORY_FILESYSTEM.is_dir() or shutil.disk_usage(_MEMORY_FILESYSTEM).free < needed:
+        print(f"In memory: not run, as it needs {needed / 1e9:.1f} GB in {_MEMORY_FILESYSTEM}\n")
+        return
+    print("In memory:")
+    with tempfile.TemporaryDirectory(dir=_MEMORY_FILESYSTEM) as name:
+        folder = Path(name)
+        _compare(Namespace(**vars(options) | {"folder": folder}), shutil.copytree(days, folder / days.name))
+
+
+def _compare(options: Namespace, days: Path) -> None:
+    bench = Bench(options)
+    cases = {
+        "1 worker": bench.clickprep(days, "--workers", "1"),
+        "2 workers": bench.clickprep(days, "--workers", "2"),
+    }
+    turns = [bench.run(cases, 1) for _ in range(5 * options.repeats)]  # a ratio below 2 needs more runs
+    print_table(medians(turns), "1 worker")
+    low, median, high = statistics.quantiles(one.seconds / two.seconds for one, two in turns)
+    print(f"Ratio within a turn: median {median:.2f}, middle half {low:.2f} to {high:.2f}\n", flush=True)
