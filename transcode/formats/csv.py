@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,11 @@ from feature_spec.errors import InputError
 from feature_spec.model import Chunk
 from transcode.batch import Batch, Schema
 from transcode.formats import base
+from transcode.formats.csv_chunk import CsvChunk, index_chunks
+from transcode.formats.csv_kernels import ID_LIMIT
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.ragged import rebatched, values_of
 
-if TYPE_CHECKING:
-    from transcode.formats.csv_chunk import CsvChunk
-
-ID_LIMIT = 2**53  # fields are read as float64, which is exact below this
 DIALECT = {"separator": ",", "header": False, "decimal": "."}  # of what is written, as keys of a chunk
 _FLOAT_CHARACTERS = 22
 _STEP_FIELDS = 1 << 18
@@ -97,8 +95,6 @@ class Reader(base.FormatReader):
 
     @cached_property
     def _chunks(self) -> list[CsvChunk]:
-        from transcode.formats.csv_chunk import index_chunks  # its kernels import this module
-
         return index_chunks(self.spec, self.split, self.schema)
 
     def _side_by_side(self, batches: tuple[Batch, ...]) -> Batch:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from transcode.formats.csv import ID_LIMIT
 from transcode.native.intrinsics import (
     choose,
     copy_bytes,
@@ -29,6 +28,7 @@ from transcode.native.jit import inlined, kernel, outlined
 from transcode.text.keys import ONE_PER_BYTE, is_long, long_length, long_start, low_bytes
 from transcode.text.number_kernels import SEVEN_BITS, ZEROS, any_number, eight_digits, non_digits
 
+ID_LIMIT = 2**53  # fields are read as float64, which is exact below this
 _TILE = 256  # rows
 _LANE = 8 * _TILE  # bytes of one word per row
 _RESULTS, _FIRST, _SECOND, _POINTS = range(0, 4 * _LANE, _LANE)  # lanes of the working space

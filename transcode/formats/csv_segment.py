@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from feature_spec.errors import InputError
 from transcode.batch import Batch, Schema, Slot
 from transcode.formats import base
-from transcode.formats.csv import ID_LIMIT
 from transcode.formats.csv_file import CsvFile
-from transcode.formats.csv_kernels import WORK_BYTES, Targets, convert_fields
+from transcode.formats.csv_kernels import ID_LIMIT, WORK_BYTES, Targets, convert_fields
 from transcode.text.dialect import Columns
 from transcode.text.keys import token_of
 from transcode.text.number_kernels import DIGIT_BUFFER_BYTES

@@ -1,7 +1,7 @@
 """The decorators for compiled code.
 
 Numba compiles a kernel the first time that a machine needs it. From then on its machine code comes from a
-cache and Numba is not imported, as that takes longer than all the rest of a run's start.
+cache and Numba is not imported, as that would be a third of a small job's time.
 """
 
 from __future__ import annotations
