@@ -13,6 +13,7 @@ from pathlib import Path
 import llvmlite
 import numpy as np
 
+from transcode.formats.files import whole_file
 from transcode.native.arguments import Kinds, spelled
 from transcode.native.loader import MachineCode, processor
 from transcode.native.source import Routine
@@ -48,10 +49,8 @@ def _read(path: Path) -> MachineCode | None:
 
 def _write(path: Path, code: MachineCode) -> None:
     content = code.result_codes.encode() + b"\n" + code.object_file
-    with tempfile.TemporaryDirectory(dir=path.parent) as drafts:
-        draft = Path(drafts, path.name)
-        draft.write_bytes(_checksum(path, content) + b"\n" + content)
-        draft.replace(path)
+    with whole_file(path.parent, path.name) as file:
+        file.write(_checksum(path, content) + b"\n" + content)
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
