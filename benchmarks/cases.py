@@ -23,9 +23,11 @@ Command = Sequence[str | Path]
 class Bench:
     """Builds commands that write to one output folder, and measures them in turns."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
-        self.output: Path = options.folder / "output"
+    def __init__(
+        self, options: argparse.Namespace, folder: Path | None = None, *, is_one_process: bool = False
+    ) -> None:
+        self._options, self._is_one_process = options, is_one_process
+        self.output: Path = (folder or options.folder) / "output"
 
     def clickprep(self, logs: Path, *flags: str, python: str = sys.executable) -> Command:
         return [python, *CLICKPREP[1:], "prepare", logs, "-o", self.output, *flags]
@@ -49,7 +51,7 @@ class Bench:
             _read_into_page_cache(folder)
         subprocess.run([sys.executable, "-c", _LOAD_LIBRARIES], check=True)
         try:
-            return measure(name, command)
+            return measure(name, command, is_one_process=self._is_one_process)
         finally:
             shutil.rmtree(self.output, ignore_errors=True)
 

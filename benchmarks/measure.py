@@ -28,11 +28,16 @@ class Measurement:
     peak_bytes: int  # resident memory of the process tree
 
 
-def measure(name: str, argv: Sequence[str | Path]) -> Measurement:
-    """Run a command to its end. Earlier writes are flushed first, so that it does not pay for them."""
+def measure(name: str, argv: Sequence[str | Path], *, is_one_process: bool = False) -> Measurement:
+    """Run a command to its end. Earlier writes are flushed first, so that it does not pay for them.
+
+    Sampling the memory of a process tree takes time from a command that fills every core. One process needs none.
+    """
     os.sync()
     samples = [0]
     finished = threading.Event()
+    if is_one_process:
+        finished.set()
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
         process = subprocess.Popen(argv, stdout=output, stderr=output)

@@ -16,28 +16,28 @@ from benchmarks.cases import Bench
 from benchmarks.measure import medians, print_table
 
 _MEMORY_FILESYSTEM = Path("/dev/shm")
+_TURNS_PER_REPEAT = 15  # a ratio below 2 is lost in the noise of a few runs
 
 
 def time_workers(options: Namespace, days: Path) -> None:
     print("On the disk:")
-    _compare(options, days)
+    _compare(options, options.folder, days)
     needed = 2 * sum(day.stat().st_size for day in days.iterdir())
     if not _MEMORY_FILESYSTEM.is_dir() or shutil.disk_usage(_MEMORY_FILESYSTEM).free < needed:
         print(f"In memory: not run, as it needs {needed / 1e9:.1f} GB in {_MEMORY_FILESYSTEM}\n")
         return
     print("In memory:")
     with tempfile.TemporaryDirectory(dir=_MEMORY_FILESYSTEM) as name:
-        folder = Path(name)
-        _compare(Namespace(**vars(options) | {"folder": folder}), shutil.copytree(days, folder / days.name))
+        _compare(options, Path(name), shutil.copytree(days, Path(name, days.name)))
 
 
-def _compare(options: Namespace, days: Path) -> None:
-    bench = Bench(options)
+def _compare(options: Namespace, folder: Path, days: Path) -> None:
+    bench = Bench(options, folder, is_one_process=True)
     cases = {
         "1 worker": bench.clickprep(days, "--workers", "1"),
         "2 workers": bench.clickprep(days, "--workers", "2"),
     }
-    turns = [bench.run(cases, 1) for _ in range(5 * options.repeats)]  # a ratio below 2 needs more runs
+    turns = [bench.run(cases, 1) for _ in range(_TURNS_PER_REPEAT * options.repeats)]
     print_table(medians(turns), "1 worker")
     low, median, high = statistics.quantiles(one.seconds / two.seconds for one, two in turns)
     print(f"Ratio within a turn: median {median:.2f}, middle half {low:.2f} to {high:.2f}\n", flush=True)
