@@ -46,6 +46,7 @@ def choose_device(name: str | None) -> torch.device:
 
 def require_room(table_bytes: int, copies: int, device: torch.device) -> None:
     """`copies` counts the weights, Adam's two moments and the best weights so far."""
+    torch.cuda.empty_cache()  # what PyTorch keeps from an earlier run would count as taken
     room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else usable_memory()
     if table_bytes * copies > 0.9 * room:
         state = f" ({format_size(table_bytes)} with --optimizer sgd --patience 0)" if copies > 1 else ""
@@ -64,6 +65,21 @@ def cpu_threads(products_per_step: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """The caller's random state is put back. `torch.manual_seed` would also seed every other device."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+        generator = torch.cuda.default_generators[device.index]
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(before)
 
 
 def precision(device: torch.device, amp: bool) -> torch.autocast:

@@ -14,7 +14,7 @@ import torch
 from dlrm import checkpoint
 from dlrm.data import RowSource
 from dlrm.defaults import fitted_settings
-from dlrm.device import SMALLER_TABLES, choose_device, cpu_threads, require_one_process, require_room
+from dlrm.device import SMALLER_TABLES, choose_device, cpu_threads, require_one_process, require_room, seeded
 from dlrm.loop import Loop
 from dlrm.model import MODEL_SETTINGS, Dlrm, table_rows
 from dlrm.output_file import require_writable
@@ -141,9 +141,8 @@ def _model(schema: Schema, settings: Settings, device: torch.device) -> Dlrm:
     moments = 2 * (settings.tables_use_adam and not settings.freeze_embeddings)
     copies = 1 + moments + bool(settings.patience) if settings.mode == "train" else 1
     require_room(4 * settings.embedding_dim * sum(table_rows(schema, settings)), copies, device)
-    # Made on the device, as a GPU's tables may not fit the host. The caller's random state is put back.
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), device:
-        torch.manual_seed(settings.seed)
+    # Made on the device, as a GPU's tables may not fit the host.
+    with seeded(device, settings.seed), device:
         model = Dlrm(schema, settings)
     if settings.load_checkpoint_path:
         checkpoint.load_weights(checkpoint.checkpoint_file(settings.load_checkpoint_path), model)

@@ -62,7 +62,8 @@ def test_rows_can_be_made_up_on_the_fly():
 
 
 def test_the_seed_decides_the_result(dataset):
-    first, other, again = (clickprep.train(dataset, seed=seed, max_steps=5).test for seed in (1, 2, 1))
+    settings = {"max_steps": 5, "base_device": "cpu"}
+    first, other, again = (clickprep.train(dataset, seed=seed, **settings).test for seed in (1, 2, 1))
     assert first == again != other
 
 
