@@ -46,8 +46,11 @@ def choose_device(name: str | None) -> torch.device:
 
 def require_room(table_bytes: int, copies: int, device: torch.device) -> None:
     """`copies` counts the weights, Adam's two moments and the best weights so far."""
-    torch.cuda.empty_cache()  # what PyTorch keeps from an earlier run would count as taken
-    room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else usable_memory()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()  # what PyTorch keeps from an earlier run would count as taken
+        room = torch.cuda.mem_get_info(device)[0]
+    else:
+        room = usable_memory()
     if table_bytes * copies > 0.9 * room:
         state = f" ({format_size(table_bytes)} with --optimizer sgd --patience 0)" if copies > 1 else ""
         raise InputError(
