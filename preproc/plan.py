@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from clickprep_core.machine import format_size
 from clickprep_core.text.source import Source
 from preproc.engines import copies_logs
+from preproc.fingerprint import spelled_log
 from preproc.job import Job
 from preproc.logs.matching import ColumnRoles
 from preproc.placement import Placement
@@ -18,9 +19,8 @@ from preproc.recipe import Recipe
 from preproc.vocabulary.saved import SavedVocabulary
 from preproc.work.disk import DiskNeed, free_bytes
 from transcode.batch import Schema
-from transcode.fingerprint import deciding_fields, fingerprint_of
+from transcode.fingerprint import fingerprint_of, spelled_options
 from transcode.formats.options import FormatOptions
-from transcode.manifest import FORMAT_VERSION
 from transcode.publish import WORK_FOLDER, Output, staging_of
 from transcode.store import Store
 from transcode.writer import DatasetWriter
@@ -54,10 +54,10 @@ class Plan:
         vocabulary: Any = self.saved and self.saved.manifest.vocabulary_digest
         if self.saved and self.saved.is_extended:
             vocabulary = "extends", vocabulary
-        recipe = {name: str(value) for name, value in deciding_fields(self.recipe).items()}
+        recipe = {name: str(value) for name, value in self.recipe.recorded().items()}
         written = (
             self.format,
-            self.format_options,
+            spelled_options(self.format_options),
             self.format_options.listed_folder(self.format, self.output),
         )
         logs = tuple(
@@ -66,7 +66,9 @@ class Plan:
             else log
             for log in self.job.logs
         )
-        return fingerprint_of(FORMAT_VERSION, logs, recipe, vocabulary, written if self.writes_rows else None)
+        return fingerprint_of(
+            1, list(map(spelled_log, logs)), recipe, vocabulary, written if self.writes_rows else None
+        )
 
     @property
     def scratch(self) -> Path:

@@ -27,7 +27,7 @@ from preproc.shuffle.stages import Written, shuffle_and_write
 from preproc.statistics import input_statistics
 from preproc.work.scratch import Scratch, scratch_folder
 from transcode.batch import SPLITS, Schema
-from transcode.fingerprint import deciding_fields, fingerprint_of
+from transcode.fingerprint import fingerprint_of
 from transcode.manifest import BAD_ROWS_NAME, MODEL_SIZE_NAME, Manifest, vocabulary_name
 from transcode.publish import Publication, publishing
 from transcode.store import Store
@@ -142,7 +142,7 @@ def _build(planned: Plan, engine: Engine, publication: Publication) -> Manifest:
         vocabulary_digest=planned.saved.manifest.vocabulary_digest
         if planned.saved and planned.keeps_vocabulary
         else encoded.digest,
-        recipe=deciding_fields(planned.recipe),
+        recipe=planned.recipe.recorded(),
         inputs=input_statistics(job, encoded.shards),
         engine=placement.engine,
         device=placement.device,

@@ -22,6 +22,11 @@ ColumnList = str | int | Sequence[str | int]
 ROLE_SETTINGS = ("label", "numerical", "categorical", "ignore", "num_numerical")
 
 _STEP_SETTINGS = ("features", "unknown", "weight", "carry", "where", "negatives")
+_ALWAYS_RECORDED = (
+    "frequency_limit", "max_cardinality", "dense_log", "dense_offset", "dense_missing", "split", "fit_on", "shuffle",
+    "seed", "max_rows", "on_bad_row", "max_bad_share", *ROLE_SETTINGS,
+    "separator", "header", "decimal", "pad_short_rows",
+)  # fmt: skip
 _Columns = Annotated[ColumnList | None, Meta(description="a list of column names or positions")]
 _Word = str | int | float
 _Words = Annotated[_Word | Sequence[_Word] | None, Meta(description="text, or a list of texts")]
@@ -107,6 +112,13 @@ class Recipe:
             settings = {"fit_on": None, **settings}
         types = annotations_of(Recipe)
         return replace(self, **{name: as_meant(value, types[name]) for name, value in settings.items()})
+
+    def recorded(self) -> dict[str, Any]:
+        """The settings as the manifest and the fingerprint have them."""
+        settings = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            name: value for name, value in settings.items() if name in _ALWAYS_RECORDED or value is not None
+        }
 
     def text_options(self) -> TextOptions:
         return TextOptions(

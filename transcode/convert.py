@@ -18,7 +18,7 @@ from feature_spec.document import MAIN_MAPPINGS
 from feature_spec.model import AUTO, SPEC_NAME
 from transcode.batch import Batch, Schema
 from transcode.dataset import Dataset, absolute
-from transcode.fingerprint import fingerprint_of
+from transcode.fingerprint import fingerprint_of, spelled_options, spelled_spec
 from transcode.formats import base
 from transcode.formats.files import sync_pieces
 from transcode.formats.input_options import InputOptions
@@ -26,12 +26,14 @@ from transcode.formats.options import FormatOptions
 from transcode.formats.parquet_metadata import METADATA_NAME
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
 from transcode.locate import Location, locate, locate_copy
-from transcode.manifest import FORMAT_VERSION, MANIFEST_NAME, Manifest
+from transcode.manifest import MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.origin import carry_files, require_intact, with_origin
 from transcode.publish import Output, published_files, publishing
 from transcode.store import Store, store_at
 from transcode.writer import DatasetWriter, Part, Piece
+
+_OUTPUT_VERSION = 1  # raise it when the same input and settings give other rows
 
 
 def transcode(
@@ -64,7 +66,9 @@ def transcode(
     path, contents = _identity(source)
     settings = {"path": path, "default_names": default_names} | input_options.given(vars(input_options))
     listed = resolved.listed_folder(format, target)
-    fingerprint = fingerprint_of(FORMAT_VERSION, format, resolved, listed, spec_name, settings, *contents)
+    fingerprint = fingerprint_of(
+        _OUTPUT_VERSION, format, spelled_options(resolved), listed, spec_name, settings, *contents
+    )
     with publishing(target, fingerprint, overwrite=overwrite, sync=sync, needs_utf8=False) as publication:
         if publication.up_to_date:
             return publication.up_to_date
@@ -102,8 +106,8 @@ def _input_files(location: Location) -> list[Path]:
 def _identity(source: Location | Mirror) -> tuple[str, tuple[object, ...]]:
     """Give the input's place, and what stands for its contents in the fingerprint."""
     if isinstance(source, Mirror):
-        return source.objects.url_of(source.inside), (source.manifest_bytes,)
-    return str(source.spec.path), (source.spec, _file_stamps(source))
+        return source.objects.url_of(source.inside), (repr(source.manifest_bytes),)
+    return str(source.spec.path), (spelled_spec(source.spec), _file_stamps(source))
 
 
 def _require_apart(location: Location | Mirror, output: Output) -> None:

@@ -1,52 +1,97 @@
-"""Digests of what decides an output. Equal fingerprints mean "up to date", also across releases."""
+"""Digests of what decides an output. Equal fingerprints mean "up to date", also across releases.
+
+A fingerprint is a stored format. So it is made only of JSON values, and of records whose names are written out
+by hand: renaming a class or a field cannot change one.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import Field, fields, is_dataclass
 from typing import Any
 
-# Format version 1 spelled out all the fields that these classes had: so many of their first ones. Any other
-# field counts only where it differs from its default, so a new one leaves stored fingerprints valid.
-_FIELDS_OF_VERSION_1 = {
-    "Chunk": 4, "Columns": 4, "Dialect": 9, "Feature": 3, "FeatureSpec": 5, "FormatOptions": 7,
-    "Log": 9, "Manifest": 13, "Recipe": 21, "Schema": 3, "Slot": 4, "Source": 5,
-}  # fmt: skip
+from feature_spec.model import FeatureSpec
+from transcode.batch import Schema
+from transcode.formats.options import FormatOptions
 
 
-def fingerprint_of(*settings: Any) -> str:
-    """A digest of JSON-like values and dataclasses. Other objects count as their `repr`."""
-    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=_spelled).encode()).hexdigest()[:32]
+class Spelled(str):
+    """A record as text. Inside another record it stands without quotes."""
 
-
-def deciding_fields(settings: Any) -> dict[str, Any]:
-    """The fields of a dataclass that count in a fingerprint. One with `repr=False` never does."""
-    always = _FIELDS_OF_VERSION_1.get(type(settings).__name__, 0)
-    return {
-        field.name: getattr(settings, field.name)
-        for at, field in enumerate(fields(settings))
-        if field.repr and (at < always or getattr(settings, field.name) != _default(field))
-    }
-
-
-def _default(field: Field[Any]) -> Any:
-    return field.default_factory() if callable(field.default_factory) else field.default
-
-
-class _Verbatim(str):
     __repr__ = str.__str__
 
 
-def _spelled(value: Any) -> Any:
-    """What prints as `value` does, less the fields that do not count."""
-    if is_dataclass(value):
-        listed = ", ".join(f"{name}={_nested(own)!r}" for name, own in deciding_fields(value).items())
-        return _Verbatim(f"{type(value).__name__}({listed})")
-    return _Verbatim(repr(value))
+def fingerprint_of(*values: Any) -> str:
+    """Digest JSON values. Any other object is a TypeError, and has to be `spelled` first."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _nested(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_nested, value))
-    return {key: _nested(own) for key, own in value.items()} if type(value) is dict else _spelled(value)
+def spelled(record: str, /, **fields: Any) -> Spelled:
+    """Write `record(name=value, ...)`. The values are built-in ones, or spelled themselves."""
+    return Spelled(f"{record}({', '.join(f'{name}={value!r}' for name, value in fields.items())})")
+
+
+def if_set(**fields: Any) -> dict[str, Any]:
+    """Leave out empty fields. A field that is added to a record goes through this, so stored digests stay valid."""
+    return {name: value for name, value in fields.items() if value}
+
+
+def spelled_options(options: FormatOptions) -> Spelled:
+    return spelled(
+        "FormatOptions",
+        checksum=options.checksum,
+        key_bits=options.key_bits,
+        raw_layout=options.raw_layout,
+        slot_offsets=options.slot_offsets,
+        path_prefix=options.path_prefix,
+        part_files=options.part_files,
+        eval_part_files=options.eval_part_files,
+        **if_set(multi_hot_sizes=options.multi_hot_sizes),
+    )
+
+
+def spelled_schema(schema: Schema) -> Spelled:
+    slots = tuple(
+        spelled(
+            "Slot",
+            name=slot.name,
+            cardinality=slot.cardinality,
+            min_hot=slot.min_hot,
+            max_hot=slot.max_hot,
+            **if_set(vocabulary=slot.vocabulary),
+        )
+        for slot in schema.slots
+    )
+    return spelled(
+        "Schema", labels=schema.labels, dense=schema.dense, slots=slots, **if_set(weight=schema.weight)
+    )
+
+
+def spelled_spec(spec: FeatureSpec) -> Spelled:
+    features = {
+        name: spelled(
+            "Feature",
+            dtype=feature.dtype,
+            cardinality=feature.cardinality,
+            hotness=feature.hotness,
+            **if_set(vocabulary=feature.vocabulary),
+        )
+        for name, feature in spec.features.items()
+    }
+    sources = {
+        split: tuple(
+            spelled(
+                "Chunk", type=chunk.type, features=chunk.features, files=chunk.files, options=chunk.options
+            )
+            for chunk in chunks
+        )
+        for split, chunks in spec.sources.items()
+    }
+    return spelled(
+        "FeatureSpec",
+        features=features,
+        sources=sources,
+        channels=spec.channels,
+        metadata=spec.metadata,
+        path=spec.path,
+    )

@@ -12,7 +12,7 @@ from clickprep.synthetic.space import RowSize
 from clickprep_core.checksum import Checksum
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
-from transcode.fingerprint import fingerprint_of
+from transcode.fingerprint import fingerprint_of, spelled, spelled_schema
 from transcode.manifest import Manifest
 from transcode.publish import Output, publishing
 
@@ -26,7 +26,7 @@ def draft_manifest(source: SyntheticRows, format: str) -> Manifest:
     recipe = {
         "seed": source.seed,
         "distribution": source.alpha or "uniform",
-        "features": fingerprint_of(source.schema),
+        "features": fingerprint_of(spelled_schema(source.schema)),
     }
     return Manifest("synth", "", format, source.counts, {}, vocabulary_digest=source.digest, recipe=recipe)
 
@@ -46,7 +46,7 @@ def publish(
 
     `staged_rows` gives the most rows that lie on the disk at once, where that may be fewer than all.
     """
-    fingerprint = fingerprint_of(_GENERATOR_VERSION, draft)
+    fingerprint = _fingerprint(draft)
     with publishing(output, fingerprint, overwrite=overwrite, sync=sync, needs_utf8=False) as publication:
         if publication.up_to_date:
             return publication.up_to_date
@@ -63,3 +63,23 @@ def publish(
     best = "" if auc is None else f"; best possible AUC {auc:.4f}"
     log.info(f"wrote {sum(draft.rows.values()):,} rows ({draft.format}, {size}) to {output}{best}")
     return manifest
+
+
+def _fingerprint(draft: Manifest) -> str:
+    settings = spelled(
+        "Manifest",
+        command="synth",
+        fingerprint="",
+        format=draft.format,
+        rows=draft.rows,
+        files={},
+        format_options=draft.format_options,
+        labelled=True,
+        vocabulary_digest=draft.vocabulary_digest,
+        recipe=draft.recipe,
+        inputs=[],
+        engine=None,
+        device=None,
+        statistics={},
+    )
+    return fingerprint_of(_GENERATOR_VERSION, settings)

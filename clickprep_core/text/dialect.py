@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 
 from clickprep_core.errors import InputError
@@ -85,8 +85,7 @@ class Dialect:
     padding: Padding = Padding.OFF
     quoting: str = "double"  # how a quoted field holds a quote: "double" or "backslash"; or "none"
     has_line_breaks: bool = False  # in quoted fields, so that a line's start need not be a row's
-    # Also set where no number has it. It follows from the file and the recipe, so it is no part of a fingerprint.
-    thousands: str = field(default="", repr=False)
+    thousands: str = ""  # also set where no number has it
     missing: tuple[str, ...] = ()  # in a number field, besides MISSING_WORDS
 
     @property

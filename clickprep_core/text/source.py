@@ -29,7 +29,7 @@ class Source:
     stamp: str  # changes when the content may have
     packing: tuple[str, ...] = ()  # outermost first, such as ("gzip", "tar"); empty for plain text
     member: str | None = None
-    # These two only make reading faster, so they are no part of a fingerprint.
+    # These two only make reading faster, so they are no part of its identity.
     entry: Entry | None = field(default=None, compare=False, repr=False)
     unpacks_ahead: bool = field(default=False, compare=False, repr=False)  # on a thread of its own
 

@@ -21,6 +21,7 @@ from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
 from preproc.work.deletion import delete_folder
 from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, is_intact
+from transcode.fingerprint import fingerprint_of
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,12 @@ class Scratch:
         """A task folder that only a rerun of this very job may reuse."""
         return self.root / f"job-{self.fingerprint}-{_version()}" / stage / str(name)
 
-    def of_input(self, fingerprint: str) -> Path:
-        """A task folder that stays valid when other inputs or settings change."""
-        return self.root / "inputs" / f"{fingerprint}-{_version()}"
+    def of_input(self, *identity: object) -> Path:
+        """A task folder that stays valid when other inputs or settings change.
+
+        `identity` is all that the task's result depends on. Its `repr` will do, as only this very code reads scratch.
+        """
+        return self.root / "inputs" / f"{fingerprint_of(repr(identity))}-{_version()}"
 
     def keep_only_inputs(self, wanted: Collection[Path]) -> None:
         for folder in set((self.root / "inputs").glob("*")) - set(wanted):
@@ -79,8 +83,8 @@ class _InnerScratch(Scratch):
     def of_job(self, stage: str, name: object = 0) -> Path:
         return self.outer.of_job(f"{self.name} {stage}", name)
 
-    def of_input(self, fingerprint: str) -> Path:
-        return self.of_job("inputs", fingerprint)
+    def of_input(self, *identity: object) -> Path:
+        return self.of_job("inputs", super().of_input(*identity).name)
 
     def keep_only_inputs(self, wanted: Collection[Path]) -> None:
         pass

@@ -1,32 +1,49 @@
-"""A dataset that a release wrote stays up to date. The digests are those of format version 1."""
+"""A Criteo dataset that a release wrote stays up to date. The digests are those that the releases gave."""
 
-from dataclasses import dataclass, replace
+import gzip
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import clickprep
 from feature_spec.document import load_spec
-from tests.reference import make_rows, write_days
-from transcode.fingerprint import fingerprint_of
+from tests.reference import as_text, make_rows, write_days
+from transcode.fingerprint import fingerprint_of, spelled_spec
 
-NAMES = ["label", "I1", "I2", "C1", "C2"]
+NAMES = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+ROWS = make_rows(50)
+FORMS = {
+    "days": lambda path: write_days(path, [ROWS, make_rows(50, seed=1)]),
+    "header": lambda path: path.write_text(as_text([NAMES, *ROWS])),
+    "json": lambda path: path.write_text(
+        "".join(json.dumps(dict(zip(NAMES, row, strict=True))) + "\n" for row in ROWS)
+    ),
+    "gzip": lambda path: path.write_bytes(gzip.compress(as_text(ROWS).encode(), compresslevel=0)),
+}
+CASES = [
+    ("days", {}, "9dd73c0a4be8ec1a204d9347e683a22d"),
+    (
+        "gzip",
+        {"format": "npy", "missing": "-", "quoting": "none", "max_rows": 20},
+        "5f9bdf9a1fe6170f316a378a68f27792",
+    ),
+    (
+        "header",
+        {"format": "raw", "ignore": ["C2"], "frequency_limit": "2,15:4", "dense_offset": 1.0},
+        "9b4408208b10c5d88308b29bc0e70d7c",
+    ),
+    ("json", {"recipe": "kaggle"}, "e080b051cd0b6e523f54d44d2dca7748"),
+    ("days", {"recipe": "criteo_x4"}, "a723e81968ce01a9d6dd5650d3ed7f4e"),
+    ("header", {"recipe": {"negatives": 0.5, "format": "raw"}}, "1cc7e4318b35a6c2da33048caf554747"),
+]
 
 
-@pytest.mark.parametrize(
-    ("header", "options", "expected"),
-    [
-        ([], {"num_numerical": 2}, "4d4cfe73b87348047d8e3506fc7ad91f"),
-        (
-            [NAMES],
-            {"format": "raw", "ignore": ["C2"], "frequency_limit": "2,3:4", "dense_offset": 1.0},
-            "2806f5b3438e1add8e1c3348e42d236c",
-        ),
-    ],
-)
-def test_of_prepare(tmp_path, header, options, expected):
-    days = write_days(tmp_path / "logs", [header + make_rows(50, seed, 2, 2) for seed in range(2)])
-    plan = clickprep.plan(days, tmp_path / "out", **options)
+@pytest.mark.parametrize(("form", "options", "expected"), CASES)
+def test_of_prepare(tmp_path, form, options, expected):
+    FORMS[form](tmp_path / "logs")
+    plan = clickprep.plan(tmp_path / "logs", tmp_path / "out", **options)
     logs = (replace(log, source=replace(log.source, location="log", stamp="")) for log in plan.job.logs)
     assert replace(plan, job=replace(plan.job, logs=tuple(logs))).fingerprint == expected
 
@@ -37,20 +54,12 @@ def test_of_synth(tmp_path):
 
 def test_of_a_spec_to_transcode():
     spec = load_spec(Path(__file__).parents[1] / "transcoding" / "small_csv.yaml")
-    assert fingerprint_of(replace(spec, path=Path("spec.yaml"))) == "2dd8895781399ebd43dfa822a8a105d5"
+    assert (
+        fingerprint_of(spelled_spec(replace(spec, path=Path("spec.yaml"))))
+        == "2dd8895781399ebd43dfa822a8a105d5"
+    )
 
 
-def test_a_new_setting_counts_only_when_it_is_set():
-    def digest(**values):
-        @dataclass
-        class Settings:
-            old: int = 0
-            new: int = 0
-
-        return fingerprint_of(Settings(**values))
-
-    @dataclass
-    class Settings:
-        old: int = 0
-
-    assert digest(old=1) == fingerprint_of(Settings(old=1)) != digest(old=1, new=1)
+def test_an_object_must_be_spelled():
+    with pytest.raises(TypeError):
+        fingerprint_of(clickprep.FormatOptions())

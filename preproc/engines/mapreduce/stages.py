@@ -21,7 +21,6 @@ from preproc.work.receipts import RECEIPT, ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
 from preproc.work.sizing import Sizing
 from preproc.work.unpacking import unpacking
-from transcode.fingerprint import fingerprint_of
 
 MAX_ID = np.iinfo(np.int32).max - 2
 
@@ -82,7 +81,7 @@ class Stages:
         # Receipts outlive a change to other logs, or to settings that act only after counting.
         settings = work.func.__module__, settings, self.sizing
         folders = [
-            self.scratch.of_input(fingerprint_of([replace(shard, log_index=0) for shard in group], settings))
+            self.scratch.of_input([replace(shard, log_index=0) for shard in group], settings)
             for group in groups
         ]
         self.scratch.keep_only_inputs(folders)

@@ -34,7 +34,6 @@ from preproc.logs.reading import ShardResult
 from preproc.placement import Placement
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
-from transcode.fingerprint import fingerprint_of
 
 _MOST_PARTITION_BYTES = 2_000_000_000  # cuDF and Arrow index a string column with 32 bits
 
@@ -80,7 +79,7 @@ class NVTabularEngine:
     def _convert(self, job: Job, scratch: Scratch) -> tuple[list[ShardResult], list[CleanShard]]:
         shards = cut_into_shards(job.logs, SHARD_ROWS)
         reading = ("nvtabular", job.reader.bad_rows)
-        folders = [scratch.of_input(fingerprint_of(replace(shard, log_index=0), reading)) for shard in shards]
+        folders = [scratch.of_input(replace(shard, log_index=0), reading) for shard in shards]
         scratch.keep_only_inputs(folders)
         tasks = [
             ResumableTask(folder, partial(clean_shard, shard, job.reader.bad_rows))

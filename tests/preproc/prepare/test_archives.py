@@ -14,7 +14,6 @@ from tests.preproc.engines.local_setups import on_processes
 from tests.preproc.prepare.test_input_forms import ROWS
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.reference import as_text, contents
-from transcode.fingerprint import fingerprint_of
 
 KINDS = ["zip", "tar", "tar.gz", "tar.bz2"]
 
@@ -103,7 +102,7 @@ def test_a_members_place_is_no_part_of_the_fingerprint(tmp_path, kind):
     member = plan(packed(tmp_path, kind, days(2)), tmp_path / "out").job.logs[0].source
     bare = source.Source(member.location, member.size, member.stamp, member.packing, member.member)
     assert member.entry is not None
-    assert fingerprint_of(member) == fingerprint_of(bare)
+    assert repr(member) == repr(bare)
 
 
 def test_a_bad_row_is_named_by_its_member(refusal, tmp_path):
