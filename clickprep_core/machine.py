@@ -75,3 +75,15 @@ def _numbers(path: Path) -> list[int]:
         return [int(word) for word in path.read_text().split() if word.isdigit()]
     except OSError:
         return []
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """Make a path absolute. Links are kept unless it has `..`, so file lists name it as its user does."""
+    whole = Path(path).expanduser().absolute()
+    return whole.resolve() if ".." in whole.parts else whole
+
+
+def cache_folder() -> Path:
+    """The user's cache. Unlike the temporary folder, it is on a disk and outlasts a restart."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
+    return Path(home, "clickprep").absolute()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clickprep_core.machine import format_size
@@ -21,8 +20,7 @@ from preproc.work.disk import DiskNeed, free_bytes
 from transcode.batch import Schema
 from transcode.fingerprint import fingerprint_of, spelled_options
 from transcode.formats.options import FormatOptions
-from transcode.publish import WORK_FOLDER, Output, staging_of
-from transcode.store import Store
+from transcode.output.sink import Sink
 from transcode.writer import DatasetWriter
 
 if TYPE_CHECKING:
@@ -39,7 +37,7 @@ class Plan:
     recipe: Recipe
     layout: ColumnRoles
     saved: SavedVocabulary | None
-    output: Output
+    output: Sink
     format: str
     format_options: FormatOptions
     placement: Placement
@@ -71,10 +69,6 @@ class Plan:
         )
 
     @property
-    def scratch(self) -> Path:
-        return scratch_folder(self.output, self.placement)
-
-    @property
     def keeps_vocabulary(self) -> bool:
         return self.saved is not None and not self.saved.is_extended
 
@@ -87,9 +81,7 @@ class Plan:
         return self.features.schema({each.name: cardinality for each in self.features.vocabularies}, {})
 
     def writer(self, schema: Schema, rows: dict[str, int]) -> DatasetWriter:
-        return DatasetWriter(
-            staging_of(self.output), self.output, self.format, self.format_options, schema, rows
-        )
+        return DatasetWriter(self.output.staging, self.output, self.format, self.format_options, schema, rows)
 
     def counted_rows(self, sizes: Mapping[str, int]) -> int:
         """How many rows tokens are counted over, given the rows of each split."""
@@ -103,7 +95,7 @@ class Plan:
             need = DiskNeed.estimate(self.job, copies_logs(self.placement), row_bytes)
         else:
             need = DiskNeed.estimate_derived(self.job, self.features.width, row_bytes)
-        if isinstance(self.output, Store) and self.writes_rows and self.placement.engine not in _CLUSTERS:
+        if self.output.folder is None and self.writes_rows and self.placement.engine not in _CLUSTERS:
             rows = max(sum(log.estimated_rows for log in self.job.logs), 1)
             staged = self.writer(self.schema(1), {"train": rows}).staged_rows(self.placement.workers)
             need = replace(need, output=need.output * staged // rows)
@@ -121,7 +113,7 @@ class Plan:
         if len(files) > _MOST_FILES_SHOWN:
             files[_MOST_FILES_SHOWN - 2 : -1] = [f"  and {len(files) - _MOST_FILES_SHOWN + 1} more, up to"]
         sizes = self.job.split_rule.sizes([log.estimated_rows for log in logs])
-        free = free_bytes(staging_of(self.output))
+        free = free_bytes(self.output.staging)
         if by_value := self.features and self.features.split:
             sizes = {"in all": sum(sizes.values())}
         lines = [
@@ -132,18 +124,9 @@ class Plan:
             "rows:    about " + ", ".join(f"{rows:,} {split}" for split, rows in sizes.items()),
             f"output:  {self.format} in {self.output}",
             f"disk:    about {format_size(need.output)} of output ({format_size(free)} free) "
-            f"and {format_size(need.scratch)} of scratch ({format_size(free_bytes(self.scratch))} free)",
-            f"scratch: {self.scratch}",
+            f"and {format_size(need.scratch)} of scratch ({format_size(free_bytes(self.output.scratch))} free)",
+            f"scratch: {self.output.scratch}",
             f"memory:  at most {format_size(placement.memory_limit)}, for {placement.workers} workers",
             f"engine:  {placement.engine} on the {placement.device.upper()}",
         ]
         return "\n".join(lines)
-
-
-def scratch_folder(output: Output, placement: Placement) -> Path:
-    """A folder of this output's own, so that runs can share a scratch disk."""
-    if isinstance(output, Store):
-        return output.work / "scratch"
-    if placement.scratch is None:
-        return output / WORK_FOLDER / "scratch"
-    return placement.scratch.absolute() / f".clickprep-{fingerprint_of(str(output.resolve()))[:16]}"

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import Unpack
 
 from clickprep_core.errors import InputError
-from clickprep_core.text.source import is_url
 from preproc.engines import check_engine
 from preproc.features.dense import DenseRule
 from preproc.features.fused import FusedPlan, NoValues
@@ -24,7 +23,7 @@ from preproc.logs.opening import LookedAt, bind_roles, first_roles, limit_rows, 
 from preproc.logs.reading import BadRowRule, RowReader, count_rows
 from preproc.options import Paths, PrepareOptions, with_options_listed
 from preproc.placement import resolve_placement
-from preproc.plan import Plan, scratch_folder
+from preproc.plan import Plan
 from preproc.recipe import Recipe
 from preproc.splits import choose_split_rule
 from preproc.spool import is_table, spooling
@@ -32,8 +31,8 @@ from preproc.vocabulary.saved import SavedVocabulary
 from transcode.batch import SPLITS
 from transcode.formats.options import FormatOptions
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
-from transcode.publish import WORK_FOLDER, Output
-from transcode.store import Store
+from transcode.output import sink_at
+from transcode.output.sink import Sink
 
 if TYPE_CHECKING:
     from preproc.features.plan import FeaturePlan
@@ -48,7 +47,7 @@ def plan(inputs: Paths, output: str | Path, **options: Unpack[PrepareOptions]) -
 
 @contextmanager
 def planning(
-    inputs: Paths, output: str | Path, options: PrepareOptions, writes_rows: bool = True
+    inputs: Paths, output: str | Path, options: PrepareOptions, writes_rows: bool = True, sync: bool = True
 ) -> Iterator[Plan]:
     """Tables among the inputs are saved as files, which last as long as the context."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -58,7 +57,7 @@ def planning(
         name: given.pop(name) for name in inspect.signature(resolve_placement).parameters if name in given
     }
     placement = resolve_placement(**placing)
-    target = Store(str(output), placement.scratch) if is_url(str(output)) else Path(output).absolute()
+    target = sink_at(output, placement.scratch, sync)
     format, format_options = given.pop("format", None), given.pop("format_options", FormatOptions())
     named = {split: logs for split in SPLITS if (logs := _listed(given.pop(split, ())))}
     saved = _open_saved(given.pop("vocabulary", None), given.pop("extend", None), target)
@@ -69,12 +68,9 @@ def planning(
     by_split = _inputs_by_split(_listed(inputs), named, "split" in given or isinstance(recipe.split, dict))
     check_engine(placement)
 
-    if isinstance(target, Store):
-        target.require_outside(each for listed in by_split.values() for each in listed if not is_table(each))
-        folder = own = target.work
-    else:
-        folder = target
-        own = target / WORK_FOLDER if placement.scratch is None else scratch_folder(target, placement)
+    target.require_outside(each for listed in by_split.values() for each in listed if not is_table(each))
+    folder = target.folder or target.work
+    own = target.work if target.scratch.parent == target.work else target.scratch
     with spooling(own.with_name(f"{own.name}-tables")) as spool:
         paths = {
             split: [spool.add(each) if is_table(each) else each for each in listed]
@@ -103,7 +99,7 @@ def planning(
 
 
 def _open_saved(
-    vocabulary: str | Path | None, extend: str | Path | None, output: Output
+    vocabulary: str | Path | None, extend: str | Path | None, output: Sink
 ) -> SavedVocabulary | None:
     if extend is None:
         return None if vocabulary is None else SavedVocabulary.open(vocabulary)
@@ -111,14 +107,9 @@ def _open_saved(
         raise InputError(
             "--vocabulary keeps a vocabulary as it is, and --extend adds to it; give one of them"
         )
-    if _place(extend) == _place(output):
+    if output.is_at(extend):
         raise InputError(f"--extend leaves {extend} as it is, so write to another folder")
     return SavedVocabulary.open(extend, is_extended=True)
-
-
-def _place(dataset: str | Output) -> str:
-    name = str(dataset).removeprefix("file://")
-    return name.rstrip("/") if is_url(name) else str(Path(name).resolve())
 
 
 def _inputs_by_split(

@@ -29,8 +29,7 @@ from preproc.work.scratch import Scratch, scratch_folder
 from transcode.batch import SPLITS, Schema
 from transcode.fingerprint import fingerprint_of
 from transcode.manifest import BAD_ROWS_NAME, MODEL_SIZE_NAME, Manifest, vocabulary_name
-from transcode.publish import Publication, publishing
-from transcode.store import Store
+from transcode.output.sink import Sink
 
 
 @with_options_listed
@@ -49,8 +48,8 @@ def prepare(
     where it stopped, and a finished one is not repeated. `sync=False` does not wait for the disk, so a power
     cut may damage the result.
     """
-    with planning(inputs, output, options) as planned:
-        return _checked(planned, _publish(planned, overwrite, sync))
+    with planning(inputs, output, options, sync=sync) as planned:
+        return _checked(planned, _publish(planned, overwrite))
 
 
 @with_options_listed
@@ -63,50 +62,49 @@ def fit(
     **options: Unpack[PrepareOptions],
 ) -> Manifest:
     """Write only what `prepare` would fit, for `load_transform`, `vocabulary=` and `extend=`."""
-    with planning(inputs, output, options, writes_rows=False) as planned:
-        return _checked(planned, _publish(planned, overwrite, sync))
+    with planning(inputs, output, options, writes_rows=False, sync=sync) as planned:
+        return _checked(planned, _publish(planned, overwrite))
 
 
 def _checked(planned: Plan, manifest: Manifest) -> Manifest:
-    folder, checked = planned.output, manifest
-    if isinstance(folder, Store):
+    folder, checked = planned.output.folder, manifest
+    if folder is None:
         # The check of several labels reads rows, which is not worth a download. `inspect` makes it.
         has_one_label = len(manifest.statistics.get("labels", ())) <= 1
-        folder, checked = folder.work, replace(manifest, labelled=manifest.labelled and has_one_label)
+        folder, checked = planned.output.work, replace(manifest, labelled=manifest.labelled and has_one_label)
     for warning in check_result(folder, checked):
         log.warning(warning)
     return manifest
 
 
-def _publish(planned: Plan, overwrite: bool, sync: bool) -> Manifest:
-    with publishing(
-        planned.output, planned.fingerprint, overwrite=overwrite, resumable=True, sync=sync
-    ) as publication:
-        if publication.up_to_date:
-            shutil.rmtree(planned.scratch, ignore_errors=True)  # left by a run that was killed as it ended
-            return publication.up_to_date
-        publication.require_free([vocabulary_name(0)])
+def _publish(planned: Plan, overwrite: bool) -> Manifest:
+    sink = planned.output
+    with sink.holding(planned.fingerprint, overwrite=overwrite, resumable=True) as finished:
+        if finished:
+            shutil.rmtree(sink.scratch, ignore_errors=True)  # left by a run that was killed as it ended
+            return finished
+        sink.require_free([vocabulary_name(0)])
         if planned.writes_rows:
             data_files = planned.writer(planned.schema(1), dict.fromkeys(SPLITS, 1)).data_files
-            publication.require_free([SPEC_NAME, MODEL_SIZE_NAME, *data_files])
-        planned.disk_need().check(planned.scratch, publication.staging)
+            sink.require_free([SPEC_NAME, MODEL_SIZE_NAME, *data_files])
+        planned.disk_need().check(sink.scratch, sink.staging)
         log.info(f"{plural(len(planned.job.logs), 'file')}: {planned.describe_columns()}")
-        with scratch_folder(planned.scratch):
-            with start_engine(replace(planned.placement, scratch=planned.scratch)) as engine:
-                manifest = _build(planned, engine, publication)
-            manifest = with_doubts(manifest, planned, publication.staging)
-            publication.commit(manifest)
+        with scratch_folder(sink.scratch):
+            with start_engine(replace(planned.placement, scratch=sink.scratch)) as engine:
+                manifest = _build(planned, engine, sink)
+            manifest = with_doubts(manifest, planned, sink.staging)
+            sink.commit(manifest)
         return manifest
 
 
-def _build(planned: Plan, engine: Engine, publication: Publication) -> Manifest:
-    job, placement, staging = planned.job, planned.placement, publication.staging
+def _build(planned: Plan, engine: Engine, sink: Sink) -> Manifest:
+    job, placement, staging = planned.job, planned.placement, sink.staging
     sizes = (placement.engine, placement.device, engine.slots, engine.task_bytes)
     run = Run(
         engine,
-        Scratch(planned.scratch, fingerprint_of(planned.fingerprint, sizes)),
+        Scratch(sink.scratch, fingerprint_of(planned.fingerprint, sizes)),
         staging,
-        publication.sync,
+        sink.sync,
     )
     run.scratch.open(engine.run)
     if planned.features is None:

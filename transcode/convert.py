@@ -10,14 +10,14 @@ from functools import partial
 from pathlib import Path
 
 from clickprep_core.errors import InputError
-from clickprep_core.machine import format_size, worker_count
+from clickprep_core.machine import absolute, format_size, worker_count
 from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from feature_spec.document import MAIN_MAPPINGS
 from feature_spec.model import AUTO, SPEC_NAME
 from transcode.batch import Batch, Schema
-from transcode.dataset import Dataset, absolute
+from transcode.dataset import Dataset
 from transcode.fingerprint import fingerprint_of, spelled_options, spelled_spec
 from transcode.formats import base
 from transcode.formats.files import sync_pieces
@@ -29,8 +29,9 @@ from transcode.locate import Location, locate, locate_copy
 from transcode.manifest import MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.origin import carry_files, require_intact, with_origin
-from transcode.publish import Output, published_files, publishing
-from transcode.store import Store, store_at
+from transcode.output import sink_without_scratch
+from transcode.output.folder import published_files
+from transcode.output.sink import Sink
 from transcode.writer import DatasetWriter, Part, Piece
 
 _OUTPUT_VERSION = 1  # raise it when the same input and settings give other rows
@@ -60,7 +61,7 @@ def transcode(
     resolved = format_options.resolved(format)
     _require_plain_name(spec_name)
     workers = worker_count(workers)
-    target = store_at(output, scratch) or absolute(output)
+    target = sink_without_scratch(output, scratch, sync)
     source = Mirror.of(str(input)) if is_url(str(input)) else locate(absolute(input), input_options)
     _require_apart(source, target)
     path, contents = _identity(source)
@@ -69,25 +70,25 @@ def transcode(
     fingerprint = fingerprint_of(
         _OUTPUT_VERSION, format, spelled_options(resolved), listed, spec_name, settings, *contents
     )
-    with publishing(target, fingerprint, overwrite=overwrite, sync=sync, needs_utf8=False) as publication:
-        if publication.up_to_date:
-            return publication.up_to_date
-        publication.require_free([spec_name])
+    with target.holding(fingerprint, overwrite=overwrite, needs_utf8=False) as finished:
+        if finished:
+            return finished
+        target.require_free([spec_name])
         location = locate_copy(source, input_options) if isinstance(source, Mirror) else source
         dataset = Dataset.at(location, input_options)
         schema, metadata = _renamed(dataset) if default_names else (dataset.schema, dataset.spec.metadata)
         rows = dict.fromkeys(MAIN_MAPPINGS, 0) | {split: dataset.rows(split) for split in dataset.splits}
         options = _without_second_offsets(dataset, format, format_options, input_options)
-        writer = DatasetWriter(publication.staging, target, format, options, schema, rows)
-        publication.require_free(writer.data_files)
+        writer = DatasetWriter(target.staging, target, format, options, schema, rows)
+        target.require_free(writer.data_files)
         _require_space(writer, workers)
-        pieces = _write(dataset, writer, workers, publication.sync)
+        pieces = _write(dataset, writer, workers, target.sync)
         require_intact(dataset, workers)  # after reading, which can name the record
         files = writer.finish(pieces, metadata, spec_name=spec_name)
-        files |= carry_files(dataset, rows, publication.staging)
+        files |= carry_files(dataset, rows, target.staging)
         manifest = Manifest("transcode", fingerprint, format, rows, files, writer.options.as_dict())
         manifest = with_origin(replace(manifest, inputs=[settings]), dataset)
-        publication.commit(manifest)
+        target.commit(manifest)
     counts = ", ".join(f"{count:,} {split} rows" for split, count in rows.items())
     log.info(f"wrote {target} as {format}: {counts}")
     return Manifest.parse(manifest.to_bytes(), target / MANIFEST_NAME)  # as a rerun reads it
@@ -110,16 +111,16 @@ def _identity(source: Location | Mirror) -> tuple[str, tuple[object, ...]]:
     return str(source.spec.path), (spelled_spec(source.spec), _file_stamps(source))
 
 
-def _require_apart(location: Location | Mirror, output: Output) -> None:
+def _require_apart(location: Location | Mirror, output: Sink) -> None:
     """Refuse an output that holds the input, which publishing would delete."""
-    if isinstance(location, Mirror) or isinstance(output, Store):
-        place = location.url if isinstance(location, Mirror) else str(location.folder)
-        if place.removeprefix("file://") == str(output).removeprefix("file://"):
+    folder = output.folder
+    if isinstance(location, Mirror) or folder is None:
+        if output.is_at(location.url if isinstance(location, Mirror) else location.folder):
             raise InputError(f"{output} holds the input itself; choose another output folder")
         return
-    held = published_files(output)
+    held = published_files(folder)
     replaced = {
-        path.resolve() for path in (output.rglob("*") if held is None else map(output.joinpath, held))
+        path.resolve() for path in (folder.rglob("*") if held is None else map(folder.joinpath, held))
     }
     for path in (location.spec.path, *_input_files(location)):
         if path.resolve() in replaced:

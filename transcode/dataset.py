@@ -10,6 +10,7 @@ from operator import or_
 from pathlib import Path
 
 from clickprep_core.errors import InputError
+from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
 from feature_spec.model import AUTO, FeatureSpec
 from feature_spec.roles import find_roles
@@ -124,12 +125,6 @@ def open_dataset(path: str | os.PathLike[str], *, input_options: InputOptions | 
     mirror = Mirror.of(os.fspath(path))
     with mirror.naming_urls():
         return Dataset.at(locate_copy(mirror, options), options)
-
-
-def absolute(path: str | os.PathLike[str]) -> Path:
-    """Make a path absolute. Links are kept unless it has `..`, so file lists name it as its user does."""
-    whole = Path(path).expanduser().absolute()
-    return whole.resolve() if ".." in whole.parts else whole
 
 
 def _format_of(spec: FeatureSpec) -> tuple[Format, FormatOptions]:

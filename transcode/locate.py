@@ -17,7 +17,7 @@ from transcode.formats.parquet_metadata import METADATA_NAME
 from transcode.formats.registry import format_of_chunk
 from transcode.manifest import MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
-from transcode.publish import Publication, require_finished
+from transcode.output.folder import Folder, require_finished
 
 _SPEC_SUFFIXES = (".yaml", ".yml")
 _SPLIT_WORDS = {"train": "train", "test": "test", "eval": "test"}
@@ -89,7 +89,7 @@ def _with_spec(path: Path, options: InputOptions) -> Location:
 
 def _split_of_parent(path: Path, folder: Path, options: InputOptions) -> Location | None:
     """Open one split through its dataset's spec, which knows the slots and survives a move."""
-    if (Publication(folder.parent).staging / folder.name).exists():
+    if (Folder(folder.parent).staging / folder.name).exists():
         require_finished(folder.parent)
     spec_path = folder.parent / SPEC_NAME
     chunks = load_spec(spec_path).sources.get(folder.name, ()) if spec_path.exists() else ()

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from clickprep_core.durable import replacing
 from clickprep_core.errors import ClickprepError, InputError
-from clickprep_core.machine import format_size
+from clickprep_core.machine import cache_folder, format_size
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.manifest import MANIFEST_NAME, DamagedManifestError, Manifest
-from transcode.objects import TRANSFER_THREADS, Objects, cache_folder
-from transcode.store import UPLOAD_FOLDER
+from transcode.objects import TRANSFER_THREADS, Objects
+from transcode.output.object_store import UPLOAD_FOLDER
 
 _MOST_DEPTH = 2  # of a name within a dataset, such as train/_file_list.txt
 _NOTABLE_BYTES = 10_000_000  # a smaller download, such as a spec, is not announced

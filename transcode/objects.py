@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,11 +17,6 @@ from clickprep_core.tasks import heartbeat
 TRANSFER_THREADS = 8
 _BLOCK_BYTES = 16 << 20
 _MOST_BLOCKS = 9000  # S3 takes an object in at most 10,000 parts
-
-
-def cache_folder() -> Path:
-    """The user's cache. Unlike the temporary folder, it is on a disk and outlasts a restart."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "clickprep").absolute()
 
 
 @dataclass(frozen=True)

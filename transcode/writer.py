@@ -23,7 +23,7 @@ from transcode.formats.options import FormatOptions
 from transcode.formats.ragged import first_fault
 from transcode.formats.registry import FORMATS
 from transcode.manifest import MANIFEST_NAME, MODEL_SIZE_NAME
-from transcode.store import Store
+from transcode.output.sink import Sink
 
 __all__ = ["DatasetWriter", "Part", "Piece"]
 
@@ -39,7 +39,7 @@ class DatasetWriter:
     """Writes a dataset in parts. Constructing it resolves `options`, and refuses what the format cannot hold."""
 
     staging: Path  # where files are written
-    output: Path | Store  # where they will lie in the end
+    output: Sink  # where they will lie in the end
     format: str
     options: FormatOptions
     schema: Schema
@@ -79,7 +79,7 @@ class DatasetWriter:
 
     def staged_rows(self, workers: int) -> int:
         """Count the most rows that lie in `staging` at once: fewer than all if a store takes each part."""
-        if isinstance(self.output, Store) and self.output.takes_parts and not self.shares_files:
+        if self.output.takes_parts and not self.shares_files:
             return sum(sorted(part.rows for part in self.parts)[-workers:])
         return sum(self.rows.values())
 
@@ -87,7 +87,7 @@ class DatasetWriter:
         """Write exactly the part's rows. A batch's arrays may be reused once the next is asked for."""
         writer = self._writer()
         pieces = writer.write(part, self._checked(part, batches))
-        if isinstance(self.output, Store) and not self.shares_files:
+        if not self.shares_files:
             for piece in pieces:
                 if piece.name in writer.files_of(part):  # the others are for `finish`
                     self.output.offer(piece.name, piece.checksum)
@@ -120,8 +120,7 @@ class DatasetWriter:
         return files | {spec_name: Checksum.of_file(self.staging / spec_name)}
 
     def _writer(self) -> base.FormatWriter:
-        output = self.output.absolute() if isinstance(self.output, Path) else self.output
-        listed = (self.options.listed_folder(self.format, output) or "").rstrip("/")
+        listed = (self.options.listed_folder(self.format, self.output) or "").rstrip("/")
         format = FORMATS[self.format]
         return base.writer_class(format)(format, self.staging, listed, self.schema, self.options, self.rows)
 
@@ -170,7 +169,7 @@ class DatasetWriter:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"")
             return Checksum()
-        is_uploaded = isinstance(self.output, Store) and not path.exists()  # the commit looks at those
+        is_uploaded = self.output.takes_parts and not path.exists()  # the commit looks at those
         if (
             written is None
             or written[1] != pieces

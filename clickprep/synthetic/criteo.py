@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +17,6 @@ from clickprep.synthetic.space import RowSize
 from clickprep_core.checksum import Checksum
 from clickprep_core.durable import sync_file
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
-from transcode.publish import Output
-from transcode.store import Store
 
 _ROWS_PER_BLOCK = 1 << 13
 _TOKEN_ALPHA = 1.1
@@ -41,15 +40,23 @@ _WEIGHTS = {1: 0.25, 3: -0.3, 8: 0.2, 11: -0.3, 19: 1.5, 22: 2.0, 26: 2.0, 29: 1
 
 
 def write_days(
-    folder: Path, rows: dict[str, int], seed: int, workers: int, sync: bool, output: Output | None = None
+    folder: Path,
+    rows: dict[str, int],
+    seed: int,
+    workers: int,
+    sync: bool,
+    offer: Callable[[str, Checksum], None] | None = None,
 ) -> Generated:
-    """Write one file per entry of `rows`. Joined, their text is the same for any number of days."""
+    """Write one file per entry of `rows`. Joined, their text is the same for any number of days.
+
+    Each finished file is passed to `offer`.
+    """
     key = int(np.random.default_rng(seed).integers(1 << 63))
 
     def write(name: str, first_row: int) -> tuple[Checksum, Histogram]:
         checksum, histogram = _write_day(folder / name, key, first_row, rows[name], sync)
-        if isinstance(output, Store):
-            output.offer(name, checksum)
+        if offer:
+            offer(name, checksum)
         return checksum, histogram
 
     tasks, first_row = [], 0

@@ -23,18 +23,18 @@ from clickprep.synthetic.shape import (
 )
 from clickprep.synthetic.space import RowSize
 from clickprep_core.errors import InputError
-from clickprep_core.machine import worker_count
+from clickprep_core.machine import absolute, worker_count
 from clickprep_core.tasks import Stage, run_on_threads
 from feature_spec.document import load_spec
 from feature_spec.model import SPEC_NAME, FeatureSpec
-from transcode.dataset import absolute
 from transcode.formats.files import sync_pieces
 from transcode.formats.options import FormatOptions, flag_of
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 from transcode.manifest import Manifest
 from transcode.mirror import Mirror
-from transcode.publish import Output, staging_of
-from transcode.store import Store, store_at
+from transcode.output import sink_without_scratch
+from transcode.output.folder import Folder
+from transcode.output.sink import Sink
 from transcode.writer import DatasetWriter, Part, Piece
 
 _DAYS = 24
@@ -73,15 +73,14 @@ def synth(
     if format not in ("criteo", *FORMAT_NAMES):
         raise InputError(f"unknown format {format!r}; choose from criteo, {', '.join(FORMAT_NAMES)}")
     options, workers = format_options or FormatOptions(), worker_count(workers)
-    target = store_at(output, scratch) or absolute(output)
-    sync = sync and not isinstance(target, Store)  # local files only wait for their upload
+    target = sink_without_scratch(output, scratch, sync)
     sizes: dict[str, Any] = {"label_dim": label_dim, "dense_dim": dense_dim, "slot_sizes": slot_sizes}
     sizes |= {"nnz": nnz, "variable_nnz": variable_nnz or None}
     splits = {"train_rows": train_rows, "test_rows": test_rows, "validation_rows": validation_rows}
     if format == "criteo":
         others = {**sizes, **splits, **options.as_dict()}
         _refuse("to --format criteo", feature_spec=feature_spec, distribution=distribution, **others)
-        return _day_files(target, rows, days, int(seed), workers, overwrite, sync)
+        return _day_files(target, rows, days, int(seed), workers, overwrite)
     _refuse(f"to --format {format}, only to criteo", days=days)
     spec = None
     if feature_spec is None:
@@ -92,15 +91,15 @@ def synth(
         schema = schema_from_spec(spec)
     alpha = DEFAULT_ALPHA if distribution is None else alpha_of(distribution)
     source = SyntheticRows(schema, rows_by_split(rows, *splits.values()), seed=int(seed), alpha=alpha)
-    manifest = _dataset(target, source, format, options, workers, overwrite, sync)
+    manifest = _dataset(target, source, format, options, workers, overwrite)
     if spec is not None:
         warn_of_other_layout(spec, _written_spec(target))
     return manifest
 
 
-def _written_spec(output: Output) -> FeatureSpec:
-    if isinstance(output, Path):
-        return load_spec(output / SPEC_NAME)
+def _written_spec(output: Sink) -> FeatureSpec:
+    if output.folder:
+        return load_spec(output.folder / SPEC_NAME)
     with Mirror.of(str(output)).fresh_copy(lambda name: name == SPEC_NAME) as copy:
         return load_spec(copy.folder / SPEC_NAME)
 
@@ -112,7 +111,7 @@ def _refuse(where: str, **settings: Any) -> None:
 
 
 def _day_files(
-    output: Output, rows: int | None, days: int | None, seed: int, workers: int, overwrite: bool, sync: bool
+    output: Sink, rows: int | None, days: int | None, seed: int, workers: int, overwrite: bool
 ) -> Manifest:
     from clickprep.synthetic.criteo import line_size, write_days  # the other formats need no kernel of ours
 
@@ -126,10 +125,9 @@ def _day_files(
     draft = Manifest("synth", "", "criteo", counts, {}, recipe={"seed": seed})
 
     def staged_rows() -> int:
-        takes_days = isinstance(output, Store) and output.takes_parts
-        return sum(sorted(counts.values())[-workers:] if takes_days else counts.values())
+        return sum(sorted(counts.values())[-workers:] if output.takes_parts else counts.values())
 
-    write = partial(write_days, rows=counts, seed=seed, workers=workers, sync=sync, output=output)
+    write = partial(write_days, rows=counts, seed=seed, workers=workers, sync=output.sync, offer=output.offer)
     return publish(
         output,
         draft,
@@ -138,24 +136,22 @@ def _day_files(
         row_size=line_size(),
         staged_rows=staged_rows,
         overwrite=overwrite,
-        sync=sync,
     )
 
 
 def _dataset(
-    output: Output,
+    output: Sink,
     source: SyntheticRows,
     format: str,
     options: FormatOptions,
     workers: int,
     overwrite: bool,
-    sync: bool,
 ) -> Manifest:
-    writer = DatasetWriter(staging_of(output), output, format, options, source.schema, source.counts)
+    writer = DatasetWriter(output.staging, output, format, options, source.schema, source.counts)
 
     def write(staging: Path) -> Generated:
         staged, parts = replace(writer, staging=staging), writer.parts
-        tasks = [partial(_write_part, staged, source, part, sync) for part in parts]
+        tasks = [partial(_write_part, staged, source, part, output.sync) for part in parts]
         results = run_on_threads(Stage("generate", tasks, [part.rows for part in parts]), workers)
         histograms = {split: empty_histogram() for split in source.splits}
         for part, (_, histogram) in zip(parts, results, strict=True):
@@ -163,7 +159,9 @@ def _dataset(
         return staged.finish((piece for pieces, _ in results for piece in pieces), {}), histograms
 
     def write_trial(folder: Path, rows: int) -> int:
-        trial = replace(writer, staging=folder, output=folder, rows={"train": rows})  # it is not uploaded
+        trial = replace(
+            writer, staging=folder, output=Folder(folder), rows={"train": rows}
+        )  # it is not uploaded
         trial_rows = SyntheticRows(source.schema, trial.rows, seed=source.seed, alpha=source.alpha)
         pieces, _ = _write_part(trial, trial_rows, Part("train", 0, 0, rows), sync=False)
         return sum(piece.checksum.size for piece in pieces)
@@ -180,7 +178,6 @@ def _dataset(
         row_size=row_size,
         staged_rows=partial(writer.staged_rows, workers),
         overwrite=overwrite,
-        sync=sync,
     )
 
 

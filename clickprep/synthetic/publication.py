@@ -14,7 +14,7 @@ from clickprep_core.machine import format_size
 from clickprep_core.progress import log
 from transcode.fingerprint import fingerprint_of, spelled, spelled_schema
 from transcode.manifest import Manifest
-from transcode.publish import Output, publishing
+from transcode.output.sink import Sink
 
 # Raise it with any change to the rows that a seed gives, so that older output is not called up to date.
 _GENERATOR_VERSION = 1
@@ -32,14 +32,13 @@ def draft_manifest(source: SyntheticRows, format: str) -> Manifest:
 
 
 def publish(
-    output: Output,
+    output: Sink,
     draft: Manifest,
     write: Callable[[Path], Generated],
     *,
     names: Iterable[str],
     row_size: RowSize,
     overwrite: bool,
-    sync: bool,
     staged_rows: Callable[[], int] | None = None,
 ) -> Manifest:
     """Run `write`, complete `draft` and commit. `names` are checked to be free before the work starts.
@@ -47,18 +46,18 @@ def publish(
     `staged_rows` gives the most rows that lie on the disk at once, where that may be fewer than all.
     """
     fingerprint = _fingerprint(draft)
-    with publishing(output, fingerprint, overwrite=overwrite, sync=sync, needs_utf8=False) as publication:
-        if publication.up_to_date:
-            return publication.up_to_date
-        publication.require_free(names)
+    with output.holding(fingerprint, overwrite=overwrite, needs_utf8=False) as finished:
+        if finished:
+            return finished
+        output.require_free(names)
         rows = staged_rows() if staged_rows else sum(draft.rows.values())
-        row_size.require_space(rows, publication.staging, publication.output)
-        files, histograms = write(publication.staging)
+        row_size.require_space(rows, output.staging, output)
+        files, histograms = write(output.staging)
         # A trainer reports the AUC on test, so that is the one to compare with.
         on_test = best_auc(histograms.get("test", empty_histogram()))
         auc = on_test or best_auc(sum(histograms.values(), empty_histogram()))
         manifest = replace(draft, fingerprint=fingerprint, files=files, statistics={"best_auc": auc})
-        publication.commit(manifest)
+        output.commit(manifest)
     size = format_size(sum(checksum.size for checksum in files.values()))
     best = "" if auc is None else f"; best possible AUC {auc:.4f}"
     log.info(f"wrote {sum(draft.rows.values()):,} rows ({draft.format}, {size}) to {output}{best}")

@@ -11,6 +11,7 @@ from pathlib import Path
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
+from transcode.output.sink import Sink
 
 _TRIAL_BYTES = 8 << 20
 _SURE_PERCENT = 90  # of a size that was worked out from a trial
@@ -22,7 +23,7 @@ class RowSize:
     # Writes so many rows to a folder and returns their bytes. Without it, `most_bytes` is exact.
     write_trial: Callable[[Path, int], int] | None = None
 
-    def require_space(self, rows: int, staging: Path, output: Path) -> None:
+    def require_space(self, rows: int, staging: Path, output: Sink) -> None:
         needed = surely_needed = rows * self.most_bytes
         free = shutil.disk_usage(staging).free
         if needed > free and self.write_trial and free > _TRIAL_BYTES:

@@ -23,8 +23,8 @@ from transcode.formats.options import FormatOptions
 from transcode.formats.ragged import values_of
 from transcode.formats.ranges import overlaps
 from transcode.formats.registry import FORMATS
-from transcode.manifest import MANIFEST_NAME, Manifest
-from transcode.publish import WORK_FOLDER, published_files
+from transcode.manifest import MANIFEST_NAME, WORK_FOLDER, Manifest
+from transcode.output.folder import Folder, published_files
 
 _CSV = FORMATS["csv"]
 
@@ -62,7 +62,9 @@ def fill_csv_files(
     if not is_theirs:
         names.append(SPEC_NAME)
     row_size = RowSize(writer.bytes_per_row, write_trial)
-    return publish(output, draft, write, names=names, row_size=row_size, overwrite=overwrite, sync=sync)
+    return publish(
+        Folder(output, sync=sync), draft, write, names=names, row_size=row_size, overwrite=overwrite
+    )
 
 
 def _file_names(spec: FeatureSpec, features: set[str]) -> list[str]:

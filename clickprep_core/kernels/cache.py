@@ -23,6 +23,7 @@ import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
+from clickprep_core.machine import cache_folder
 from clickprep_core.progress import log
 
 _config: Any = numba.config
@@ -80,8 +81,8 @@ def _describe_code(code: CodeType, function: FunctionType) -> object:
 @functools.cache
 def cache_root() -> Path:
     """Find a folder that the user can write, so that a read-only install caches too."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    preferred = Path(os.environ.get("NUMBA_CACHE_DIR") or home) / "clickprep"
+    stated = os.environ.get("NUMBA_CACHE_DIR")
+    preferred = Path(stated, "clickprep") if stated else cache_folder()
     for root in (preferred, Path(tempfile.gettempdir()) / f"clickprep-{os.getuid()}"):
         with suppress(OSError):
             root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -21,7 +21,6 @@ from preproc.shuffle.shuffler import Shuffler
 from preproc.work.receipts import ResumableTask, TaskFolder
 from transcode.batch import SPLITS, Batch
 from transcode.formats.files import sync_pieces
-from transcode.store import Store
 from transcode.writer import DatasetWriter, Part, Piece
 
 
@@ -116,7 +115,7 @@ class _WriteTask:
         return pieces, clicks
 
     def _is_intact(self, piece: Piece) -> bool:
-        path, output = self.writer.staging / piece.name, self.writer.output
+        path = self.writer.staging / piece.name
         if not path.exists():
-            return isinstance(output, Store) and output.holds(piece.name, piece.checksum)
+            return self.writer.output.holds(piece.name, piece.checksum)
         return Checksum.of_file(path, piece.offset, piece.checksum.size) == piece.checksum

@@ -16,7 +16,7 @@ from preproc.logs.matching import ColumnRoles
 from preproc.recipe import Recipe
 from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
 from transcode.mirror import Mirror
-from transcode.publish import require_finished
+from transcode.output.folder import require_finished
 
 if TYPE_CHECKING:
     from preproc.features.plan import FeaturePlan

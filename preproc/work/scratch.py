@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import uuid
 from collections.abc import Callable, Collection, Iterator
@@ -22,6 +21,7 @@ from clickprep_core.tasks import Stage
 from preproc.work.deletion import delete_folder
 from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, is_intact
 from transcode.fingerprint import fingerprint_of
+from transcode.output.sink import require_own
 
 
 @dataclass(frozen=True)
@@ -97,9 +97,7 @@ def scratch_folder(root: Path) -> Iterator[None]:
         root.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot use {root.parent} for scratch: {error.strerror}") from None
-    # Receipts decide what is published, so a folder that someone else prepared in a shared place is refused.
-    if root.lstat().st_uid not in (os.getuid(), root.parent.stat().st_uid):
-        raise InputError(f"{root} belongs to another user; choose another --scratch")
+    require_own(root)
     for folder in set(root.iterdir()) - {root / "inputs", *root.glob("job-*")}:
         shutil.rmtree(folder, ignore_errors=True)  # the working files of an engine that was killed
     has_succeeded = False

@@ -16,8 +16,7 @@ from clickprep_core.network import NetworkError
 from tests.object_stores.memory import URL, files_in, put, restore, stored, synth
 from tests.reference import contents
 from transcode.formats.registry import FORMAT_NAMES, FORMATS
-from transcode.publish import publishing
-from transcode.store import Store
+from transcode.output.object_store import ObjectStore
 
 prepare = partial(clickprep.prepare, frequency_limit=2, workers=1)
 
@@ -215,8 +214,8 @@ def test_the_old_dataset_stays_if_the_new_one_cannot_be_made(tmp_path):
 
 
 def test_one_run_at_a_time_and_no_uploads_from_other_processes():
-    store = Store(URL)
-    with publishing(store, "first"):
+    store = ObjectStore(URL)
+    with store.holding("first"):
         assert store.takes_parts and not pickle.loads(pickle.dumps(store)).takes_parts
         with pytest.raises(InputError, match="another clickprep run is writing to memory://"):
             synth(URL)

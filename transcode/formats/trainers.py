@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
-from transcode.dataset import Dataset, absolute, open_dataset
+from transcode.dataset import Dataset, open_dataset
 from transcode.formats.fuxictr_config import CONFIG_NAME, FEATURE_MAP_NAME
 from transcode.formats.registry import FORMATS
 from transcode.manifest import Manifest

@@ -18,11 +18,12 @@ from clickprep.inspection.report.result import Report
 from clickprep.inspection.report.sample import Sample, take_sample
 from clickprep.inspection.report.thresholds import current_threshold, threshold_curve
 from clickprep_core.errors import InputError
+from clickprep_core.machine import absolute
 from clickprep_core.messages import plural, printable
 from clickprep_core.remote import is_url
 from preproc.checks import check_result
 from transcode.batch import Schema
-from transcode.dataset import Dataset, absolute
+from transcode.dataset import Dataset
 from transcode.formats.input_options import InputOptions
 from transcode.locate import locate, locate_copy
 from transcode.manifest import BAD_ROWS_NAME, MANIFEST_NAME, Manifest

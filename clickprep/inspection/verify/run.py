@@ -35,12 +35,12 @@ from clickprep.inspection.verify.remote import verify_url
 from clickprep.inspection.verify.rows import RowTotals, check_rows, count_rows, recorded_figures
 from clickprep.inspection.vocabularies import find_vocabularies, vocabularies_of
 from clickprep_core.errors import InputError
-from clickprep_core.machine import worker_count
+from clickprep_core.machine import absolute, worker_count
 from clickprep_core.messages import printable
 from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from feature_spec.document import load_spec
-from transcode.dataset import Dataset, absolute
+from transcode.dataset import Dataset
 from transcode.formats.base import feature_names
 from transcode.formats.input_options import InputOptions
 from transcode.formats.registry import FORMATS

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
+from clickprep_core.machine import cache_folder
 from clickprep_core.progress import log
 
 # `spark.jars.packages` would also need the jar's parent POM, which not every repository has.
@@ -30,7 +31,7 @@ def java_program() -> str:
 def fetch_jar(coordinates: str, home: Path) -> Path:
     """The jar in the user's cache. Ivy names it only once it is whole and matches its published SHA-1."""
     group, artifact, version = coordinates.split(":")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "clickprep", "jars").absolute()
+    cache = cache_folder() / "jars"
     jar = cache / f"{artifact}-{version}.jar"
     if jar.exists():
         return jar

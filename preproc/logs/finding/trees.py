@@ -15,8 +15,7 @@ from clickprep_core.errors import InputError
 from clickprep_core.network import network_failures
 from clickprep_core.remote import url_filesystem
 from feature_spec.model import SPEC_NAME
-from transcode.manifest import MANIFEST_NAME
-from transcode.publish import WORK_FOLDER
+from transcode.manifest import MANIFEST_NAME, WORK_FOLDER
 
 BOOKKEEPING = re.compile(rf"[._].*|.*\.crc|.*_\$folder\$|{re.escape(MANIFEST_NAME)}")
 

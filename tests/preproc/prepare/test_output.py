@@ -8,7 +8,7 @@ import yaml
 
 import clickprep
 from tests.reference import contents, make_rows, write_log
-from transcode.publish import publishing
+from transcode.output.folder import Folder
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_a_newer_format_version_is_refused(log, output):
 
 
 def test_a_second_run_into_one_folder_is_refused(command, log, output):
-    with publishing(output, "first") as first:
+    with (first := Folder(output)).holding("first"):
         (first.staging / "work").touch()
         result = command("prepare", log, "-o", output, "--overwrite")
         assert (result.returncode, (first.staging / "work").exists()) == (2, True)

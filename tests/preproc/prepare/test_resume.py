@@ -17,7 +17,6 @@ from preproc.work import disk, scratch
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.reference import contents, make_rows, write_days, write_log
-from transcode.publish import publishing
 
 pytestmark = pytest.mark.slow
 
@@ -176,8 +175,8 @@ def test_a_full_disk(prepare, command, logs, output, name):
     assert command("prepare", logs, "-o", output, *FLAGS).returncode == 2
     write_log(logs / "day_2", DAYS[2])
     planned = clickprep.plan(logs, output, **OPTIONS)
-    with pytest.raises(KeyboardInterrupt), publishing(output, planned.fingerprint, resumable=True) as held:
-        full = held.staging / name
+    with pytest.raises(KeyboardInterrupt), planned.output.holding(planned.fingerprint, resumable=True):
+        full = planned.output.staging / name
         full.parent.mkdir()
         (full.parent / "other").touch()
         full.symlink_to("/dev/full")  # every write to it fails as on a full disk

@@ -6,6 +6,7 @@ from transcode.batch import Batch, MultiHot, Schema
 from transcode.dataset import open_dataset
 from transcode.formats.input_options import InputOptions
 from transcode.formats.options import FormatOptions
+from transcode.output.folder import Folder
 from transcode.writer import DatasetWriter
 
 SCHEMA = Schema.with_default_names(2, [5, 300, 70_000])
@@ -46,7 +47,7 @@ def as_stored(batch, format):
 
 
 def writer_for(folder, format, schema, rows, **options):
-    return DatasetWriter(folder, folder, format, FormatOptions(**options), schema, rows)
+    return DatasetWriter(folder, Folder(folder), format, FormatOptions(**options), schema, rows)
 
 
 def write(folder, format, schema, splits, step=1 << 20, **options):

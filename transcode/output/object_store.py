@@ -9,7 +9,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,12 +19,13 @@ from typing import Any
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import ClickprepError, InputError
+from clickprep_core.machine import cache_folder
+from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from clickprep_core.tasks import Stage, run_on_threads
-from transcode.commit import entry_point_rank
-from transcode.fingerprint import fingerprint_of
 from transcode.manifest import MANIFEST_NAME, WORK_FOLDER, DamagedManifestError, Manifest
-from transcode.objects import TRANSFER_THREADS, Objects, cache_folder
+from transcode.objects import TRANSFER_THREADS, Objects
+from transcode.output.sink import Sink, entry_point_rank, is_up_to_date, private_folder, sound_manifest
 
 UPLOAD_FOLDER = f"{WORK_FOLDER}/upload"  # objects here and no manifest mean an unfinished upload
 _REPLACED = f"{UPLOAD_FOLDER}/replaced.json"
@@ -33,29 +33,23 @@ _PROBE = f"{UPLOAD_FOLDER}/probe"
 _CLAIM = re.compile(rf"{re.escape(UPLOAD_FOLDER)}/claims/(.+)/(\d+)-(\d+)", re.DOTALL)
 
 
-class Store:
+class ObjectStore(Sink):
     """An output at a URL, and the local folder in which it is made."""
 
-    def __init__(self, url: str, scratch: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, url: str, scratch: Path | None = None) -> None:
         self.objects = Objects.at(url)
-        parent = cache_folder() / "work" if scratch is None else Path(scratch).expanduser().absolute()
-        self.work = parent / f".clickprep-{fingerprint_of(self.objects.url)[:16]}"
-        self.staging = self.work / "staging"
-        self.takes_parts = False  # whether files may go up before the commit
+        work = private_folder(scratch or cache_folder() / "work", self.objects.url)
+        super().__init__(work, work / "scratch", sync=False)  # what a rerun finds there, it checks
         self._claims: dict[str, Checksum] = {}
 
     def __str__(self) -> str:
         return self.objects.url
 
-    def __truediv__(self, name: str) -> str:
-        return self.objects.url_of(name)
-
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy takes no parts, as a cluster's worker may lack the keys."""
-        return Store, (str(self), self.work.parent)
+        return ObjectStore, (str(self), self.work.parent)
 
     def require_outside(self, inputs: Iterable[str]) -> None:
-        """Refuse folders and globs that take in this output, as a rerun would read its files as logs."""
         own = str(self).split("/")
         for given in filter(is_url, inputs):
             parts = given.rstrip("/").partition("/**")[0].split("/")
@@ -66,24 +60,7 @@ class Store:
             if all(matches) and not names_a_folder_inside:
                 raise InputError(f"{self} lies within the input {given}; choose an output beside it")
 
-    def manifest(self) -> Manifest | None:
-        data = self.objects.read(MANIFEST_NAME)
-        return None if data is None else Manifest.parse(data, self / MANIFEST_NAME)
-
-    def open(self, has_sound_manifest: bool) -> None:
-        """Take over from earlier runs, and find out before any work whether objects can be written."""
-        if has_sound_manifest:
-            self.forget_upload()
-        self._claims = _claims_in(self.objects.sizes(UPLOAD_FOLDER))
-        self.objects.write(_PROBE, b"")
-        self.objects.delete(_PROBE)
-        self.objects.delete_empty_folders(WORK_FOLDER)
-        if self.objects.size(MANIFEST_NAME) is None:  # else that dataset stays until the new one is complete
-            self._withdraw()
-            self.takes_parts = True
-
     def require_free(self, names: Iterable[str]) -> None:
-        """Refuse if writing these names would replace an object that we did not write."""
         others = self.objects.sizes().keys() - self._claims.keys() - set(self._listed_in(MANIFEST_NAME))
         for name in names:
             if name in others:
@@ -97,15 +74,9 @@ class Store:
         if self.takes_parts:
             self._upload(name, checksum, reports_bytes=False)
 
-    def can_commit(self, manifest: Manifest) -> bool:
-        """Whether each file is intact, in the store or on the disk."""
-        return all(
-            self.holds(name, checksum)
-            or ((self.staging / name).is_file() and Checksum.of_file(self.staging / name) == checksum)
-            for name, checksum in manifest.files.items()
-        )
-
     def commit(self, manifest: Manifest) -> None:
+        manifest.save(self.record)
+        self.require_free(manifest.files)
         self._withdraw()
         for name in self._claims.keys() - manifest.files.keys():
             self._delete_claimed(name)
@@ -116,9 +87,51 @@ class Store:
             run_on_threads(stage, TRANSFER_THREADS)
             self._require_held(files)
         self.objects.write(MANIFEST_NAME, manifest.to_bytes())
-        self.forget_upload()
+        self._forget_upload()
+        self.record.unlink()
 
-    def forget_upload(self) -> None:
+    def _recover(self, fingerprint: str, overwrite: bool) -> Manifest | None:
+        current = sound_manifest(self._manifest)
+        if current:
+            is_done = not overwrite and is_up_to_date(self, current, fingerprint, self.objects.sizes().get)
+            self._forget_upload()
+            if is_done:
+                self.record.unlink(missing_ok=True)
+                return current
+        self._take_over()
+        staged = None
+        with suppress(FileNotFoundError, InputError):
+            staged = Manifest.load(self.record)
+        if staged and staged.fingerprint == fingerprint and self._can_commit(staged):
+            log.info(f"resuming the upload to {self}")
+            self.commit(staged)
+            return staged
+        self.record.unlink(missing_ok=True)
+        return None
+
+    def _take_over(self) -> None:
+        """Read the claims of earlier runs, and find out before any work whether objects can be written."""
+        self._claims = _claims_in(self.objects.sizes(UPLOAD_FOLDER))
+        self.objects.write(_PROBE, b"")
+        self.objects.delete(_PROBE)
+        self.objects.delete_empty_folders(WORK_FOLDER)
+        if self.objects.size(MANIFEST_NAME) is None:  # else that dataset stays until the new one is complete
+            self._withdraw()
+            self.takes_parts = True
+
+    def _manifest(self) -> Manifest | None:
+        data = self.objects.read(MANIFEST_NAME)
+        return None if data is None else Manifest.parse(data, self / MANIFEST_NAME)
+
+    def _can_commit(self, manifest: Manifest) -> bool:
+        """Whether each file is intact, in the store or on the disk."""
+        return all(
+            self.holds(name, checksum)
+            or ((self.staging / name).is_file() and Checksum.of_file(self.staging / name) == checksum)
+            for name, checksum in manifest.files.items()
+        )
+
+    def _forget_upload(self) -> None:
         """Delete the records of an upload, which mean nothing beside a manifest."""
         tasks = [partial(self.objects.delete, name) for name in self.objects.sizes(UPLOAD_FOLDER)]
         if tasks:
@@ -180,15 +193,6 @@ class Store:
             f"{self / name} is in the way, and clickprep has no record of writing it; "
             "move it or choose another folder"
         )
-
-
-def store_at(output: str | os.PathLike[str], scratch: str | os.PathLike[str] | None) -> Store | None:
-    """Give the store if `output` is a URL, for a command that needs scratch for nothing else."""
-    if is_url(os.fspath(output)):
-        return Store(os.fspath(output), scratch)
-    if scratch is not None:
-        raise InputError("--scratch applies only when the output is a URL; a folder is written in place")
-    return None
 
 
 def _claim_of(name: str, checksum: Checksum) -> str:
