@@ -18,7 +18,7 @@ from preproc.engines.nvtabular.spelling import Spelling
 from preproc.engines.spark.sql_engine import SqlEngine
 from preproc.logs.conversion import SHARD_ROWS, number_names, token_names
 from preproc.logs.log import cut_into_shards
-from preproc.planning import plan
+from preproc.planning.planner import plan
 from preproc.work.receipts import ResumableTask
 
 _PARTITION_BYTES = 200_000_000

@@ -23,7 +23,7 @@ from clickprep_core.machine import worker_count
 from clickprep_core.tasks import Stage
 from preproc.engines.local import LocalEngine
 from preproc.work import scratch
-from preproc.work.deletion import MOST_PENDING, delete_folder
+from preproc.work.files import MOST_PENDING, delete_folder
 
 _WORKERS = 64
 _MEMORY_LIMIT = "64GB"  # the default on a machine of 128 GB

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from clickprep.trainer.train import train as train
     from clickprep_core.errors import ClickprepError as ClickprepError
     from clickprep_core.errors import InputError as InputError
+    from preproc.features.recipe import Recipe as Recipe
     from preproc.planning import plan as plan
     from preproc.prepare import fit as fit
     from preproc.prepare import prepare as prepare
-    from preproc.recipe import Recipe as Recipe
     from transcode.batch import Batch as Batch
     from transcode.batch import MultiHot as MultiHot
     from transcode.convert import transcode as transcode
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "prepare": "preproc.prepare",
     "fit": "preproc.prepare",
-    "plan": "preproc.planning",
+    "plan": "preproc.planning.planner",
     "transcode": "transcode.convert",
     "synth": "clickprep.synthetic",
     "open_dataset": "transcode.dataset",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from preproc.features.fused import FusedPlan
-from preproc.limits import TokenLimit
+from preproc.features.limits import TokenLimit
 from preproc.logs.log import Log
 from preproc.logs.reading import RowReader
-from preproc.splits import SplitRule
+from preproc.logs.splits import SplitRule
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ from clickprep_core.progress import log
 from feature_spec.model import SPEC_NAME
 from preproc.checks import check_result
 from preproc.checks.doubts import with_doubts
-from preproc.encoded import Encoded, encode_directly
 from preproc.engines import start_engine
 from preproc.engines.contract import Engine
 from preproc.logs.accounting import require_unchanged, save_bad_rows, warn_of_damage
-from preproc.options import Paths, PrepareOptions, with_options_listed
-from preproc.plan import Plan
-from preproc.planning import planning
-from preproc.run import Run
+from preproc.pipeline.fused import Encoded, encode_directly
+from preproc.pipeline.job import Run
+from preproc.pipeline.statistics import input_statistics
+from preproc.planning.options import Paths, PrepareOptions, with_options_listed
+from preproc.planning.plan import Plan
+from preproc.planning.planner import planning
 from preproc.shuffle.stages import Written, shuffle_and_write
-from preproc.statistics import input_statistics
 from preproc.work.scratch import Scratch, scratch_folder
 from transcode.batch import SPLITS, Schema
 from transcode.fingerprint import fingerprint_of
@@ -110,7 +110,7 @@ def _build(planned: Plan, engine: Engine, sink: Sink) -> Manifest:
     if planned.features is None:
         encoded = encode_directly(planned, run)
     else:
-        from preproc.derived.build import encode_features  # loads much of Arrow
+        from preproc.pipeline.staged import encode_features
 
         encoded = encode_features(planned, planned.features, run)
     require_unchanged(job)
@@ -157,7 +157,7 @@ def _write(planned: Plan, encoded: Encoded, run: Run) -> tuple[dict[str, Checksu
     written = shuffle_and_write(encoded.parts, encoded.shuffler, writer, seed, run)
     files = {}
     if planned.features and planned.features.carry:
-        from preproc.derived.carry import write_carried_columns
+        from preproc.pipeline.assemble import write_carried_columns
 
         files = write_carried_columns(written, writer.rows, run)
     run.scratch.forget("write")  # finishing consumes what the parts left for it

@@ -15,7 +15,7 @@ from clickprep.commands.trainer_hint import echo_trainer_hint
 from clickprep_core.command_line import start_numpy_without_threads, sync_option
 from clickprep_core.errors import ClickprepError
 from clickprep_core.extras import require_extra
-from preproc.placement import ENGINE_DEVICES
+from preproc.engines.placement import ENGINE_DEVICES
 from transcode.formats.options import FORMAT_NAMES, FormatOptions
 
 
@@ -172,7 +172,7 @@ def command(
     """
     started = time.monotonic()
     start_numpy_without_threads()
-    from preproc.planning import plan
+    from preproc.planning.planner import plan
     from preproc.prepare import prepare
     from preproc.summary import summarize
 
@@ -188,7 +188,7 @@ def command(
 
 def _explain_gpu(inputs: tuple[str, ...], output: str, options: dict[str, Any]) -> None:
     require_extra("spark", "pyspark")
-    from preproc.engines.spark.explain import explain_gpu
+    from preproc.explain_gpu import explain_gpu
 
     explanation = explain_gpu(inputs, output, **options)
     click.echo(explanation.describe())

@@ -12,8 +12,8 @@ import numpy as np
 from clickprep_core.errors import InputError
 from clickprep_core.messages import plural
 from preproc.features.feature import Column
-from preproc.logs.column_names import bare_name, usual_role
-from preproc.logs.matching import ColumnRoles
+from preproc.logs.header import bare_name, usual_role
+from preproc.planning.matching import ColumnRoles
 
 Sources = tuple[Any, ...]  # for each column that features read, the key that holds it, or ABSENT
 ABSENT = object()

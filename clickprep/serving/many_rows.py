@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 
 from clickprep.serving.keys import ABSENT, Keys
 from clickprep_core.errors import InputError
-from clickprep_core.text.arrow_columns import plain_array
 from clickprep_core.text.dialect import Dialect
 from preproc.features.feature import CROSS_SEPARATOR, Feature
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Findings, Kind, Step
 from preproc.features.steps.reading import Token
 from preproc.features.steps.scalars import UNFIT_FOR_ARROW, read_column
-from preproc.spool import stream_of
+from preproc.logs.tables import stream_of
+from preproc.logs.values import plain_array
 from transcode.batch import Batch
 
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}

@@ -25,7 +25,7 @@ from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Findings
 from preproc.features.steps.reading import Number
 from preproc.features.steps.scalars import read_column
-from preproc.spool import is_table
+from preproc.logs.tables import is_table
 from preproc.vocabulary.saved import SavedVocabulary
 from transcode.batch import Batch, Schema
 from transcode.manifest import Manifest, vocabulary_name

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from preproc.logs.matching import ColumnRoles
+from preproc.planning.matching import ColumnRoles
 from transcode.manifest import Manifest, vocabulary_name
 
 Name = str | int  # a position, in logs without a header

@@ -13,7 +13,7 @@ from clickprep_core.text.dialect import MISSING_WORDS
 from preproc.checks import signs
 from preproc.checks.columns import Column, Columns
 from preproc.checks.sample import sample_columns
-from preproc.plan import Plan
+from preproc.planning.plan import Plan
 from transcode.manifest import Manifest
 
 _BATCH_TOKENS = 1000

@@ -11,8 +11,8 @@ import pyarrow as pa
 from clickprep_core.text.dialect import Columns
 from preproc.checks.columns import Name
 from preproc.logs.log import Log, Shard
-from preproc.logs.opening import look_at
-from preproc.plan import Plan
+from preproc.planning.inputs import look_at
+from preproc.planning.plan import Plan
 
 _ROWS = 300  # of each log
 
@@ -46,7 +46,7 @@ def _sample_text(log: Log, positions: Sequence[int], planned: Plan) -> list[Sequ
 
 
 def _sample_table(log: Log, positions: tuple[int, ...]) -> list[Sequence[str]]:
-    from preproc.logs.raw import read_raw  # loads much of Arrow
+    from preproc.logs.raw_block import read_raw
 
     shard = Shard(replace(log, columns=Columns(tokens=positions)), 0)
     with closing(read_raw(shard, _ROWS)) as blocks:  # type: ignore[type-var]
@@ -55,7 +55,7 @@ def _sample_table(log: Log, positions: tuple[int, ...]) -> list[Sequence[str]]:
 
 
 def _spelled(array: pa.Array) -> list[str]:
-    from clickprep_core.text.arrow_columns import is_readable, tokens_of
+    from preproc.logs.values import is_readable, tokens_of
 
     if pa.types.is_floating(array.type):  # as tokens they would have to be whole
         return [repr(value).removesuffix(".0") for value in array.drop_null().cast(pa.float64()).to_pylist()]

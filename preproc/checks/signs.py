@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection
 
-from preproc.logs.kinds import ColumnSample, Kind, guess_kind
+from preproc.logs.column_kinds import ColumnSample, Kind, guess_kind
 
 _FEWEST_FRACTIONS = 11  # fewer may be versions or half-star ratings, which make good tokens
 _FRACTION = re.compile(r"[.,]\d*[1-9]|e-", re.IGNORECASE)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from preproc.engines.contract import Engine
-    from preproc.placement import Placement
+    from preproc.engines.placement import Placement
 
 
 def check_engine(placement: Placement) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from preproc.recipe import Recipe
+from preproc.features.recipe import Recipe
 from transcode.batch import Schema
 
 

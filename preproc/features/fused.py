@@ -5,6 +5,8 @@ Engines carry those values beside the tokens as bytes, which they do not interpr
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,8 +14,53 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from preproc.features.dense import DenseRule
+from clickprep_core.errors import InputError
+from clickprep_core.kernels.jit import kernel
 from transcode.batch import Batch
+from transcode.formats.float16 import round_to_float16
+from transcode.formats.registry import Holds, suggest_formats
+
+_TABLE_SIZE = 1 << 16
+_TILE_ROWS = 128
+
+
+class TooLargeError(InputError):
+    """A number that the dataset's dense type cannot hold. Readers that know its line say so instead."""
+
+    def __init__(self, row: int, column: int, cause: str) -> None:
+        super().__init__(f"dense column {column} {cause}")
+        self.row, self.column, self.cause = row, column, cause
+
+    def __reduce__(self) -> tuple[type, tuple[int, int, str]]:
+        return type(self), (self.row, self.column, self.cause)
+
+
+@dataclass(frozen=True)
+class DenseRule:
+    log: bool = True
+    offset: float = 3
+    missing: str = "zero"  # or "log-offset": as if the value were 0
+    dtype: str = "float32"  # float16 if the format would round to that anyway, which spares scratch
+
+    def apply(self, raw: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """`raw` is [rows, dense] with NaN for missing. Also returns [2, dense] missing and clipped counts."""
+        counts = np.zeros((2, raw.shape[1]), np.int64)
+        dense = self._logs(raw, counts) if self.log else _as_they_are(raw, counts, self.dtype)
+        if self.dtype == "float32":
+            return dense, counts
+        halves = np.empty(dense.shape, np.float16)
+        round_to_float16(dense.reshape(-1), halves.view(np.uint16).reshape(-1))
+        return halves, counts
+
+    def _logs(self, raw: NDArray[np.float64], counts: NDArray[np.int64]) -> NDArray[np.float32]:
+        dense = np.empty(raw.shape, np.float32)
+        table = _log_table(math.log(max(self.offset, 1)) if self.missing == "log-offset" else 0.0)
+        missing, codes = np.zeros((2, _TILE_ROWS * raw.shape[1]), np.int32)
+        values = np.require(raw, np.float64, ["C", "W"]).reshape(-1)
+        if raw.size:
+            _shifted_log(values, float(self.offset), table, dense.reshape(-1), missing, counts[1], codes)
+            counts[0] = missing.reshape(_TILE_ROWS, -1).sum(axis=0)
+        return dense
 
 
 class Values(NamedTuple):
@@ -83,3 +130,59 @@ class NoValues(FusedPlan):
 
     def values(self, labels: NDArray[Any], numbers: NDArray[np.float64]) -> Values:
         return Values(np.empty((len(numbers), 0), np.uint8), np.empty(0, np.int64))
+
+
+def _as_they_are(raw: NDArray[np.float64], counts: NDArray[np.int64], dtype: str) -> NDArray[np.float32]:
+    is_missing = np.isnan(raw)
+    counts[0] = is_missing.sum(axis=0)
+    with np.errstate(over="ignore"):
+        dense = np.where(is_missing, 0, raw + 0.0).astype(np.float32, order="C")  # adding 0 turns -0 into 0
+        too_large = np.isinf(dense.astype(dtype, copy=False))
+    for row, column in np.argwhere(too_large)[:1]:
+        wider = f", or {suggest_formats(Holds.FLOAT32_DENSE)}" if dtype == "float16" else ""
+        cause = f"holds {raw[row, column]:g}, beyond {dtype}; pass --dense-log{wider}"
+        raise TooLargeError(int(row), int(column), cause)
+    return dense
+
+
+@functools.cache
+def _log_table(missing: float) -> NDArray[np.float32]:
+    """ln n for small whole n, and the value for missing at 0."""
+    table = np.full(_TABLE_SIZE, missing, np.float32)
+    _fill_with_logs(table)
+    return table
+
+
+@kernel
+def _fill_with_logs(table: NDArray[Any]) -> None:
+    for whole in range(1, len(table)):
+        table[whole] = math.log(whole)
+
+
+@kernel
+def _shifted_log(
+    raw: NDArray[Any],
+    offset: float,
+    table: NDArray[Any],
+    dense: NDArray[Any],
+    missing: NDArray[Any],
+    clipped: NDArray[Any],
+    codes: NDArray[Any],
+) -> None:
+    """`missing` counts by place in a tile, `clipped` by column. The first inner loop runs as vector code."""
+    for first in range(0, len(raw), len(codes)):
+        values, logs = raw[first : first + len(codes)], dense[first : first + len(codes)]
+        for at in range(len(values)):
+            shifted = values[at] + offset
+            is_missing = shifted != shifted
+            whole = np.int32(shifted if (shifted >= 1) & (shifted < _TABLE_SIZE) else 1.0)
+            missing[at] += is_missing
+            codes[at] = whole if whole == shifted else is_missing - 1
+        for at in range(len(values)):
+            if codes[at] >= 0:
+                logs[at] = table[codes[at]]
+            else:
+                shifted = values[at] + offset
+                logs[at] = math.log(max(shifted, 1.0))
+                if shifted < 1:
+                    clipped[at % len(clipped)] += 1

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_arrow
 from preproc.features.arrow_lists import stored_list
 from preproc.features.feature import Column, Feature
-from preproc.features.selection import Comparison, GroupSplit, Membership, Negatives, TimeSplit
+from preproc.features.limits import TokenLimit
+from preproc.features.row_rules import Comparison, GroupSplit, Membership, Negatives, TimeSplit
 from preproc.features.steps.base import Kind, Numbers
 from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import First, Last
 from preproc.features.steps.reading import Number
-from preproc.limits import TokenLimit
 from transcode.batch import Batch, Ids, Schema, Slot
 
 _UNLABELLED = ("label",)  # every format needs a label, so one of zeros stands in

@@ -1,23 +1,131 @@
-"""Reading a recipe's `where` and `split` mappings."""
+"""Which rows a dataset holds, and in which split: `where`, the splits by time and by group, and `negatives`."""
 
 from __future__ import annotations
 
+import itertools
+import math
+import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
 from typing import Annotated, Any
 
+import numpy as np
+import pyarrow as pa
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, require_known
-from preproc.features.choices import Choices
+from clickprep_core.xxh64 import xxh64
 from preproc.features.feature import Column
-from preproc.features.selection import COMPARISONS, Bound, Comparison, GroupSplit, Membership, TimeSplit
+from preproc.features.recipe import parse_shares
+from preproc.features.steps.base import Findings, Numbers
+from preproc.features.steps.labels import Choices, is_among
 from preproc.features.steps.numbers import Finite
-from preproc.features.times import Clock, Unit
-from preproc.recipe import parse_shares
+from preproc.features.steps.reading import Spell, Token, read_numbers
+from preproc.features.steps.time import Clock, Unit
+from transcode.batch import SPLITS
 
+COMPARISONS = {"above": operator.gt, "below": operator.lt, "at_least": operator.ge, "at_most": operator.le}
 _Bound = Annotated[Finite | str, Meta(description='a number, or a time such as "2026-03-01"')]
 _CLOCK_KEYS = ("format", "unit")
+
+
+@dataclass(frozen=True)
+class Bound:
+    value: float
+    clock: Clock | None  # that reads the column, if the bound is a time
+
+    @classmethod
+    def of(cls, written: float | str, clock: Clock) -> Bound:
+        """A time is given in ISO 8601, whatever the column's format. A number is compared as it stands."""
+        with suppress(ValueError):
+            if math.isfinite(float(written)):
+                return cls(float(written), None)
+        [seconds] = Clock().read(pa.array([written]), Findings("")).tolist()
+        if math.isnan(seconds):
+            raise InputError(f"{written!r} is neither a number nor a time such as 2026-03-01T12:00")
+        return cls(seconds, clock)
+
+    def read(self, column: pa.Array, findings: Findings) -> Numbers:
+        """The column in the unit of `value`."""
+        return self.clock.read(column, findings) if self.clock else read_numbers(column, findings)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    column: Column
+    name: str  # among COMPARISONS
+    bound: Bound
+
+    def holds(self, column: pa.Array, findings: Findings) -> NDArray[np.bool_]:
+        """Never for a missing value."""
+        return np.asarray(COMPARISONS[self.name](self.bound.read(column, findings), self.bound.value))
+
+
+@dataclass(frozen=True)
+class Membership:
+    column: Column
+    choices: Choices
+    is_negated: bool = False
+
+    def holds(self, column: pa.Array, findings: Findings) -> NDArray[np.bool_]:
+        if pa.types.is_floating(column.type):
+            tokens = Spell().apply(read_numbers(column, findings), findings)
+        else:
+            tokens = Token().apply(column, findings)
+        return np.asarray(is_among(tokens, self.choices, findings.dialect) != self.is_negated)
+
+
+@dataclass(frozen=True)
+class TimeSplit:
+    column: Column
+    starts: tuple[tuple[str, Bound], ...]  # of test and validation, the earlier first
+    description: str
+
+    def splits_of(self, column: pa.Array, findings: Findings) -> NDArray[Any]:
+        """Each row's place in SPLITS."""
+        values, splits = self.starts[0][1].read(column, findings), np.zeros(len(column), np.int8)
+        findings.refuse(np.isnan(values), lambda _: "is missing, so the row belongs to no split")
+        for split, start in self.starts:
+            splits[values >= start.value] = SPLITS.index(split)
+        return splits
+
+
+@dataclass(frozen=True)
+class GroupSplit:
+    column: Column
+    bounds: tuple[int, ...]  # where test and validation start, among 2**32 hashes
+    seed: int
+    description: str
+
+    @classmethod
+    def of(cls, column: Column, shares: tuple[Fraction, ...], seed: int) -> GroupSplit:
+        bounds = tuple(int(share * 2**32) for share in itertools.accumulate(shares[:-1]))
+        described = ", ".join(
+            f"{float(share):.4g} {split}" for split, share in zip(SPLITS, shares, strict=True)
+        )
+        return cls(column, bounds, seed, f"by groups of {column}: {described}")
+
+    def splits_of(self, column: pa.Array, findings: Findings) -> NDArray[Any]:
+        """Rows with a missing token are one group."""
+        hashes = xxh64(Token().apply(column, findings), self.seed).view(np.uint64) >> np.uint64(32)
+        return np.searchsorted(self.bounds, hashes.astype(np.int64), "right")
+
+
+@dataclass(frozen=True)
+class Negatives:
+    share: float
+    seed: int
+
+    def keeps(self, first_ordinal: int, labels: Numbers) -> NDArray[np.bool_]:
+        """Of consecutive rows of train. The draw is the XXH64 of a row's ordinal, as 8 bytes, little-endian."""
+        ordinals = np.arange(first_ordinal, first_ordinal + len(labels), dtype="<i8")
+        strings = pa.Array.from_buffers(pa.binary(8), len(labels), [None, pa.py_buffer(ordinals)])
+        draws = xxh64(strings.cast(pa.binary()), self.seed).view(np.uint64) >> np.uint64(11)
+        return np.asarray((labels != 0) | (draws < self.share * 2**53))
 
 
 def parse_where(

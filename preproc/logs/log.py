@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.source import Source
-from preproc.logs.finding.patterns import partition_of
-from preproc.logs.json_layout import JsonLayout
+from preproc.logs.discovery.patterns import partition_of
+
+if TYPE_CHECKING:
+    from preproc.logs.readers.json_lines import JsonLayout
 
 
 @dataclass(frozen=True)

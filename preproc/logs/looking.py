@@ -14,9 +14,12 @@ from clickprep_core.text.sample import Sample, decoded, take_sample
 from clickprep_core.text.sniff import QUICK_BYTES, THOROUGH_BYTES, Sniffed, sniff_dialect
 from clickprep_core.text.source import Source, is_url
 from clickprep_core.text.sparse_formats import refuse_sparse_text
-from preproc.logs.clues import clues_of
-from preproc.logs.finding.patterns import partition_of
-from preproc.logs.json_layout import (
+from preproc.features.recipe import Recipe
+from preproc.logs.column_kinds import ColumnSample, sample_text
+from preproc.logs.discovery.patterns import partition_of
+from preproc.logs.header import Table
+from preproc.logs.log import Log
+from preproc.logs.readers.json_lines import (
     JsonLayout,
     find_columns,
     is_json_lines,
@@ -24,11 +27,7 @@ from preproc.logs.json_layout import (
     sample_json,
     sampled_rows,
 )
-from preproc.logs.kinds import ColumnSample, sample_text
-from preproc.logs.log import Log
-from preproc.logs.matching import ColumnRoles
-from preproc.logs.table import Table
-from preproc.recipe import Recipe
+from preproc.planning.matching import ColumnRoles
 
 _COMPRESSION_RATIO = 3  # about what gzip makes of click logs
 _TELLING_LINES = 200
@@ -53,7 +52,7 @@ class LookedAt:
         signed = tuple(at for at in self.signed_labels if at in columns.labels + (numbers or ()))
         made = replace(self.log, columns=replace(columns, signed_labels=signed))
         if self.sniffed is None:
-            from preproc.logs.parquet import check_types
+            from preproc.logs.readers.parquet.reader import check_types
 
             check_types(made.source, self.schema, made.stored_columns, is_raw=numbers is not None)
             return made
@@ -72,11 +71,13 @@ def look_at(
     if not is_url(source.location):  # tasks may run in other working folders
         source = replace(source, location=os.path.abspath(source.location))  # noqa: PTH100 (keeps links)
     if source.form == "parquet":
-        from preproc.logs.parquet import describe_parquet, sample_parquet
+        from preproc.logs.readers.parquet.reader import describe_parquet, sample_parquet
 
         schema, rows, groups = describe_parquet(source)
         table = _table(source.name, len(schema), tuple(schema.names), partial(sample_parquet, source))
         return LookedAt(table, Log(source, Columns(), tuple(schema.names), None, rows, groups), schema=schema)
+    from preproc.planning.inputs import clues_of
+
     options, clues = recipe.text_options(), clues_of(recipe, names, saved)
     sample = take_sample(source, QUICK_BYTES)
     if is_json_lines(source.name, sample):
@@ -111,7 +112,7 @@ def _look_at_json(source: Source, sample: Sample) -> LookedAt:
 
 
 def _json_file(found: Log, layout: JsonLayout) -> LookedAt:
-    from preproc.logs.json_lines import schema_of
+    from preproc.logs.readers.json_lines import schema_of
 
     def sample() -> list[ColumnSample]:
         return sample_json(sampled_rows(take_sample(found.source, THOROUGH_BYTES)), layout.columns)

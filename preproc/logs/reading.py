@@ -18,10 +18,9 @@ from clickprep_core.tasks import heartbeat
 from clickprep_core.text.arrow_keys import key_table
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.reader import Block, Fault, block_rows, lines_before, read_blocks
-from preproc.features.dense import TooLargeError
-from preproc.features.fused import FusedPlan, Values
+from preproc.features.fused import FusedPlan, TooLargeError, Values
+from preproc.features.recipe import Recipe
 from preproc.logs.log import Shard
-from preproc.recipe import Recipe
 
 _BAD_ROWS_BEFORE_GIVING_UP = 10_000
 _ROWS_THAT_SHOW_A_LENGTH = 1000
@@ -137,7 +136,7 @@ def read_unchecked(shard: Shard) -> Iterator[Block]:
             block for columns in log.tokens for block in _token_blocks(columns, block_rows(log.columns))
         )
     else:
-        from preproc.logs.raw import read_table
+        from preproc.logs.raw_block import read_table
 
         with closing(read_table(shard)) as blocks:  # type: ignore[type-var]
             yield from (block.with_binary_labels(log.columns).as_block(log.columns) for block in blocks)
@@ -177,7 +176,7 @@ def set_aside(faults: list[Fault], shard: Shard, rule: BadRowRule, report: Shard
 def _lines_before(shard: Shard) -> int:
     if shard.log.dialect or shard.log.json:
         return lines_before(shard.log.source, shard.start)
-    from preproc.logs.parquet import rows_before
+    from preproc.logs.readers.parquet.reader import rows_before
 
     return rows_before(shard)
 

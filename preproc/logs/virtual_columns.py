@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
-from clickprep_core.text.arrow_columns import Faults, numbers_of, tokens_of
 from clickprep_core.text.arrow_keys import SLACK, string_bytes, token_keys
 from clickprep_core.text.keys import LONG_MARK
 from clickprep_core.text.reader import Block
 from preproc.logs.log import Log
+from preproc.logs.values import Faults, numbers_of, tokens_of
 
 
 def partition_numbers(log: Log) -> NDArray[np.float64]:

@@ -13,7 +13,7 @@ from clickprep_core.tasks import heartbeat
 from preproc.shuffle import records as kernels
 from preproc.shuffle.records import OVERRUN, TILE_ROWS, RecordLayout, ShufflePlan
 from preproc.work.arena import Arena
-from preproc.work.scratch_file import read_into
+from preproc.work.files import read_into
 from transcode.batch import Batch, narrowest_id_type
 
 _BATCH_BYTES = 12 << 20  # a usual bucket, as each column of a batch becomes one write

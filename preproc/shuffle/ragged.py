@@ -22,8 +22,8 @@ from preproc.shuffle.permutation import positions_of
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.scatter import Scattered
 from preproc.shuffle.table import Table
+from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
-from preproc.work.scratch_file import read_into
 from preproc.work.sizing import Sizing
 from transcode.batch import Batch
 

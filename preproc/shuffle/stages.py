@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import SharedItems, Stage
 from preproc.engines.contract import StoredPart
-from preproc.run import Run
+from preproc.pipeline.job import Run
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.scatter import Scattered
 from preproc.shuffle.shuffler import Shuffler

@@ -12,8 +12,8 @@ from clickprep_core.errors import InputError, errors_in
 from clickprep_core.remote import is_url
 from clickprep_core.text.dialect import TextOptions
 from preproc.features.flags import features_of_flags
-from preproc.logs.matching import ColumnRoles
-from preproc.recipe import Recipe
+from preproc.features.recipe import Recipe
+from preproc.planning.matching import ColumnRoles
 from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
 from transcode.mirror import Mirror
 from transcode.output.folder import require_finished
@@ -98,7 +98,7 @@ class SavedVocabulary:
         return dict(self.manifest.transform or features_of_flags(self.recipe, self.layout.names()))
 
     def plan(self) -> FeaturePlan:
-        from preproc.features.compiling import Header, compile_plan  # loads much of Arrow
+        from preproc.features.compiler import Header, compile_plan
 
         with errors_in(f"{self.place}/{MANIFEST_NAME}"):
             return compile_plan(Recipe(**self.fitted_settings()), Header())

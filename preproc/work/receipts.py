@@ -17,7 +17,7 @@ from typing import Any, Generic
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Result, heartbeat
 from preproc.work import plain_data
-from preproc.work.deletion import delete_file
+from preproc.work.files import delete_file
 
 RECEIPT, RELEASED, DRAFT = "receipt", "released", ".draft-"
 

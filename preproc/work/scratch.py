@@ -18,7 +18,7 @@ from clickprep_core.errors import ClickprepError, InputError
 from clickprep_core.messages import plural
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
-from preproc.work.deletion import delete_folder
+from preproc.work.files import delete_folder
 from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, is_intact
 from transcode.fingerprint import fingerprint_of
 from transcode.output.sink import require_own

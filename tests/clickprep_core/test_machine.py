@@ -3,7 +3,7 @@ import os
 import pytest
 
 from clickprep_core.machine import parse_size, usable_cores, usable_memory
-from preproc.placement import resolve_placement
+from preproc.engines.placement import resolve_placement
 
 VERSION_2 = {
     "self": "0::/pod/job",

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from preproc import spool
+from preproc.logs import tables as spool
 from tests.reference import contents
 
 TABLE = pa.table(

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import clickprep
-from preproc.engines.spark.explain import explain_gpu
+from preproc.explain_gpu import explain_gpu
 from tests.preproc.engines.spark_setups import QUICK
 from tests.recipe_reference import as_rows, make_events
 from tests.reference import as_text, make_rows, write_log

@@ -20,7 +20,7 @@ from distributed import Client
 
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
-from preproc.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
+from preproc.engines.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
 
 _WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _LOCAL_CONFIG = {

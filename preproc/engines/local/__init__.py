@@ -11,8 +11,8 @@ from clickprep_core.tasks import Result, Stage, run_on_threads
 from preproc.engines.contract import Encoding
 from preproc.engines.local.processes import WorkerPool
 from preproc.engines.mapreduce.encoding import encode_with_kernels
+from preproc.engines.placement import Placement
 from preproc.job import Job
-from preproc.placement import Placement
 from preproc.work.scratch import Scratch
 
 

@@ -25,7 +25,7 @@ from preproc.engines.mapreduce.table import TokenTables
 from preproc.features.fused import FusedPlan, Values
 from preproc.logs.reading import Rows
 from preproc.work.arena import Arena
-from preproc.work.scratch_file import ScratchFile, read_into
+from preproc.work.files import ScratchFile, read_into
 from transcode.batch import packed_id_bytes
 
 _OVERRUN = 4  # ids of any width are stored and loaded as four bytes

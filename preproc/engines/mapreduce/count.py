@@ -13,13 +13,13 @@ from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.text.arrow_keys import keys_of
 from preproc.engines.mapreduce.chunk import Chunk, ChunkWriter
 from preproc.engines.mapreduce.dictionary import Dictionary, write_dictionary
-from preproc.engines.mapreduce.stages import MAX_ID, Counted
 from preproc.logs.log import Shard
 from preproc.logs.reading import RowReader, Rows, ShardReport
 from preproc.vocabulary.files import read_vocabulary
 from preproc.work.arena import Arena
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing
+from preproc.work.stages import MAX_ID, Counted
 
 
 def count_shards(

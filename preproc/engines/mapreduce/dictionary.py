@@ -17,7 +17,7 @@ from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.keys import is_long, long_length, long_start
 from preproc.engines.mapreduce.table_kernels import signature_of
 from preproc.work.arena import Arena
-from preproc.work.scratch_file import ScratchFile, read_into
+from preproc.work.files import ScratchFile, read_into
 
 HASH_BITS = 12
 HASHES = 1 << HASH_BITS

@@ -32,12 +32,12 @@ from preproc.engines.mapreduce.merge import (
 )
 from preproc.engines.mapreduce.rank import Span, choose_cuts, rank_span, resolve_ids
 from preproc.engines.mapreduce.sorted_tokens import KeptTokens, SortedTokens
-from preproc.engines.mapreduce.stages import Stages, joined_histogram, require_ids_fit
+from preproc.features.limits import TokenLimit
 from preproc.job import Job
-from preproc.limits import TokenLimit
 from preproc.logs.accounting import check_rows
 from preproc.work.receipts import TaskFolder, release
 from preproc.work.scratch import Scratch
+from preproc.work.stages import Stages, joined_histogram, require_ids_fit
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from clickprep_core.kernels.jit import kernel
 from preproc.engines.mapreduce.dictionary import Dictionary, read_entries
 from preproc.engines.mapreduce.sorted_tokens import SortedTokens, rank_order, write_sorted
 from preproc.engines.mapreduce.table import TokenTables
-from preproc.limits import TokenLimit
+from preproc.features.limits import TokenLimit
 from preproc.work.arena import Arena
+from preproc.work.files import ScratchFile, read_into
 from preproc.work.receipts import TaskFolder
-from preproc.work.scratch_file import ScratchFile, read_into
 
 MEMORY_PER_DICTIONARY_BYTE = 16  # if all entries are distinct and kept
 

@@ -17,10 +17,10 @@ from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.text.arrow_keys import keys_of
 from preproc.engines.mapreduce.merge import EntryIds, Partition, look_up
 from preproc.engines.mapreduce.sorted_tokens import SortedTokens, rank_order, write_sorted
-from preproc.limits import TokenLimit
+from preproc.features.limits import TokenLimit
 from preproc.work.arena import Arena
+from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
-from preproc.work.scratch_file import read_into
 
 
 @dataclass(frozen=True)

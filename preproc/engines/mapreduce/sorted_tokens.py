@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.text.arrow_keys import arrow_tokens, long_bytes
+from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
-from preproc.work.scratch_file import read_into
 
 Rank = tuple[int, bytes]  # minus the count, and the token
 

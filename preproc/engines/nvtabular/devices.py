@@ -16,7 +16,7 @@ from clickprep_core.errors import InputError
 from preproc.engines.dask_cluster.cluster import check_cluster, joined, local_shape, started
 from preproc.engines.gpu import count_gpus, cpu_advice
 from preproc.engines.nvtabular.settings import Settings
-from preproc.placement import Placement
+from preproc.engines.placement import Placement
 
 _FIRST_UNUSABLE_CUDF = (24, 4)  # it needs pandas 2, which NVTabular cannot use
 

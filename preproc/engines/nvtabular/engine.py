@@ -26,12 +26,12 @@ from preproc.engines.nvtabular.partitions import (
 from preproc.engines.nvtabular.settings import Settings
 from preproc.engines.nvtabular.spelling import Spelling
 from preproc.engines.nvtabular.vocabulary import Vocabulary, adopt, longest_saved, rank
+from preproc.engines.placement import Placement
 from preproc.job import Job
 from preproc.logs.accounting import check_rows
 from preproc.logs.conversion import SHARD_ROWS, token_names
 from preproc.logs.log import cut_into_shards
 from preproc.logs.reading import ShardResult
-from preproc.placement import Placement
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
 

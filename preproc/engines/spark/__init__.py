@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from clickprep_core.extras import require_extra
-from preproc.placement import Placement
+from preproc.engines.placement import Placement
 
 if TYPE_CHECKING:
     from preproc.engines.contract import Engine

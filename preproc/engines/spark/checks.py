@@ -10,10 +10,10 @@ import pyspark
 from pyspark.find_spark_home import _find_spark_home
 
 from clickprep_core.errors import InputError
+from preproc.engines.placement import Placement
 from preproc.engines.spark import gpu, settings
 from preproc.engines.spark.fetch import java_program
 from preproc.engines.spark.session import callers_session
-from preproc.placement import Placement
 
 _MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|local-cluster\[[\d\s,]+\]|yarn|(spark|k8s)://.+")
 _INSTALL_JAVA = (

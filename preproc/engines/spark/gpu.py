@@ -11,9 +11,9 @@ from pathlib import Path
 
 from clickprep_core.errors import InputError
 from preproc.engines.gpu import count_gpus, cpu_advice
+from preproc.engines.placement import Placement
 from preproc.engines.spark.fetch import FetchError, fetch_jar
 from preproc.engines.spark.settings import listed, stated_settings
-from preproc.placement import Placement
 
 PLUGIN_VERSION = "26.08.1"
 # For that version, the patch releases of each line of Spark that clickprep supports.

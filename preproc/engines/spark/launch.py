@@ -24,11 +24,11 @@ from pyspark.sql import SparkSession
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
+from preproc.engines.placement import Placement
 from preproc.engines.spark import settings
 from preproc.engines.spark.gpu import gpu_refusal
 from preproc.engines.spark.jobs import root_cause
 from preproc.engines.spark.plugin_start import PLUGIN_LOG, await_executor, refuse_failed_plugin
-from preproc.placement import Placement
 
 _SECONDS_TO_EXIT = 20
 

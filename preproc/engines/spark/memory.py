@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from preproc.placement import LEAST_TASK_BYTES, MOST_TASK_BYTES, PROCESS_BYTES
+from preproc.engines.placement import LEAST_TASK_BYTES, MOST_TASK_BYTES, PROCESS_BYTES
 
 JVM_BYTES = 400_000_000  # beside the heap
 REMOTE_TASK_BYTES = 400_000_000

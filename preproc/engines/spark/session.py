@@ -13,13 +13,13 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from clickprep_core.errors import InputError
+from preproc.engines.placement import Placement
 from preproc.engines.spark import settings
 from preproc.engines.spark.cluster import Cluster
 from preproc.engines.spark.executors import Executors
 from preproc.engines.spark.gpu import gpu_refusal, with_plugin_jar
 from preproc.engines.spark.jobs import root_cause
 from preproc.engines.spark.launch import started_context, stop_quietly
-from preproc.placement import Placement
 
 
 @contextmanager

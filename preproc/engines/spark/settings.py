@@ -9,8 +9,8 @@ from pathlib import Path
 
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
+from preproc.engines.placement import PROCESS_BYTES, Placement
 from preproc.engines.spark.memory import JVM_BYTES, REMOTE_TASK_BYTES, SqlMemory, TaskMemory
-from preproc.placement import PROCESS_BYTES, Placement
 
 PLUGIN = "com.nvidia.spark.SQLPlugin"
 DISCOVERY_SCRIPT = "find_gpus.sh"

@@ -26,7 +26,7 @@ from preproc.engines.spark.tables import (
     write_lookup,
     write_table,
 )
-from preproc.limits import TokenLimit
+from preproc.features.limits import TokenLimit
 from preproc.vocabulary.files import first_id
 from preproc.work.receipts import TaskFolder
 

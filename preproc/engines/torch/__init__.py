@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 
 from clickprep_core.extras import require_extra
 from preproc.engines.contract import Engine
-from preproc.placement import Placement
+from preproc.engines.placement import Placement
 
 
 def check(placement: Placement) -> None:

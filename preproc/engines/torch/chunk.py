@@ -20,8 +20,8 @@ from torch import Tensor
 from preproc.engines.torch.devices import Staging, Stream
 from preproc.engines.torch.dictionary import Dictionaries, Dictionary, dictionary_tensors
 from preproc.engines.torch.tokens import Tokens, number_tokens
+from preproc.work.files import ScratchFile
 from preproc.work.receipts import TaskFolder
-from preproc.work.scratch_file import ScratchFile
 
 _NUMBER_TYPES = ((torch.uint8, np.uint8), (torch.int16, np.int16), (torch.int32, np.int32))
 

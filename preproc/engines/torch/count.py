@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_offsets, to_numpy
 from clickprep_core.text.arrow_keys import arrow_tokens
-from preproc.engines.mapreduce.stages import Counted
 from preproc.engines.torch.budget import chunk_cost
 from preproc.engines.torch.chunk import Chunk, ChunkArrays, NewChunk, count_tokens
 from preproc.engines.torch.devices import Devices, Staging, Stream
@@ -26,6 +25,7 @@ from preproc.logs.log import Shard
 from preproc.logs.reading import RowReader, Rows, ShardReport
 from preproc.vocabulary.files import first_id, read_vocabulary
 from preproc.work.receipts import TaskFolder
+from preproc.work.stages import Counted
 
 
 class _HostRows(NamedTuple):

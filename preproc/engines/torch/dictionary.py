@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from preproc.engines.torch.devices import Staging, Stream
 from preproc.engines.torch.tokens import Numbered, Tokens
-from preproc.work.scratch_file import read_into
+from preproc.work.files import read_into
 
 _SAMPLES_PER_PARTITION = 256  # sizes then differ by about 6%
 _COMPARED_WORDS = 128  # tokens that agree for so long stay in one partition

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from preproc.engines.contract import EncodedRows, Encoding, RankedColumn
 from preproc.engines.mapreduce.merge import EntryIds
-from preproc.engines.mapreduce.stages import Stages, joined_histogram, require_ids_fit
 from preproc.engines.torch.chunk import Chunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.torch.devices import Devices, Staging, Stream
@@ -25,6 +24,7 @@ from preproc.features.fused import Values
 from preproc.job import Job
 from preproc.logs.accounting import check_rows
 from preproc.work.receipts import release
+from preproc.work.stages import Stages, joined_histogram, require_ids_fit
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,15 @@ import torch
 
 from clickprep_core.tasks import Result, Stage, run_on_threads
 from preproc.engines.contract import Encoding
-from preproc.engines.mapreduce.stages import Stages
+from preproc.engines.placement import Placement
 from preproc.engines.torch.budget import plan_budget
 from preproc.engines.torch.devices import Devices, memory_failures_explained
 from preproc.engines.torch.encoding import encode_with_tensors
 from preproc.engines.torch.shuffle import DeviceShuffler
 from preproc.job import Job
-from preproc.placement import Placement
 from preproc.shuffle.records import RecordLayout
 from preproc.work.scratch import Scratch
+from preproc.work.stages import Stages
 
 
 @dataclass(frozen=True)

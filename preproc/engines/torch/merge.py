@@ -12,7 +12,7 @@ from preproc.engines.mapreduce.sorted_tokens import SortedTokens
 from preproc.engines.torch.devices import Devices, Stream
 from preproc.engines.torch.dictionary import Dictionary, Entries
 from preproc.engines.torch.tokens import MISSING, Tokens, number_tokens
-from preproc.limits import TokenLimit
+from preproc.features.limits import TokenLimit
 from preproc.work.receipts import TaskFolder
 
 

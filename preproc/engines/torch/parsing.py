@@ -14,7 +14,7 @@ from clickprep_core.text.dialect import MAX_LINE_BYTES, Padding
 from clickprep_core.text.keys import ONE_PER_BYTE
 from preproc.engines.torch.devices import Stream
 from preproc.engines.torch.tokens import Text, Tokens
-from preproc.features.dense import DenseRule
+from preproc.features.fused import DenseRule
 from preproc.logs.log import Log
 
 _LF, _CR, _QUOTE, _ZERO, _MINUS = b'\n\r"0-'

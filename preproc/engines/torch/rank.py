@@ -18,7 +18,7 @@ from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from preproc.engines.mapreduce.merge import EntryIds, Partition
 from preproc.engines.mapreduce.sorted_tokens import SortedTokens
 from preproc.engines.torch.devices import Devices
-from preproc.limits import TokenLimit
+from preproc.features.limits import TokenLimit
 from preproc.work.receipts import TaskFolder
 
 _BATCH_TOKENS, _BATCH_BYTES = 1 << 19, 16 << 20

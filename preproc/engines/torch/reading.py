@@ -20,7 +20,7 @@ from preproc.engines.torch.budget import chunk_cost
 from preproc.engines.torch.chunk import ChunkArrays, NewChunk, count_tokens
 from preproc.engines.torch.devices import Devices, Staging
 from preproc.engines.torch.parsing import DenseTable, can_parse, mark_fields, parse_fields, split_fields
-from preproc.features.dense import TooLargeError
+from preproc.features.fused import TooLargeError
 from preproc.logs.log import Shard
 from preproc.logs.reading import RowReader, Rows, ShardReport, report_block
 

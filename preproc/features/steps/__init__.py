@@ -1,6 +1,7 @@
 """The steps of a feature, by their names in a recipe. docs/recipes.md has a row for each."""
 
-from preproc.features.steps import ids, labels, lists, numbers, reading, scaling, time
+from preproc.features.steps import ids, labels, lists, numbers, reading, time
+from preproc.features.steps import numbers as scaling
 from preproc.features.steps.base import Step
 
 # fmt: off

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from clickprep_core.arrow_arrays import is_list, string_offsets, to_arrow
 from clickprep_core.errors import InputError
-from clickprep_core.text.arrow_columns import numbers_of, require_readable, tokens_of
 from clickprep_core.text.dialect import MAX_LINE_BYTES
 from preproc.features.arrow_lists import list_offsets, null_if_empty, without_empty_items
 from preproc.features.steps.base import Findings, Kind, Numbers, Step
 from preproc.features.steps.scalars import missing_numbers, plain_value
+from preproc.logs.values import numbers_of, require_readable, tokens_of
 
 _EXACT_WHOLE = 2**53
 _SHORT_TEXT = MAX_LINE_BYTES // 4  # characters, which are within the limit in any script

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.errors import InputError
-from clickprep_core.text.arrow_columns import is_text, numbers_of, require_readable, tokens_of
 from clickprep_core.text.dialect import Dialect
 from preproc.features.arrow_lists import null_if_empty
+from preproc.logs.values import is_text, numbers_of, require_readable, tokens_of
 
 if TYPE_CHECKING:
     from preproc.features.steps.base import Findings, Step

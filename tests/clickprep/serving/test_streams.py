@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 import clickprep
-from preproc import spool
+from preproc.logs import tables as spool
 
 
 def test_only_a_few_batches_of_a_stream_are_held_at_a_time(tmp_path, monkeypatch):

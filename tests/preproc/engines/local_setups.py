@@ -1,7 +1,7 @@
 from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
-from preproc import placement
+from preproc.engines import placement
 from tests.preproc.engines.setups import Setup
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from preproc.placement import resolve_placement
+from preproc.engines.placement import resolve_placement
 from tests.gpus import require_a_gpu
 from tests.preproc.engines.setups import Setup
 

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from preproc.derived import build, derive
+from preproc.pipeline import derive
+from preproc.pipeline import staged as build
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.recipe_reference import (
     RECIPE,

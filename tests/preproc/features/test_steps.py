@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clickprep_core.xxh64 import xxh64
-from preproc.derived import fitting
 from preproc.features.moments import Moments
 from preproc.features.steps.base import Findings
 from preproc.features.steps.reading import Spell
-from preproc.features.times import Clock
+from preproc.features.steps.time import Clock
+from preproc.pipeline import fit as fitting
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.recipe_reference import hashed, read_columns, run_features
 

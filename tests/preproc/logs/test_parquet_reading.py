@@ -13,9 +13,9 @@ from clickprep_core.text.dialect import Columns
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
 from preproc.logs.log import Log, Shard
-from preproc.logs.parquet import describe_parquet, read_parquet, rows_before
-from preproc.logs.parquet_reading import batches, blocks, file, footer
-from preproc.logs.raw import read_raw
+from preproc.logs.raw_block import read_raw
+from preproc.logs.readers.parquet import batches, blocks, file, footer
+from preproc.logs.readers.parquet.reader import describe_parquet, read_parquet, rows_before
 from preproc.logs.reading import read_unchecked
 
 ROWS, BUDGET = 2000, 100_000

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from clickprep_core.text import archives, read_ahead, source
-from preproc.planning import plan
-from preproc.work import unpacking
+from preproc.logs import unpacking
+from preproc.planning.planner import plan
 from tests.preproc.engines.local_setups import on_processes
 from tests.preproc.prepare.test_input_forms import ROWS
 from tests.preproc.prepare.tiny_tasks import tiny_tasks

@@ -12,7 +12,7 @@ import pytest
 import clickprep
 from clickprep_core import tasks
 from preproc.engines.local.processes import WorkerPool
-from preproc.placement import resolve_placement
+from preproc.engines.placement import resolve_placement
 
 ORPHANING = """
 import functools, os, threading, time

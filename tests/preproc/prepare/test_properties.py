@@ -16,8 +16,7 @@ from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.arrow_keys import arrow_tokens, keys_of
 from preproc.engines.mapreduce.table import TokenTables
 from preproc.engines.mapreduce.table_kernels import signature_of
-from preproc.features.dense import DenseRule
-from preproc.features.fused import FusedPlan
+from preproc.features.fused import DenseRule, FusedPlan
 from preproc.shuffle import records
 from preproc.shuffle.gather import Unpacker
 from preproc.work.arena import Arena

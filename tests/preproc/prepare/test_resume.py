@@ -13,7 +13,8 @@ import pytest
 
 import clickprep
 from preproc.logs import reading
-from preproc.work import disk, scratch
+from preproc.planning import disk
+from preproc.work import scratch
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.reference import contents, make_rows, write_days, write_log

@@ -2,7 +2,7 @@
 
 import psutil
 
-from preproc.work.deletion import delete_file, delete_folder
+from preproc.work.files import delete_file, delete_folder
 
 LARGE = bytes(1 << 20)
 

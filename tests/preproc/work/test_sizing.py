@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.source import Source
-from preproc.engines.mapreduce.stages import group_shards
 from preproc.logs.log import Log
 from preproc.work.sizing import Sizing
+from preproc.work.stages import group_shards
 
 
 def log_of(rows, form="plain"):

@@ -178,7 +178,7 @@ def test_the_pool_fits_the_fullest_gpu_in_use(monkeypatch, visible):
 
     from preproc.engines.nvtabular import devices
     from preproc.engines.nvtabular.settings import Settings
-    from preproc.placement import resolve_placement
+    from preproc.engines.placement import resolve_placement
 
     free = [10 << 30, 1 << 30, 15 << 30]
     nvml = SimpleNamespace(

@@ -12,8 +12,8 @@ from clickprep_core.errors import InputError
 from clickprep_core.presets import CONF
 from feature_spec.yaml_file import load_yaml
 from preproc.engines import check_engine
+from preproc.engines.placement import resolve_placement
 from preproc.engines.spark import gpu, settings
-from preproc.placement import resolve_placement
 
 pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("no_session")]
 

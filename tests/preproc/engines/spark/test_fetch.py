@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from clickprep_core.errors import InputError
+from preproc.engines.placement import resolve_placement
 from preproc.engines.spark import gpu
-from preproc.placement import resolve_placement
 
 pytestmark = pytest.mark.spark
 

@@ -18,14 +18,14 @@ from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
 from preproc.engines import start_engine
+from preproc.engines.placement import resolve_placement
 from preproc.features.fused import NoValues
+from preproc.features.limits import TokenLimit
 from preproc.job import Job
-from preproc.limits import TokenLimit
 from preproc.logs.log import Log, Shard
 from preproc.logs.reading import BadRowRule, RowReader, ShardReport, read_shard
-from preproc.placement import resolve_placement
-from preproc.planning import plan
-from preproc.splits import SplitRule
+from preproc.logs.splits import SplitRule
+from preproc.planning.planner import plan
 from preproc.vocabulary.files import write_vocabulary
 from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch

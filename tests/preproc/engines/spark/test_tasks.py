@@ -15,7 +15,7 @@ import pytest
 import clickprep
 from clickprep_core.tasks import Stage, heartbeat
 from preproc.engines import start_engine
-from preproc.placement import resolve_placement
+from preproc.engines.placement import resolve_placement
 from tests.reference import assert_follows_rules, make_rows, write_days
 
 pytestmark = pytest.mark.spark

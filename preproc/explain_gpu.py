@@ -1,0 +1,152 @@
+"""`--explain-gpu`: what the RAPIDS Accelerator would run on a GPU, and what it would not. It needs none.
+
+Plans are made on the driver, whatever the cluster. So a local Spark with the user's settings runs the job's
+queries on the first rows of each log, and the plugin, in its explain-only mode, judges every one.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from clickprep_core.errors import ClickprepError, InputError
+from clickprep_core.tasks import Result
+from clickprep_core.text.source import Source
+from preproc.engines.placement import Placement
+from preproc.engines.spark import settings
+from preproc.engines.spark.cluster import Cluster
+from preproc.engines.spark.gpu import with_plugin_jar
+from preproc.engines.spark.layout import LineFormat
+from preproc.engines.spark.plugin_start import PLUGIN_LOG
+from preproc.engines.spark.rows import read_rows
+from preproc.engines.spark.session import cluster_on, started_session
+from preproc.engines.spark.sql_engine import SqlEngine
+from preproc.engines.spark.verdicts import Verdicts, describe
+from preproc.logs.log import Log
+from preproc.pipeline.fused import encode_directly
+from preproc.pipeline.job import Run
+from preproc.pipeline.staged import encode_features
+from preproc.planning.options import Paths
+from preproc.planning.plan import Plan
+from preproc.planning.planner import plan
+from preproc.work.scratch import Scratch
+
+_SAMPLE_ROWS = 1000
+_EXPLAIN_ONLY = {
+    settings.PLANS: "sql",
+    settings.PLUGIN_MODE: "explainOnly",
+    "spark.rapids.sql.explain": "ALL",
+    # Under adaptive execution, this mode reports fall-backs of broadcast joins that a GPU would run.
+    "spark.sql.adaptive.enabled": "false",
+}
+_JAVA_OPTIONS = "spark.driver.extraJavaOptions"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    stages: dict[str, Verdicts]
+    converted: list[str]  # the logs that Spark's own scan does not take
+    has_features: bool = False  # then Python tasks read the logs, and only tokens reach the plans
+
+    @property
+    def has_fallbacks(self) -> bool:
+        return any(verdicts.on_cpu for verdicts in self.stages.values())
+
+    def describe(self) -> str:
+        lines = describe(self.stages)
+        if self.has_features:
+            lines += ["derive and convert", "  CPU, by design: the recipe's features"]
+        if self.converted:
+            others = f" and {len(self.converted) - 1} more" if self.converted[1:] else ""
+            lines += [
+                "convert",
+                f"  CPU, by design: {self.converted[0]}{others}, not being plain, clean text",
+            ]
+        return "\n".join([*lines, "vocabulary, shuffle and write", "  CPU, by design"])
+
+
+@dataclass(frozen=True)
+class _ListeningCluster(Cluster):
+    plugin_log: TextIO
+    said: defaultdict[str, str]  # by stage
+
+    def query(self, name: str, action: Callable[[], Result]) -> Result:
+        result = super().query(name, action)
+        self.said[name] += self.plugin_log.read()
+        return result
+
+
+def explain_gpu(inputs: Paths, output: str | Path, **options: Any) -> Explanation:
+    """Takes the arguments of `prepare`, and writes nothing to `output`."""
+    if options.get("engine") not in (None, "spark"):
+        raise InputError("--explain-gpu applies to the spark engine; pass --engine spark")
+    conf = {**(options.get("conf") or {}), **_EXPLAIN_ONLY}
+    local: dict[str, Any] = {"engine": "spark", "device": "gpu", "cluster": "local[2]", "conf": conf}
+    planned = plan(inputs, output, **options | local)
+    with tempfile.TemporaryDirectory(prefix="clickprep-explain-") as name:
+        folder = Path(name)
+        logs = (
+            _limited(log) if planned.features else _first_rows(log, folder / f"log-{index}")
+            for index, log in enumerate(planned.job.logs)
+        )
+        said, scanned = _run_queries(replace(planned, job=replace(planned.job, logs=tuple(logs))), folder)
+    stages = {name: Verdicts.of(text) for name, text in said.items()}
+    for name, verdicts in stages.items():
+        if not verdicts.on_gpu and not verdicts.on_cpu:
+            raise ClickprepError(
+                f"the RAPIDS Accelerator said nothing about stage `{name}`; is the jar NVIDIA's?"
+            )
+    if planned.features:
+        return Explanation(stages, [], has_features=True)
+    names = [log.source.name for index, log in enumerate(planned.job.logs) if index not in scanned]
+    return Explanation(stages, names)
+
+
+def _first_rows(log: Log, copy: Path) -> Log:
+    """Spark's scan takes only whole files, so a log that it may take is copied in part."""
+    if LineFormat.of(log) is None:
+        return _limited(log)
+    with Path(log.source.location).open("rb") as lines:
+        copy.write_bytes(b"".join(islice(lines, _SAMPLE_ROWS)))
+    return replace(log, source=Source.at(copy), estimated_rows=_SAMPLE_ROWS)
+
+
+def _limited(log: Log) -> Log:
+    rows = min(log.max_rows or _SAMPLE_ROWS, _SAMPLE_ROWS)
+    return replace(log, max_rows=rows, estimated_rows=rows)
+
+
+def _logging_to_file(placement: Placement) -> Placement:
+    """Our option comes last, so that a logging configuration of the user's cannot hide the verdicts."""
+    ours = settings.logging_option("log4j2-explain.properties")
+    options = f"{placement.settings.get(_JAVA_OPTIONS, '')} {ours}"
+    return replace(placement, settings={**placement.settings, _JAVA_OPTIONS: options})
+
+
+def _run_queries(planned: Plan, folder: Path) -> tuple[dict[str, str], set[int]]:
+    """What the plugin said in each stage, and the logs that Spark scanned."""
+    placement = with_plugin_jar(replace(_logging_to_file(planned.placement), scratch=folder))
+    file = folder / PLUGIN_LOG
+    file.touch()
+    with started_session(placement, file) as session, file.open(errors="replace") as plugin_log:
+        plain = cluster_on(session, placement)
+        cluster = _ListeningCluster(plain.session, plain.executors, plugin_log, defaultdict(str))
+        scratch = Scratch(folder, "broadcast")
+        scanned = set() if planned.features else set(read_rows(cluster, planned.job, scratch).scan.pieces)
+        _encode(planned, Run(SqlEngine(cluster), scratch, folder, sync=False))
+        # A sample's vocabularies are all small. Those of the whole job may need the shuffled join.
+        cluster.session.conf.set("spark.sql.autoBroadcastJoinThreshold", -1)
+        _encode(planned, Run(SqlEngine(cluster), Scratch(folder / "again", "shuffled"), folder, sync=False))
+    return cluster.said, scanned
+
+
+def _encode(planned: Plan, run: Run) -> None:
+    if planned.features:
+        encode_features(planned, planned.features, run)
+    else:
+        encode_directly(planned, run)

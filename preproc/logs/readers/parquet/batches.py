@@ -1,0 +1,136 @@
+"""Reading row groups as batches that fit in memory, with text as dictionaries where it is stored so.
+
+A column chunk's stored size says little of its size in memory, as one bit can stand for a long token or a list's
+element. So a batch's rows are chosen from the chunks' counts of values, and the lengths of their tokens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from clickprep_core.arrow_arrays import is_list
+from preproc.logs.readers.parquet.file import ParquetLog
+from preproc.logs.values import is_text, plain_type
+
+_BATCH_BYTES = 16 << 20
+_DICTIONARY_BYTES = 8 << 20  # for all columns together, as stored; Arrow holds several copies
+# Data pages that take more than this for each value, besides their headers, hold tokens rather than indices.
+_INDEX_BYTES, _HEADER_BYTES = 3, 4096
+_VALUE_BYTES = {"INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 32}  # in memory; others take 4
+_LEVEL_BYTES = 4  # what Arrow holds for a list's element besides its value
+_PROBE_ROWS = 256
+
+_Chunks = Mapping[int, pq.ColumnChunkMetaData]  # a row group's, by leaf
+
+
+def read_batches(
+    file: ParquetLog, groups: Sequence[int], names: Sequence[str], usual_rows: int
+) -> Iterator[pa.RecordBatch]:
+    """Read the named columns. Small row groups are joined into batches of up to `usual_rows`."""
+    wanted = set(names)
+    leaves = [leaf for leaf, path in enumerate(file.leaf_paths) if path[0] in wanted]
+    text_names = {field.name for field in file.schema if is_text(plain_type(field.type))}
+    text_leaves = [leaf for leaf in leaves if file.leaf_paths[leaf][0] in text_names]
+    batches = (batch for group in groups for batch in _read_group(file, group, leaves, text_leaves))
+    return _joined(batches, usual_rows)
+
+
+def _read_group(
+    file: ParquetLog, group: int, leaves: list[int], text_leaves: list[int]
+) -> Iterator[pa.RecordBatch]:
+    metadata = file.row_group(group)
+    if not metadata.num_rows:
+        return
+    chunks = {leaf: metadata.column(leaf) for leaf in leaves}
+    dictionaries = _fitting_dictionaries({leaf: chunks[leaf] for leaf in text_leaves})
+    size = 0
+    for leaf, chunk in chunks.items():
+        size += chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 4)
+        if len(file.leaf_paths[leaf]) > 1:
+            size += chunk.num_values * _LEVEL_BYTES
+        if chunk.physical_type == "BYTE_ARRAY" and leaf not in dictionaries:
+            size += chunk.total_uncompressed_size + _repeated_bytes(file, group, leaf, chunk, len(leaves))
+    rows = -(-metadata.num_rows // (1 + size // _BATCH_BYTES))
+    for batch in file.batches(group, leaves, rows, sorted(dictionaries)):
+        yield _with_int32_indices(batch)
+
+
+def _fitting_dictionaries(chunks: _Chunks) -> set[int]:
+    """Choose the chunks that hold only indices into their dictionary, from the smallest dictionary up."""
+    sizes = {}
+    for leaf, chunk in chunks.items():
+        if _is_dictionary_encoded(chunk):
+            # Some writers do not say where the dictionary page ends.
+            first = chunk.dictionary_page_offset or chunk.data_page_offset
+            data_bytes = chunk.total_compressed_size - (chunk.data_page_offset - first)
+            if data_bytes <= _INDEX_BYTES * chunk.num_values + _HEADER_BYTES:
+                sizes[leaf] = chunk.total_uncompressed_size - data_bytes
+    chosen, room = set(), _DICTIONARY_BYTES
+    for leaf in sorted(sizes, key=sizes.__getitem__):
+        if (room := room - sizes[leaf]) >= 0:
+            chosen.add(leaf)
+    return chosen
+
+
+def _is_dictionary_encoded(chunk: pq.ColumnChunkMetaData) -> bool:
+    """At least in its first pages. Arrow makes no dictionary of a chunk that goes on in a delta encoding."""
+    encodings = " ".join(chunk.encodings)
+    return "DICTIONARY" in encodings and "DELTA" not in encodings
+
+
+def _repeated_bytes(
+    file: ParquetLog, group: int, leaf: int, chunk: pq.ColumnChunkMetaData, columns: int
+) -> int:
+    """Bound the text that a chunk stores once but gives many times: by its dictionary, or as shared prefixes."""
+    is_dictionary = _is_dictionary_encoded(chunk)
+    if not is_dictionary and "DELTA_BYTE_ARRAY" not in chunk.encodings:
+        return 0
+    if (most := chunk.num_values * chunk.total_uncompressed_size) <= _BATCH_BYTES // columns:
+        return int(most)
+    # The first batch with any value brings the whole dictionary page.
+    for batch in file.batches(group, [leaf], _PROBE_ROWS, [leaf] if is_dictionary else []):
+        values = batch.column(0)
+        while is_list(values.type):
+            values = values.flatten()
+        values = values.dictionary if pa.types.is_dictionary(values.type) else values
+        if not is_text(values.type):  # such as decimals
+            break
+        if len(values) > values.null_count:
+            return int(chunk.num_values * pc.max(pc.binary_length(values.cast(pa.binary()))).as_py())
+    return 0
+
+
+def _with_int32_indices(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A file may ask for narrower ones, as those that pandas writes do."""
+    arrays = [
+        array.cast(pa.dictionary(pa.int32(), array.type.value_type))
+        if pa.types.is_dictionary(array.type) and array.type.index_type != pa.int32()
+        else array
+        for array in batch.columns
+    ]
+    return pa.RecordBatch.from_arrays(arrays, batch.schema.names)
+
+
+def _joined(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        if held and (rows + len(batch) > most_rows or not batch.schema.equals(held[0].schema)):
+            yield from _drained(held)
+            rows = size = 0
+        held.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if 2 * rows > most_rows or 4 * size > _BATCH_BYTES:
+            yield from _drained(held)
+            rows = size = 0
+    yield from _drained(held)
+
+
+def _drained(held: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    batches = pa.Table.from_batches(held).combine_chunks().to_batches() if len(held) > 1 else list(held)
+    held.clear()
+    return batches

@@ -1,0 +1,121 @@
+"""Cutting a batch into blocks, whose tokens get their keys from dictionaries that are converted once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import to_numpy
+from clickprep_core.kernels.intrinsics import load8, load32, load64, store64
+from clickprep_core.kernels.jit import kernel
+from clickprep_core.text.arrow_keys import SLACK, keys_of, string_bytes, token_keys
+from clickprep_core.text.dialect import Columns
+from clickprep_core.text.reader import Block
+from preproc.logs.raw_block import RawBlock
+from preproc.logs.values import Faults, tokens_of
+
+_BLOCK_BYTES = 8 << 20  # with all dictionaries spelled out
+_SHORT_TOKEN_BYTES = 32  # a dictionary of such tokens is not worth sizing row by row
+
+
+class Dictionaries:
+    """Those of a batch's token columns, which all its blocks share."""
+
+    def __init__(self, tokens: Sequence[pa.Array]) -> None:
+        self._values = {at: own.dictionary for at, own in enumerate(tokens) if _is_dictionary(own)}
+
+    @cached_property
+    def keys(self) -> tuple[dict[int, NDArray[np.int64]], NDArray[np.uint8]] | None:
+        """By column, the keys of the entries, with the text that they point into. None if an entry is bad."""
+        faults: Faults = {}
+        strings = [tokens_of(values, "", faults) for values in self._values.values()]
+        if faults or not any(map(len, strings)):
+            return None
+        keys, text = keys_of(strings)
+        ends = np.cumsum([len(own) for own in strings])
+        return dict(zip(self._values, np.split(keys, ends[:-1]), strict=True)), text
+
+
+@dataclass(frozen=True)
+class DictionaryBlock(RawBlock):
+    dictionaries: Dictionaries = field(kw_only=True)
+
+    def as_block(self, columns: Columns) -> Block:
+        values = len(self.arrays) - len(columns.tokens)
+        if self.dictionaries.keys is None:
+            return self._spelled_out().as_block(columns)
+        tables, text = self.dictionaries.keys
+        tokens, faults = self.arrays[values:], dict[int, str]()
+        plain = {at: tokens_of(own, "", faults) for at, own in enumerate(tokens) if at not in tables}
+        numbers = replace(self, arrays=self.arrays[:values], places=self.places[:values])
+        block = numbers._spelled_out().as_block(replace(columns, tokens=()))
+        if faults or block.faults:  # a bad row is shown with all its fields
+            return self._spelled_out().as_block(columns)
+        keys, used = np.empty((len(tokens), len(self)), np.int64), len(text)
+        for at, table in tables.items():
+            _look_up(table, tokens[at], keys[at])
+        if plain:
+            text = np.concatenate([text, np.empty(sum(map(string_bytes, plain.values())) + SLACK, np.uint8)])
+        for at, strings in plain.items():
+            used = token_keys(strings, keys[at], text, used)
+        return replace(block, keys=keys, text=text)
+
+    def _spelled_out(self) -> RawBlock:
+        arrays = [own.dictionary_decode() if _is_dictionary(own) else own for own in self.arrays]
+        return RawBlock(arrays, self.places, self.lines, self.faults, self.next_line, self.stored_offset)
+
+
+def cut_batch(batch: pa.RecordBatch, most_rows: int) -> Iterator[pa.RecordBatch]:
+    """Cut it into pieces that stay small even when their dictionaries are spelled out."""
+    even_bytes, row_bytes = 0, np.zeros(len(batch), np.int64)
+    for array in batch.columns:
+        if not _is_dictionary(array):
+            even_bytes += array.nbytes
+            continue
+        # Refuses an index that is out of range.
+        pa.DictionaryArray.from_arrays(array.indices, array.dictionary)
+        lengths = to_numpy(pc.binary_length(array.dictionary))
+        if (longest := int(lengths.max(initial=0))) <= _SHORT_TOKEN_BYTES:
+            even_bytes += (4 + longest) * len(array)
+        else:
+            row_bytes += lengths.take(to_numpy(array.indices), mode="clip")  # a null's index is anything
+    ends = np.cumsum(row_bytes + even_bytes // max(len(batch), 1))
+    start = 0
+    while start < len(batch):
+        fitting = int(np.searchsorted(ends, ends[start] + _BLOCK_BYTES, "right"))
+        stop = min(fitting, start + most_rows)
+        yield batch[start:stop]
+        start = stop
+
+
+def _is_dictionary(array: pa.Array) -> bool:
+    return isinstance(array, pa.DictionaryArray)
+
+
+def _look_up(table: NDArray[np.int64], tokens: pa.DictionaryArray, keys: NDArray[np.int64]) -> None:
+    if not len(table):
+        keys[:] = 0
+        return
+    validity, indices = (np.frombuffer(own or b"", np.uint8) for own in tokens.buffers()[:2])
+    validity.flags.writeable = indices.flags.writeable = (
+        False  # or Numba would compile a kernel for each case
+    )
+    _gather(table, indices, validity, tokens.offset, keys)
+
+
+@kernel
+def _gather(
+    table: NDArray[Any], indices: NDArray[Any], validity: NDArray[Any], first: int, keys: NDArray[Any]
+) -> None:
+    """Look up the indices from `first` on. A null gets the key 0; without `validity` there are none."""
+    for row in range(len(keys)):
+        at = first + row
+        mask = -((load8(validity, at >> 3) >> (at & 7)) & 1) if len(validity) else -1
+        store64(keys, 8 * row, load64(table, 8 * (load32(indices, 4 * at) & mask)) & mask)

@@ -1,0 +1,172 @@
+"""A segment's finished rows: the last steps are run, and the engine's ids put back where their tokens were."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import string_offsets, to_numpy
+from clickprep_core.checksum import Checksum
+from clickprep_core.tasks import Stage
+from preproc.features.arrow_lists import items_of, lists_of, offsets_of
+from preproc.features.feature import Feature
+from preproc.features.plan import FeaturePlan, Vocabulary
+from preproc.features.steps.base import Kind
+from preproc.pipeline.job import Run
+from preproc.pipeline.pieces import Segment, carried_column, lengths_column, values_column, values_in
+from preproc.pipeline.token_streams import IdCursor, IdRun, Resumed
+from preproc.shuffle.ragged import gather_columns, read_schema
+from preproc.shuffle.records import ShufflePlan
+from preproc.shuffle.stages import Written
+from preproc.shuffle.table import CARRIED, Table
+from transcode.batch import SPLITS
+from transcode.formats.files import whole_file
+from transcode.manifest import CARRY_NAME
+
+CLIPPED, UNKNOWN_ROWS, ITEMS = range(3)  # the last axis of the tallies
+_GROUP_ROWS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Assembler:
+    plan: FeaturePlan  # fitted
+    resumed: Mapping[str, Resumed]
+    groups: Sequence[Sequence[Vocabulary]]
+    ids: Sequence[Sequence[IdRun]]  # per group
+
+    def read(self, segment: Segment, stream_rows: Sequence[int]) -> Iterator[tuple[Table, NDArray[np.int64]]]:
+        """Rows, and their tallies as [splits, features, 3]. `stream_rows` is where each group's ids begin."""
+        plan, ordinal = self.plan, segment.first_ordinal
+        cursors = [
+            IdCursor(runs, len(group), row)
+            for runs, group, row in zip(self.ids, self.groups, stream_rows, strict=True)
+        ]
+        for batch in segment.read(self._columns()):
+            is_kept = kept_rows(plan, segment, ordinal, batch)
+            ordinal += len(batch)
+            values, tallies = {}, {feature.name: [0, 0, 0] for feature in plan.features}
+            for group, cursor in zip(self.groups, cursors, strict=True):
+                for features in zip(*map(plan.features_of, group), strict=True):
+                    lengths = _lengths(batch, features[0])
+                    for feature, ranks in zip(features, cursor.read(int(lengths.sum())), strict=True):
+                        values[feature.name], is_unknown = self._ids(feature, batch, lengths, ranks)
+                        tallies[feature.name][UNKNOWN_ROWS] = int((is_unknown & is_kept).sum())
+            for feature in plan.features:
+                if feature.vocabulary is None:
+                    values[feature.name], findings = self.resumed[feature.name].values(batch)
+                    tallies[feature.name][CLIPPED] = findings.clipped
+                if feature.kind == Kind.ID_LIST:
+                    tallies[feature.name][ITEMS] = _lengths(batch, feature)[is_kept].sum()
+            by_split = np.zeros((len(SPLITS), len(tallies), 3), np.int64)
+            by_split[SPLITS.index(segment.split)] = list(tallies.values())
+            carried = {str(column): batch[carried_column(column)] for column in plan.carry}
+            yield Table.of(plan.batch(values, len(batch)), carried).filter(is_kept), by_split
+
+    def _columns(self) -> list[str]:
+        """Lists of tokens are large, and are read only if unknown ones are to be hashed."""
+        columns = [carried_column(column) for column in self.plan.carry]
+        for feature in self.plan.features:
+            if feature.kind == Kind.ID_LIST:
+                columns.append(lengths_column(feature))
+            if (
+                feature.kind != Kind.ID_LIST
+                or feature.vocabulary is None
+                or self.plan.vocabulary_of(feature).unknown
+            ):
+                columns.append(values_column(feature))
+        return columns
+
+    def _ids(
+        self, feature: Feature, batch: pa.RecordBatch, lengths: NDArray[np.int32], ranks: NDArray[np.int32]
+    ) -> tuple[Any, NDArray[np.bool_]]:
+        """The feature's last values, and which rows have a token that the vocabulary lacks."""
+        vocabulary = self.plan.vocabulary_of(feature)
+        if feature.kind == Kind.ID:
+            tokens = self.resumed[feature.name].values(batch)[0]
+            return vocabulary.ids_of(ranks, tokens), (ranks == 0) & (np.diff(string_offsets(tokens)) > 0)
+        ids = vocabulary.ids_of(ranks, items_of(values_in(batch, feature))) if vocabulary.unknown else ranks
+        offsets, is_unknown = offsets_of(lengths), np.zeros(len(batch), bool)
+        is_unknown[np.searchsorted(offsets, np.flatnonzero(ranks == 0), "right") - 1] = True
+        return feature.finish(lists_of(offsets, ids)), is_unknown
+
+
+def kept_rows(
+    plan: FeaturePlan, segment: Segment, first_ordinal: int, batch: pa.RecordBatch
+) -> NDArray[np.bool_]:
+    if plan.negatives is None or segment.split != "train":
+        return np.ones(len(batch), bool)
+    return plan.negatives.keeps(first_ordinal, values_in(batch, plan.labels[0]))
+
+
+def count_kept(plan: FeaturePlan, segment: Segment) -> int:
+    kept, ordinal = 0, segment.first_ordinal
+    for batch in segment.read([values_column(plan.labels[0])]):
+        kept += int(kept_rows(plan, segment, ordinal, batch).sum())
+        ordinal += len(batch)
+    return kept
+
+
+def _lengths(batch: pa.RecordBatch, feature: Feature) -> NDArray[np.int32]:
+    """How many tokens each row has in the stream."""
+    return (
+        to_numpy(batch[lengths_column(feature)])
+        if feature.kind == Kind.ID_LIST
+        else np.ones(len(batch), np.int32)
+    )
+
+
+@dataclass(frozen=True)
+class AssembledPart:
+    """What the shuffle takes: consecutive rows of the dataset."""
+
+    assembler: Sequence[Assembler]  # one, which all parts share
+    segment: Segment
+    stream_rows: tuple[int, ...]
+    first_ordinal: int  # once negatives are dropped
+    rows: int
+
+    def read(self) -> Iterator[tuple[Table, NDArray[np.int64]]]:
+        return self.assembler[0].read(self.segment, self.stream_rows)
+
+    def release(self) -> None:
+        """Segments share their pieces, which stay until the job ends."""
+
+
+def write_carried_columns(written: Written, rows: Mapping[str, int], run: Run) -> dict[str, Checksum]:
+    names, sizes = [f"{split}/{CARRY_NAME}" for split in SPLITS], [rows[split] for split in SPLITS]
+    ranges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    tasks = [
+        partial(_write_split, written.runs, written.plan, range(*ends), run.staging, name)
+        for name, ends in zip(names, ranges, strict=True)
+    ]
+    return dict(zip(names, run.engine.run(Stage("carry", tasks, sizes)), strict=True))
+
+
+def _write_split(
+    runs: Sequence[Path], plan: ShufflePlan, positions: range, staging: Path, name: str
+) -> Checksum:
+    """Row groups have a fixed size, so that the file is the same however the rows were shuffled."""
+    fields = (field for field in read_schema(runs[0], plan) if Table.is_carried(field.name))
+    schema = pa.schema([field.with_name(field.name.removeprefix(CARRIED)) for field in fields])
+    batches = (
+        gather_columns(runs, plan, positions.start, positions.stop, is_carried=True) if positions else ()
+    )
+    with whole_file(staging, name) as file, pq.ParquetWriter(file, schema) as writer:
+        held = schema.empty_table()
+        for batch in batches:
+            held = pa.concat_tables([held, pa.Table.from_arrays(batch.columns, schema=schema)])
+            while len(held) >= _GROUP_ROWS:
+                writer.write_table(held[:_GROUP_ROWS].combine_chunks())
+                held = held[_GROUP_ROWS:]
+        if len(held):
+            writer.write_table(held.combine_chunks())
+    return file.piece.checksum

@@ -1,0 +1,144 @@
+"""Exact statistics of the fitted rows, in passes over the pieces and in bounded memory.
+
+A value at a sorted position is found from its leading bits down: each pass counts the next bits of the values
+that share a wanted prefix, until those are few enough to be counted whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickprep_core.errors import InputError
+from clickprep_core.tasks import Stage
+from preproc.engines.contract import Engine
+from preproc.features.feature import Feature
+from preproc.features.moments import Moments
+from preproc.features.plan import FeaturePlan
+from preproc.features.steps.base import Findings, Numbers
+from preproc.logs.log import group_by_size
+from preproc.pipeline.pieces import Segment, values_column, values_in
+
+_HISTOGRAM_BITS, _FEWEST_BITS = 16, 8
+_FEATURES_AT_ONCE = 32
+_TOP_BIT = np.uint64(1 << 63)
+_Histogram = tuple[NDArray[np.uint64], NDArray[np.int64]]  # leading bits in order, and their counts
+
+
+@dataclass(frozen=True)
+class _Pending:
+    """A feature whose next step waits for statistics."""
+
+    feature: Feature
+    stored_steps: int  # that the values in the pieces have been through
+
+    def values(self, segments: Sequence[Segment]) -> Iterator[Numbers]:
+        """As they reach the waiting step, missing ones left out."""
+        for segment in segments:
+            for batch in segment.read([values_column(self.feature)]):
+                values = self.feature.go_on(values_in(batch, self.feature), self.stored_steps, Findings(""))
+                if np.isinf(values).any():
+                    raise InputError(f"{self.feature.name}: a step gives values beyond float64")
+                yield values[~np.isnan(values)]
+
+
+@dataclass(frozen=True)
+class _Search:
+    """The values at some sorted positions, as far as they are known."""
+
+    prefixes: NDArray[np.uint64]  # of each value's key
+    ranks: NDArray[np.int64]  # each one's position among the keys with its prefix
+    bits_left: int
+    candidates: int  # keys that have one of the prefixes
+
+    @property
+    def next_bits_left(self) -> int:
+        if self.candidates <= 1 << _HISTOGRAM_BITS:
+            return 0
+        step = _HISTOGRAM_BITS - (len(np.unique(self.prefixes)) - 1).bit_length()
+        return max(self.bits_left - max(step, _FEWEST_BITS), 0)
+
+    def narrowed(self, histogram: _Histogram) -> _Search:
+        leading, counts = histogram
+        before = np.cumsum(counts) - counts
+        parents = _without_low_bits(leading, self.bits_left - self.next_bits_left)
+        positions = before[np.searchsorted(parents, self.prefixes)] + self.ranks
+        found = np.searchsorted(before, positions, "right") - 1
+        candidates = int(counts[np.unique(found)].sum())
+        return _Search(leading[found], positions - before[found], self.next_bits_left, candidates)
+
+
+def fit_statistics(plan: FeaturePlan, segments: Sequence[Segment], engine: Engine) -> FeaturePlan:
+    """Replace every step that needs fitting. `segments` hold the fitted rows."""
+    rows = [segment.rows for segment in segments]
+    groups = [segments[at] for at in group_by_size(rows, sum(rows) // engine.slots)]
+    stored = {feature.name: feature.ready_steps for feature in plan.features}
+    while waiting := [each for each in plan.features if any(step.needs_fitting for step in each.steps)]:
+        pending = [_Pending(feature, stored[feature.name]) for feature in waiting[:_FEATURES_AT_ONCE]]
+        plan = plan.with_features(_fit_next_steps(pending, groups, engine))
+    return plan
+
+
+def _fit_next_steps(
+    pending: Sequence[_Pending], groups: Sequence[Sequence[Segment]], engine: Engine
+) -> list[Feature]:
+    def run(works: Sequence[Any]) -> list[list[Any]]:
+        """Run each work on every group, and give its results."""
+        tasks = [partial(work, group) for work in works for group in groups]
+        results = engine.run(Stage("fit", tasks, [1] * len(tasks), "tasks"))
+        return [results[at : at + len(groups)] for at in range(0, len(results), len(groups))]
+
+    moments = [sum(own, Moments()) for own in run([partial(_moments, each) for each in pending])]
+    steps = [each.feature.steps[each.feature.ready_steps] for each in pending]
+    searches = []
+    for step, own in zip(steps, moments, strict=True):
+        ranks = np.array(step.wanted_ranks(own.count) if own.count else [], np.int64)
+        searches.append(_Search(np.zeros(len(ranks), np.uint64), ranks, 64 if len(ranks) else 0, own.count))
+    while unfinished := [at for at, search in enumerate(searches) if search.bits_left]:
+        counted = run([partial(_count, pending[at], searches[at]) for at in unfinished])
+        for at, histograms in zip(unfinished, counted, strict=True):
+            searches[at] = searches[at].narrowed(_joined(histograms))
+    return [
+        each.feature.with_step(each.feature.ready_steps, step.fitted(own, _values_of(search.prefixes)))
+        for each, step, own, search in zip(pending, steps, moments, searches, strict=True)
+    ]
+
+
+def _moments(pending: _Pending, segments: Sequence[Segment]) -> Moments:
+    return sum(map(Moments.of, pending.values(segments)), Moments())
+
+
+def _count(pending: _Pending, search: _Search, segments: Sequence[Segment]) -> _Histogram:
+    histogram = np.empty(0, np.uint64), np.empty(0, np.int64)
+    for keys in map(_keys_of, pending.values(segments)):
+        wanted = keys[np.isin(_without_low_bits(keys, search.bits_left), search.prefixes)]
+        own = np.unique(_without_low_bits(wanted, search.next_bits_left), return_counts=True)
+        histogram = _joined([histogram, own])
+    return histogram
+
+
+def _joined(histograms: Sequence[_Histogram]) -> _Histogram:
+    leading, counts = map(np.concatenate, zip(*histograms, strict=True))
+    distinct, places = np.unique(leading, return_inverse=True)
+    totals = np.zeros(len(distinct), np.int64)
+    np.add.at(totals, places, counts)
+    return distinct, totals
+
+
+def _without_low_bits(keys: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]:
+    return keys >> np.uint64(bits) if bits < 64 else np.zeros_like(keys)
+
+
+def _keys_of(values: Numbers) -> NDArray[np.uint64]:
+    """Whole numbers that are ordered as the floats are. Adding 0 turns -0 into 0."""
+    bits = (values + 0.0).view(np.uint64)
+    return np.where(bits >= _TOP_BIT, ~bits, bits | _TOP_BIT)
+
+
+def _values_of(keys: NDArray[np.uint64]) -> list[float]:
+    return np.where(keys >= _TOP_BIT, keys ^ _TOP_BIT, ~keys).view(np.float64).tolist()  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""From a caller's inputs and options to a Plan, before any work."""

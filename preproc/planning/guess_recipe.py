@@ -1,0 +1,137 @@
+"""A recipe to start from, guessed from a log's names and sampled values. It runs as printed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import yaml
+
+from clickprep_core.arrow_arrays import is_list
+from clickprep_core.errors import InputError
+from feature_spec.yaml_file import dump_yaml
+from preproc.features.recipe import Recipe
+from preproc.features.steps.base import Findings
+from preproc.features.steps.time import Clock
+from preproc.logs.column_kinds import ColumnSample, Kind, guess_kind
+from preproc.logs.values import is_readable, numbers_of
+from preproc.planning.inputs import LookedAt, look_at_logs
+from preproc.planning.roles import guess_roles, spelled_column
+
+_CLOCKS: tuple[dict[str, Any], ...] = (
+    *({"format": format} for format in ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M%S")),
+    {},
+    {"unit": "ms"},
+)
+_LIKELY_SECONDS = 6e8, 2.1e9  # from 1989 to 2036
+_LIST_ITEMS = 50
+_SHOWN_VALUES, _SHOWN_CHARACTERS = 3, 24
+
+
+def starter_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
+    """`settings` say how to read the text, and go into the recipe."""
+    if not inputs:
+        raise InputError("no input: name files, folders, globs or URLs")
+    file, *_ = look_at_logs(
+        {None: inputs}, Path(os.devnull), Recipe().updated(settings), (), splits_by_day=True
+    )
+    table, sample = file.table, file.table.sample()
+    roles = {at: role for role, own in guess_roles(table, {}).items() for at in own}
+    lines: dict[str, list[str]] = {"labels": [], "features": []}
+    taken: set[str] = set()
+    has_lists = False
+    for at in range(table.width):
+        column, shown = spelled_column(table, at), _shown(sample[at], file, at)
+        name = column if isinstance(column, str) else f"field_{at}"
+        features = dict(_features(name, roles[at], sample[at], file, at))
+        section = lines["labels" if roles[at] == "label" else "features"]
+        if not features:
+            section.append(f"  # {name!r} is left out: {shown}")
+        for own, steps in features.items():
+            while own in taken or (own != column and own in (table.names or ())):
+                own += "_"
+            taken.add(own)
+            has_lists |= {"last": _LIST_ITEMS} in steps
+            section.append(
+                f"  {_flow(own)}: {_flow(steps if own == column else [{'from': column}, *steps])}  # {shown}"
+            )
+    for key in table.keys:
+        if key not in taken:
+            lines["features"].append(f"  # The folders also give {key!r}.")
+    if all(line.lstrip().startswith("#") for line in lines["features"]):
+        raise InputError(f"{table.place}: found no column that could be a feature")
+    top = {"frequency_limit": 3, **({"format": "parquet"} if has_lists else {}), **settings}
+    labels = (
+        ["labels:", *lines["labels"]]
+        if lines["labels"]
+        else ["# No column holds only 0 and 1, so there is no label."]
+    )
+    head = "# Guessed from a sample. Check the label, and remove features that would give it away."
+    return "\n".join([head, dump_yaml(top).rstrip(), *labels, "features:", *lines["features"]])
+
+
+def _features(
+    name: str, role: str, sample: ColumnSample, file: LookedAt, at: int
+) -> Iterator[tuple[str, list[Any]]]:
+    kind, joiner = guess_kind(sample)
+    stored = file.types[at] if file.types else pa.string()
+    values = pa.array([value or None for value in sample.values], pa.string())
+    clock = _clock_of(values) if kind == Kind.TIMESTAMP else None
+    if role == "label":
+        yield name, []
+    elif clock is not None:
+        for part in ("weekday",) if clock.get("format") == "%Y%m%d" else ("hour", "weekday"):
+            yield f"{name}_{part}", [{"time": {"part": part, **clock} if clock else part}, "vocab"]
+    elif is_list(stored):
+        if is_readable(stored.value_type, is_token=True) and not pa.types.is_floating(stored.value_type):
+            yield name, [{"last": _LIST_ITEMS}, "vocab"]
+    elif role == "ignore" or kind == Kind.EMPTY:
+        return
+    elif kind == Kind.LIST:
+        yield name, [{"split": joiner}, {"last": _LIST_ITEMS}, "vocab"]
+    elif role == "numerical":
+        numbers = numbers_of(values, False, "", {})
+        is_skewed = np.nanmin(numbers, initial=0) >= 0 and np.nanmax(numbers, initial=0) > 100
+        yield name, [{"log": 1}, "standardize"] if is_skewed else ["standardize"]
+    else:
+        yield name, ["number", "vocab"] if pa.types.is_floating(stored) else ["vocab"]
+
+
+def _clock_of(values: pa.Array) -> dict[str, Any] | None:
+    """The options of `time` under which all the values are times of our days."""
+    for options in _CLOCKS if len(values) else [{}]:
+        findings = Findings("")
+        seconds = Clock(**options).read(values, findings)
+        if (
+            not findings.faults
+            and not ((seconds < _LIKELY_SECONDS[0]) | (seconds > _LIKELY_SECONDS[1])).any()
+        ):
+            return options
+    return None
+
+
+def _shown(sample: ColumnSample, file: LookedAt, at: int) -> str:
+    """With escapes, so that no value can end the comment."""
+    if file.types and sample.stored_kind is not None:
+        return ascii(str(file.types[at]))[1:-1]
+    distinct = list(dict.fromkeys(filter(None, sample.values)))[:_SHOWN_VALUES]
+    cut = (
+        value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}..." for value in distinct
+    )
+    return ", ".join(map(repr, cut)) or "empty"
+
+
+def _flow(value: Any) -> str:
+    """YAML on one line, with a step as `name: value`."""
+    if isinstance(value, list):
+        steps = (_flow(step)[1:-1] if isinstance(step, dict) else _flow(step) for step in value)
+        return f"[{', '.join(steps)}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, str) and not (value.isidentifier() and yaml.safe_load(value) == value):
+        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).rstrip()
+    return str(value)

@@ -1,0 +1,81 @@
+"""Reading scratch files into arrays, and deleting them without waiting for the disk.
+
+Freeing a file's blocks can take as long as writing them did. The system does it when the last descriptor
+closes, so the name goes at once and a thread of its own does the closing.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_LARGE_BYTES = 1 << 20
+MOST_PENDING = 32  # files; bounds the space that is deleted but not yet free
+_closing: deque[threading.Thread] = deque()
+
+
+class ScratchFile:
+    """For several reads of one file: each system call is a turn in the queue for the GIL."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+
+    def __enter__(self) -> ScratchFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def read_into(self, offset: int, target: Any) -> Any:
+        """Fill the contiguous array `target`, and return it."""
+        view = memoryview(target).cast("B") if target.size else None
+        while view:
+            count = os.preadv(self._descriptor, [view], offset)
+            if not count:
+                raise OSError(f"{self._path} is cut short; run the same command again")
+            view, offset = view[count:], offset + count
+        return target
+
+
+def read_into(path: Path, offset: int, target: Any) -> Any:
+    if not target.size:
+        return target
+    with ScratchFile(path) as file:
+        return file.read_into(offset, target)
+
+
+def delete_file(path: Path) -> None:
+    """It may be gone already."""
+    with suppress(FileNotFoundError):
+        if path.lstat().st_size < _LARGE_BYTES:
+            return path.unlink()
+        _wait_until_at_most(MOST_PENDING - 1)
+        thread = threading.Thread(target=os.close, args=(os.open(path, os.O_RDONLY),))
+        try:
+            path.unlink()
+        finally:
+            thread.start()
+            _closing.append(thread)
+
+
+def delete_folder(folder: Path) -> None:
+    """As much of it as can be deleted. The space is free on return."""
+    if folder.is_symlink():  # what it points to is not ours
+        return
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                delete_file(Path(parent, name))
+    _wait_until_at_most(0)  # NFS keeps a folder that holds an open file
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _wait_until_at_most(pending: int) -> None:
+    with suppress(IndexError):  # another thread took the last one
+        while len(_closing) > pending:
+            _closing.popleft().join()
