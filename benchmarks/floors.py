@@ -13,13 +13,14 @@ from benchmarks.cases import warm_up_this_process
 from benchmarks.measure import with_cpu_seconds
 from benchmarks.workload import arguments, day_files
 from clickprep_core.tasks import run_on_threads
+from preproc.engines.clean_parquet import SHARD_ROWS, number_names, token_names
 from preproc.engines.nvtabular.partitions import clean_shard, cut_into_partitions
 from preproc.engines.nvtabular.spelling import Spelling
 from preproc.engines.spark.sql_engine import SqlEngine
-from preproc.logs.conversion import SHARD_ROWS, number_names, token_names
-from preproc.logs.log import cut_into_shards
+from preproc.pipeline.fused import fused_job
 from preproc.planning.planner import plan
 from preproc.work.receipts import ResumableTask
+from preproc.work.shards import cut_into_shards
 
 _PARTITION_BYTES = 200_000_000
 
@@ -44,14 +45,14 @@ def _spark(days: Path, output: Path) -> float:
 
 def _nvtabular(days: Path, output: Path) -> float:
     """The conversion, one read to count and one to encode, and the dense rule."""
-    job = plan(days, output).job
+    job = fused_job(plan(days, output).pipeline)
     numbers = number_names(job.features.number_count)
     spellings = dict.fromkeys(token_names(job.token_count), Spelling.KEYS)
 
     def work() -> None:
-        shards = enumerate(cut_into_shards(job.logs, SHARD_ROWS))
+        shards = enumerate(cut_into_shards(job.source, SHARD_ROWS))
         clean = [
-            ResumableTask(output / str(at), partial(clean_shard, shard, job.reader.bad_rows))()
+            ResumableTask(output / str(at), partial(clean_shard, shard, len(numbers), job.token_count))()
             for at, shard in shards
         ]
         for partition in cut_into_partitions(clean, _PARTITION_BYTES):

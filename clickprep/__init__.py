@@ -42,7 +42,7 @@ _MODULES = {
     "Transform": "clickprep.serving.transform",
     "inspect": "clickprep.inspection.report",
     "verify": "clickprep.inspection.verify",
-    "Recipe": "preproc.recipe",
+    "Recipe": "preproc.features.recipe",
     "FormatOptions": "transcode.formats.options",
     "InputOptions": "transcode.formats.input_options",
     "Manifest": "transcode.manifest",

@@ -1,14 +1,16 @@
-"""Arrays between NumPy and Arrow, without a copy.
+"""Arrow arrays by their buffers: to and from NumPy without a copy, lists as offsets and items, and plain types.
 
 PyArrow's own conversions import pandas, which takes longer than a small job does.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 
@@ -48,3 +50,90 @@ def _view(array: pa.Array, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
     if len(array) == 0:  # it may have no buffer
         return np.zeros(count, dtype)
     return np.frombuffer(array.buffers()[1], dtype, count, array.offset * dtype.itemsize)
+
+
+def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
+    """A missing list has no items."""
+    lengths = to_numpy(pc.list_value_length(lists)).astype(np.int32)
+    return np.where(is_null(lists), np.int32(0), lengths) if lists.null_count else lengths
+
+
+def list_offsets(lists: pa.Array) -> NDArray[np.int32]:
+    """[rows + 1], into `lists.flatten()`."""
+    return offsets_of(list_lengths(lists))
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def lists_of(offsets: NDArray[np.int32], items: pa.Array | NDArray[Any]) -> pa.Array:
+    items = to_arrow(items) if isinstance(items, np.ndarray) else items
+    return pa.ListArray.from_arrays(to_arrow(offsets), items)
+
+
+def items_of(values: pa.Array) -> pa.Array:
+    """The items of lists, or the values themselves."""
+    return values.flatten() if is_list(values.type) else values
+
+
+def shaped_like(values: pa.Array, items: pa.Array | NDArray[Any]) -> Any:
+    """Put what was made of `items_of(values)` back into the rows."""
+    return lists_of(list_offsets(values), items) if is_list(values.type) else items
+
+
+def null_if_empty(strings: pa.Array) -> pa.Array:
+    offsets = string_offsets(strings)
+    buffers = [validity(offsets[1:] > offsets[:-1]), pa.py_buffer(offsets), strings.buffers()[2]]
+    return pa.Array.from_buffers(pa.string(), len(strings), buffers)
+
+
+def is_null(array: pa.Array) -> NDArray[np.bool_]:
+    if not array.null_count:
+        return np.zeros(len(array), bool)
+    return to_numpy(array.is_null().cast(pa.int8())).view(bool)
+
+
+def marks_per_list(offsets: NDArray[np.int32], is_marked: NDArray[np.bool_]) -> NDArray[np.int32]:
+    """Count the marked items of each list."""
+    return np.diff(np.searchsorted(np.flatnonzero(is_marked), offsets)).astype(np.int32)
+
+
+def without_null_items(lists: pa.Array) -> pa.Array:
+    offsets, items = list_offsets(lists), lists.flatten()
+    if not items.null_count:
+        return lists
+    return lists_of(offsets - offsets_of(marks_per_list(offsets, is_null(items))), items.drop_null())
+
+
+def chosen(arrays: Sequence[pa.Array], choices: NDArray[Any]) -> pa.Array:
+    """Take each row from the array that `choices` gives for it. The arrays have one type and length."""
+    return pa.concat_arrays(arrays).take(to_arrow(choices * len(choices) + np.arange(len(choices))))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type less what concerns only its storage: dictionaries, views and the width of offsets."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if is_list(kind):
+        return pa.list_(plain_type(kind.value_type))
+    return (pa.string() if "string" in str(kind) else pa.binary()) if is_text(kind) else kind
+
+
+def plain_array(array: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(array.type):
+        return plain_array(array.dictionary).take(array.indices)
+    if array.type == (kind := plain_type(array.type)):
+        return array
+    if is_list(kind):
+        nulls = array.is_null() if array.null_count else None
+        return pa.ListArray.from_arrays(
+            to_arrow(list_offsets(array)), plain_array(array.flatten()), mask=nulls
+        )
+    return array.cast(kind)

@@ -28,9 +28,9 @@ from preproc.engines.spark.session import cluster_on, started_session
 from preproc.engines.spark.sql_engine import SqlEngine
 from preproc.engines.spark.verdicts import Verdicts, describe
 from preproc.logs.log import Log
-from preproc.pipeline.fused import encode_directly
-from preproc.pipeline.job import Run
-from preproc.pipeline.staged import encode_features
+from preproc.pipeline.executors import encode
+from preproc.pipeline.fused import fused_job
+from preproc.pipeline.records import Run
 from preproc.planning.options import Paths
 from preproc.planning.plan import Plan
 from preproc.planning.planner import plan
@@ -88,22 +88,23 @@ def explain_gpu(inputs: Paths, output: str | Path, **options: Any) -> Explanatio
     conf = {**(options.get("conf") or {}), **_EXPLAIN_ONLY}
     local: dict[str, Any] = {"engine": "spark", "device": "gpu", "cluster": "local[2]", "conf": conf}
     planned = plan(inputs, output, **options | local)
+    is_fused = fused_job(planned.pipeline) is not None  # only then may Spark read the logs itself
     with tempfile.TemporaryDirectory(prefix="clickprep-explain-") as name:
         folder = Path(name)
         logs = (
-            _limited(log) if planned.features else _first_rows(log, folder / f"log-{index}")
-            for index, log in enumerate(planned.job.logs)
+            _first_rows(log, folder / f"log-{index}") if is_fused else _limited(log)
+            for index, log in enumerate(planned.logs)
         )
-        said, scanned = _run_queries(replace(planned, job=replace(planned.job, logs=tuple(logs))), folder)
+        said, scanned = _run_queries(planned.with_logs(logs), folder)
     stages = {name: Verdicts.of(text) for name, text in said.items()}
     for name, verdicts in stages.items():
         if not verdicts.on_gpu and not verdicts.on_cpu:
             raise ClickprepError(
                 f"the RAPIDS Accelerator said nothing about stage `{name}`; is the jar NVIDIA's?"
             )
-    if planned.features:
+    if not is_fused:
         return Explanation(stages, [], has_features=True)
-    names = [log.source.name for index, log in enumerate(planned.job.logs) if index not in scanned]
+    names = [log.source.name for index, log in enumerate(planned.logs) if index not in scanned]
     return Explanation(stages, names)
 
 
@@ -137,16 +138,10 @@ def _run_queries(planned: Plan, folder: Path) -> tuple[dict[str, str], set[int]]
         plain = cluster_on(session, placement)
         cluster = _ListeningCluster(plain.session, plain.executors, plugin_log, defaultdict(str))
         scratch = Scratch(folder, "broadcast")
-        scanned = set() if planned.features else set(read_rows(cluster, planned.job, scratch).scan.pieces)
-        _encode(planned, Run(SqlEngine(cluster), scratch, folder, sync=False))
+        job = fused_job(planned.pipeline)
+        scanned = set(read_rows(cluster, job, scratch).scan.pieces) if job else set()
+        encode(planned.pipeline, Run(SqlEngine(cluster), scratch, folder))
         # A sample's vocabularies are all small. Those of the whole job may need the shuffled join.
         cluster.session.conf.set("spark.sql.autoBroadcastJoinThreshold", -1)
-        _encode(planned, Run(SqlEngine(cluster), Scratch(folder / "again", "shuffled"), folder, sync=False))
+        encode(planned.pipeline, Run(SqlEngine(cluster), Scratch(folder / "again", "shuffled"), folder))
     return cluster.said, scanned
-
-
-def _encode(planned: Plan, run: Run) -> None:
-    if planned.features:
-        encode_features(planned, planned.features, run)
-    else:
-        encode_directly(planned, run)

@@ -14,13 +14,14 @@ from clickprep_core.messages import plural
 from clickprep_core.progress import log
 from feature_spec.model import SPEC_NAME
 from preproc.checks import check_result
-from preproc.checks.doubts import with_doubts
-from preproc.engines import start_engine
-from preproc.engines.contract import Engine
-from preproc.logs.accounting import require_unchanged, save_bad_rows, warn_of_damage
-from preproc.pipeline.fused import Encoded, encode_directly
-from preproc.pipeline.job import Run
-from preproc.pipeline.statistics import input_statistics
+from preproc.checks.doubts import sample_columns, with_doubts
+from preproc.engines.contract import Engine, start_engine
+from preproc.features.compiler import stored_transform
+from preproc.logs.source import save_bad_rows
+from preproc.pipeline.assemble import write_carried_columns
+from preproc.pipeline.executors import encode
+from preproc.pipeline.records import Encoded, Run
+from preproc.pipeline.statistics import input_statistics, statistics_of
 from preproc.planning.options import Paths, PrepareOptions, with_options_listed
 from preproc.planning.plan import Plan
 from preproc.planning.planner import planning
@@ -29,7 +30,6 @@ from preproc.work.scratch import Scratch, scratch_folder
 from transcode.batch import SPLITS, Schema
 from transcode.fingerprint import fingerprint_of
 from transcode.manifest import BAD_ROWS_NAME, MODEL_SIZE_NAME, Manifest, vocabulary_name
-from transcode.output.sink import Sink
 
 
 @with_options_listed
@@ -84,86 +84,72 @@ def _publish(planned: Plan, overwrite: bool) -> Manifest:
             shutil.rmtree(sink.scratch, ignore_errors=True)  # left by a run that was killed as it ended
             return finished
         sink.require_free([vocabulary_name(0)])
-        if planned.writes_rows:
+        if planned.pipeline.writes_rows:
             data_files = planned.writer(planned.schema(1), dict.fromkeys(SPLITS, 1)).data_files
             sink.require_free([SPEC_NAME, MODEL_SIZE_NAME, *data_files])
         planned.disk_need().check(sink.scratch, sink.staging)
-        log.info(f"{plural(len(planned.job.logs), 'file')}: {planned.describe_columns()}")
+        log.info(f"{plural(len(planned.logs), 'file')}: {planned.describe_columns()}")
         with scratch_folder(sink.scratch):
             with start_engine(replace(planned.placement, scratch=sink.scratch)) as engine:
-                manifest = _build(planned, engine, sink)
-            manifest = with_doubts(manifest, planned, sink.staging)
+                manifest = _build(planned, engine)
             sink.commit(manifest)
         return manifest
 
 
-def _build(planned: Plan, engine: Engine, sink: Sink) -> Manifest:
-    job, placement, staging = planned.job, planned.placement, sink.staging
+def _build(planned: Plan, engine: Engine) -> Manifest:
+    pipeline, placement, sink = planned.pipeline, planned.placement, planned.output
     sizes = (placement.engine, placement.device, engine.slots, engine.task_bytes)
-    run = Run(
-        engine,
-        Scratch(sink.scratch, fingerprint_of(planned.fingerprint, sizes)),
-        staging,
-        sink.sync,
-    )
+    run = Run(engine, Scratch(sink.scratch, fingerprint_of(planned.fingerprint, sizes)), sink.staging)
     run.scratch.open(engine.run)
-    if planned.features is None:
-        encoded = encode_directly(planned, run)
-    else:
-        from preproc.pipeline.staged import encode_features
-
-        encoded = encode_features(planned, planned.features, run)
-    require_unchanged(job)
-    warn_of_damage(job, encoded.shards)
-    files = {each.name: each.checksum for each in encoded.vocabularies}
-    if planned.writes_rows:
-        written_files, written = _write(planned, encoded, run)
-        files |= written_files
-        statistics = {"clicks": written.clicks, **encoded.statistics(written.tallies)}
-    else:
-        statistics = encoded.statistics(None)
-    if bad_rows := sum(each.report.bad_rows for each in encoded.shards):
-        save_bad_rows(encoded.shards, staging / BAD_ROWS_NAME)
-        files[BAD_ROWS_NAME] = Checksum.of_file(staging / BAD_ROWS_NAME)
-        log.warning(f"skipped {plural(bad_rows, 'bad row')}; see {planned.output / BAD_ROWS_NAME}")
-    statistics |= {"bad_rows": bad_rows, "layout": planned.layout.as_dict()}
-    if planned.saved and planned.saved.ancestors:
-        statistics["extends"] = planned.saved.ancestors
-    return Manifest(
-        command="prepare" if planned.writes_rows else "fit",
+    encoded = encode(pipeline, run)
+    pipeline.source.require_unchanged()
+    pipeline.source.warn_of_damage(encoded.shards)
+    files, written = _write(planned, encoded, run) if pipeline.writes_rows else ({}, None)
+    files |= {each.name: each.checksum for each in encoded.vocabularies.values()}
+    statistics = statistics_of(pipeline, encoded, written)
+    if statistics["bad_rows"]:
+        save_bad_rows(encoded.shards, sink.staging / BAD_ROWS_NAME)
+        files[BAD_ROWS_NAME] = Checksum.of_file(sink.staging / BAD_ROWS_NAME)
+        log.warning(f"skipped {plural(statistics['bad_rows'], 'bad row')}; see {sink / BAD_ROWS_NAME}")
+    transform, saved = stored_transform(encoded.features, planned.header), pipeline.saved
+    if saved:  # these logs may have lacked them
+        transform.update({"labels": saved.transform["labels"], "weight": saved.transform["weight"]})
+    is_kept = saved is not None and not saved.is_extended
+    manifest = Manifest(
+        command="prepare" if written else "fit",
         fingerprint=planned.fingerprint,
-        format=planned.format if planned.writes_rows else "transform",
-        rows=encoded.rows if planned.writes_rows else {},
+        format=planned.format if written else "transform",
+        rows=encoded.rows if written else {},
         files=dict(sorted(files.items())),
         format_options=planned.format_options.as_dict(),
-        labelled=bool(planned.features.labels) if planned.features else job.features.is_labelled,
-        vocabulary_digest=planned.saved.manifest.vocabulary_digest
-        if planned.saved and planned.keeps_vocabulary
-        else encoded.digest,
+        labelled=bool(pipeline.features.labels),
+        vocabulary_digest=saved.manifest.vocabulary_digest
+        if saved and is_kept
+        else encoded.vocabulary_digest,
         recipe=planned.recipe.recorded(),
-        inputs=input_statistics(job, encoded.shards),
+        inputs=input_statistics(pipeline.source, encoded.shards),
         engine=placement.engine,
         device=placement.device,
         statistics=statistics,
         shared_reader_rows=encoded.shared_reader_rows,
-        transform=encoded.transform,
+        transform=transform,
     )
+    samples = sample_columns(pipeline.features, planned.logs, planned.headers)
+    return with_doubts(manifest, samples, sink.staging, saved.place if saved and is_kept else None)
 
 
 def _write(planned: Plan, encoded: Encoded, run: Run) -> tuple[dict[str, Checksum], Written]:
     """Shuffle the rows and write them, with all the files that describe them."""
     writer = planned.writer(encoded.schema, encoded.rows)
     seed = planned.recipe.seed if planned.recipe.shuffle else None
-    written = shuffle_and_write(encoded.parts, encoded.shuffler, writer, seed, run)
+    written = shuffle_and_write(encoded.parts, encoded.shuffler, writer, seed, run.engine, run.scratch)
     files = {}
-    if planned.features and planned.features.carry:
-        from preproc.pipeline.assemble import write_carried_columns
-
+    if encoded.features.carry:
         files = write_carried_columns(written, writer.rows, run)
     run.scratch.forget("write")  # finishing consumes what the parts left for it
-    has_default_names = planned.features is None and planned.layout.table.names
+    is_renamed = encoded.features.has_roles and planned.header.names
     files |= writer.finish(
-        written.pieces, {"original_columns": planned.layout.names()} if has_default_names else {}
+        written.pieces, {"original_columns": encoded.features.columns_by_role} if is_renamed else {}
     )
     files[MODEL_SIZE_NAME] = _write_model_size(encoded.schema, run.staging / MODEL_SIZE_NAME)
     return files, written

@@ -14,14 +14,13 @@ def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
     statistics = manifest.statistics
     size = format_size(sum(checksum.size for checksum in manifest.files.values()))
     lines = [f"{output}: {manifest.format}, {size}, in {seconds:.1f} s"]
-    has_clicks = manifest.labelled and all(label["binary"] for label in statistics.get("labels", [])[:1])
+    has_clicks = manifest.labelled and all(label["binary"] for label in statistics["labels"][:1])
     for split, rows in manifest.rows.items():
         rate = f", {statistics['clicks'][split] / rows:.2%} clicks" if rows and has_clicks else ""
         lines.append(f"  {split:<11} {rows:>13,} rows{rate}")
     sizes = [column["cardinality"] for column in statistics["tokens"]]
     tables = {
-        column.get("vocabulary") or at: column["cardinality"]
-        for at, column in enumerate(statistics["tokens"])
+        column["vocabulary"] or at: column["cardinality"] for at, column in enumerate(statistics["tokens"])
     }
     lines.append(f"  {plural(len(tables), 'table')} with {sum(tables.values()):,} rows in all:")
     lines += textwrap.wrap(" ".join(map(str, sizes)), 100, initial_indent="    ", subsequent_indent="    ")
@@ -30,13 +29,12 @@ def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
     if clipped := sum(column["clipped"] for column in statistics["dense"]):
         which = (
             "too low for their log"
-            if manifest.transform
+            if manifest.recipe.get("features")
             else f"below {1 - manifest.recipe['dense_offset']:g}"
         )
         lines.append(f"  dense values {which}, clipped: {clipped:,}")
-    for key, setting in (("dropped_rows", "where"), ("dropped_negatives", "negatives")):
-        if statistics.get(key):
-            lines.append(f"  rows that `{setting}` dropped: {statistics[key]:,}")
+    dropped = {"where": statistics.get("dropped_rows"), "negatives": statistics.get("dropped_negatives")}
+    lines += [f"  rows that `{setting}` dropped: {rows:,}" for setting, rows in dropped.items() if rows]
     if manifest.shared_reader_rows is not None and manifest.rows:
         share = manifest.shared_reader_rows / sum(manifest.rows.values())
         lines.append(f"  {share:.1%} of the rows went through the shared reader, not the device's parser")

@@ -104,7 +104,12 @@ def _each(function, value):
 def _apply(step, argument, values, is_fitted):
     """One step over a whole column. None is missing."""
     if step == "split":
-        return [[item.strip(" ") for item in (v or "").split(argument) if item.strip(" ")] for v in values]
+        lists = [[item.strip(" ") or None for item in v.split(argument)] if v else [] for v in values]
+        return _apply("compact", None, lists, is_fitted) if argument == " " else lists
+    if step == "compact":
+        return [[item for item in v if item] for v in values]
+    if step == "lower":
+        return [_each(lambda token: token and token.lower(), v) for v in values]
     if step in ("first", "last", "pad"):
         zeros = [0] * argument if step == "pad" else []
         return [v[-argument:] if step == "last" else (v + zeros)[:argument] for v in values]
@@ -128,6 +133,8 @@ def _apply(step, argument, values, is_fitted):
     if step in ("buckets", "quantiles"):
         if step == "quantiles":
             argument = sorted({seen[i * len(seen) // argument] for i in range(1, argument) if seen})
+            if argument == seen[:1] != seen[-1:]:
+                argument = [math.nextafter(seen[0], math.inf)]
         return [0 if v is None else 1 + bisect_right(argument, v) for v in values]
     if step in ("standardize", "min_max"):
         shift, size = (0, 0) if not seen else (seen[0], seen[-1] - seen[0])

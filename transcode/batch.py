@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,16 @@ Ids = NDArray[np.integer[Any]] | MultiHot
 
 
 @dataclass(frozen=True)
+class PlanDigest:
+    """What the values of a dataset or a served batch stand for. A model takes only those of its own plan."""
+
+    vocabulary: str | None = None  # None, and no digests of steps, where they are not on record
+    extends: tuple[str, ...] = ()  # earlier vocabularies, whose ids mean the same in this one
+    labels: tuple[str, ...] = ()  # the digest of each one's columns and steps
+    features: tuple[str, ...] = ()  # the same, with the dense ones first
+
+
+@dataclass(frozen=True)
 class Batch:
     """Rows as a model sees them: dense values final, ids per slot and without slot offsets."""
 
@@ -76,6 +86,7 @@ class Batch:
     dense: NDArray[np.float32]  # [rows, dense features]; there may be none
     ids: tuple[Ids, ...]  # per slot: [rows] of any integer type if one-hot, else MultiHot
     weights: NDArray[np.float32] | None = None  # [rows]
+    digest: PlanDigest | None = field(default=None, repr=False)  # where a dataset or a transform gave it
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -84,7 +95,7 @@ class Batch:
         """A view of some of the rows."""
         ids = (c.rows(start, stop) if isinstance(c, MultiHot) else c[start:stop] for c in self.ids)
         weights = None if self.weights is None else self.weights[start:stop]
-        return Batch(self.labels[start:stop], self.dense[start:stop], tuple(ids), weights)
+        return Batch(self.labels[start:stop], self.dense[start:stop], tuple(ids), weights, self.digest)
 
 
 def packed_id_bytes(largest: int) -> int:

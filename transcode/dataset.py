@@ -104,7 +104,9 @@ class Dataset:
         step = batch_size or 1
         size = step * max(base.read_rows(self.schema) // step, 1)
         batches = self._reader(split).read(int(start), int(stop), int(size))
-        return rebatched(batches, batch_size) if batch_size else batches
+        batches = rebatched(batches, batch_size) if batch_size else batches
+        digest = self.manifest and self.manifest.plan_digest
+        return (replace(batch, digest=digest) for batch in batches) if digest else batches
 
     def _reader(self, split: str) -> base.FormatReader:
         if split not in self._readers:

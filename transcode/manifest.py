@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, TypedDict
+from typing import Any
 
 import msgspec
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
+from transcode.batch import PlanDigest
+from transcode.fingerprint import fingerprint_of
+from transcode.statistics import Statistics, StoredTransform, require_complete
+from transcode.upgrade import upgraded_manifest
 
 MANIFEST_NAME = "manifest.json"
 WORK_FOLDER = ".clickprep"
 MODEL_SIZE_NAME = "model_size.json"
 CARRY_NAME = "carry.parquet"  # in each split's folder
 BAD_ROWS_NAME = "bad_rows.jsonl"
-FORMAT_VERSION = 1
-EXACT_COUNTS = 100  # histograms have a bin for each count up to here, and then for each leading digit
+MANIFEST_VERSION = 2  # upgrade.py reads the earlier one
 _VERSION_KEY = "clickprep_format_version"
 _OPENING = f'{{\n "{_VERSION_KEY}"'.encode()
 _SECTOR_BYTES = 512
@@ -40,27 +44,6 @@ class _Versioned(msgspec.Struct):
     clickprep_format_version: int
 
 
-class _Column(TypedDict, total=False):
-    cardinality: int
-    clipped: int
-
-
-class _Layout(TypedDict, total=False):
-    names: list[str] | None
-    width: int
-    positions: list[list[int]]
-    keys: list[Any]
-
-
-class _Statistics(TypedDict, total=False):
-    """The figures that a later `prepare` reads. Inspection checks the others itself."""
-
-    clicks: dict[str, int]
-    dense: list[_Column]
-    tokens: list[_Column]
-    layout: _Layout
-
-
 @dataclass(frozen=True)
 class Manifest:
     command: str  # prepare, transcode or synth
@@ -75,12 +58,43 @@ class Manifest:
     inputs: list[dict[str, Any]] = field(default_factory=list)
     engine: str | None = None
     device: str | None = None
-    statistics: dict[str, Any] = field(default_factory=dict)
-    shared_reader_rows: int | None = None  # rows that the torch engine left to the host's parser
-    transform: dict[str, Any] | None = None  # of a feature recipe: its features, with what was fitted
+    statistics: Statistics = field(default_factory=lambda: Statistics())
+    shared_reader_rows: int | None = (
+        None  # rows that an engine with a parser of its own left to the shared one
+    )
+    transform: StoredTransform | None = None  # the plan, with what was fitted
+    # Why the statistics and the transform could not be read. The rest still serves, so `verify` can go on.
+    damage: str | None = field(default=None, repr=False)
+
+    @cached_property
+    def plan_digest(self) -> PlanDigest:
+        """What a model depends on. Names of features, `carry`, `where`, splits and the format play no part."""
+        digest = PlanDigest(self.vocabulary_digest, tuple(self.statistics.get("extends", ())))
+        if (transform := self.transform) is None:
+            return digest
+        # Criteo's columns are the same whether a log numbers them or names them, in any of the usual ways.
+        is_criteo = (
+            transform["has_roles"] and len(transform["features"]) == 39 and transform["layout"]["width"] <= 41
+        )
+
+        def digests(features: dict[str, list[Any]]) -> tuple[str, ...]:
+            own = (
+                (None if is_criteo else str(first).lower(), _as_floats(steps))
+                for first, *steps in features.values()
+            )
+            return tuple(fingerprint_of(*each)[:16] for each in own)
+
+        return replace(digest, labels=digests(transform["labels"]), features=digests(transform["features"]))
+
+    def require_sound(self, dataset: object) -> None:
+        if self.damage:
+            raise DamagedManifestError(f"{dataset}/{MANIFEST_NAME}: damaged (statistics: {self.damage})")
 
     def to_bytes(self) -> bytes:
-        document = {_VERSION_KEY: FORMAT_VERSION, **vars(self)}
+        document = {_VERSION_KEY: MANIFEST_VERSION} | {
+            each.name: getattr(self, each.name) for each in fields(self)
+        }
+        del document["damage"]
         return (json.dumps(document, indent=1, default=asdict) + "\n").encode()
 
     def save(self, path: Path) -> None:
@@ -97,11 +111,14 @@ class Manifest:
             # msgspec's own parser refuses NaN, and the escapes that stand for a file name that is not UTF-8.
             document = json.loads(data)
             version = msgspec.convert(document, _Versioned).clickprep_format_version
-            if version <= FORMAT_VERSION:
-                manifest = msgspec.convert(document, cls)
+            if version <= MANIFEST_VERSION:
+                manifest = msgspec.convert(
+                    document | {"statistics": {}, "transform": None, "damage": None}, cls
+                )
+                msgspec.convert(document.get("statistics", {}), dict)
                 for name in manifest.files:
                     _require_inside(name)
-                return manifest
+                return _with_figures(manifest, document, version)
         except (ValueError, msgspec.ValidationError, RecursionError) as error:
             raise _unreadable(path, data, error) from None
         raise InputError(f"{path}: format version {version} is newer than this clickprep; upgrade it")
@@ -112,16 +129,25 @@ class Manifest:
         path = dataset / MANIFEST_NAME
         return cls.load(path) if path.is_file() else None
 
-    def require_sound_statistics(self, dataset: Path | str) -> None:
-        """Check the types of the statistics. `load` does not, so that `verify` can go on to the files."""
-        try:
-            msgspec.convert(self.statistics, _Statistics)
-        except msgspec.ValidationError as error:
-            raise DamagedManifestError(f"{dataset}/{MANIFEST_NAME}: damaged (statistics: {error})") from None
-
 
 def vocabulary_name(column: int) -> str:
     return f"vocabulary/cat_{column}.parquet"
+
+
+def _with_figures(manifest: Manifest, document: dict[str, Any], version: int) -> Manifest:
+    try:
+        document = document if version == MANIFEST_VERSION else upgraded_manifest(document)
+        statistics = msgspec.convert(document.get("statistics", {}), Statistics)
+        transform = msgspec.convert(document.get("transform"), StoredTransform | None)
+        require_complete(statistics, transform)
+    except (msgspec.ValidationError, ValueError, LookupError, TypeError, AttributeError) as error:
+        return replace(manifest, damage=repr(error) if isinstance(error, LookupError) else str(error))
+    return replace(manifest, statistics=statistics, transform=transform)
+
+
+def _as_floats(steps: list[Any]) -> Any:
+    """`log: 3` and `log: 3.0` are one step."""
+    return json.loads(json.dumps(steps), parse_int=float)
 
 
 def _require_inside(name: str) -> None:

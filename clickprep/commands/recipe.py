@@ -17,8 +17,8 @@ def command(inputs: tuple[str, ...], **settings: Any) -> None:
 
     Save it, check it, and pass it to `clickprep prepare --recipe`.
     """
-    from preproc.planning.guess_recipe import starter_recipe
+    from preproc.planning.guess_recipe import guess_recipe
 
     click.echo(
-        starter_recipe(inputs, {name: value for name, value in settings.items() if value not in (None, ())})
+        guess_recipe(inputs, {name: value for name, value in settings.items() if value not in (None, ())})
     )

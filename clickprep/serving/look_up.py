@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from clickprep.serving.index_files import SMALL_VOCABULARY
 from clickprep.serving.token_index import TokenIndex
+from clickprep_core.arrow_arrays import items_of, shaped_like
 from clickprep_core.errors import InputError
-from preproc.features.arrow_lists import items_of, shaped_like
 from preproc.features.plan import Vocabulary
-from preproc.features.steps.base import Findings, Step
+from preproc.features.steps.base import Step
 from preproc.features.steps.ids import Hash, Vocab
+from preproc.logs.values import Findings
 from transcode.batch import MultiHot
 
 

@@ -12,21 +12,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from clickprep.serving.encoders import BatchEncoder, RowEncoder
 from clickprep.serving.index_files import open_index
 from clickprep.serving.keys import Keys
 from clickprep.serving.look_up import LookUp
-from clickprep.serving.many_rows import BatchEncoder
-from clickprep.serving.one_row import RowEncoder
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.text.dialect import Dialect, TextOptions
-from clickprep_core.text.number_marks import OTHER_MARK
-from preproc.features.feature import Column, Feature
-from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import Findings
-from preproc.features.steps.reading import Number
-from preproc.features.steps.scalars import read_column
+from preproc.features.feature import Feature
 from preproc.logs.tables import is_table
-from preproc.vocabulary.saved import SavedVocabulary
+from preproc.logs.values import Findings, ValueRules, parse_numbers, read_tokens
+from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Batch, Schema
 from transcode.manifest import Manifest, vocabulary_name
 
@@ -39,26 +33,28 @@ def load_transform(path: str | Path) -> Transform:
 class Transform:
     """Encodes rows as `prepare` did. Threads may share it, and its pickle holds only the folder's path or URL."""
 
+    folder: Path  # for a URL, a copy of its vocabularies
     manifest: Manifest
     schema: Schema  # the dataset's, less any weight
 
     def __init__(self, path: str | Path) -> None:
-        saved = SavedVocabulary.open(path)
-        fitted = saved.plan()
-        self._place, self.manifest, self._features = saved.place, saved.manifest, fitted.categorical
+        saved = SavedTransform.open(path)
+        fitted = saved.plan
+        self._place, self.folder, self.manifest = saved.place, saved.folder, saved.manifest
+        self._features = fitted.categorical
         self._look_ups = {}
         for vocabulary in fitted.vocabularies:
             name = vocabulary_name(fitted.slot_of(vocabulary))
             index = open_index(saved.folder / name, self.manifest.files[name])
             self._look_ups[vocabulary.name] = LookUp.of(vocabulary, index)
         plan = replace(fitted, weight=None).with_features(map(self._with_look_up, fitted.categorical))
-        self.schema = self._schema(replace(fitted, weight=None))
-        columns = list(dict.fromkeys(c for each in (*plan.dense, *plan.categorical) for c in each.columns))
-        self._keys = Keys(columns, saved.layout, _aliases(plan, has_recipe=bool(self.manifest.transform)))
-        dialect = _stated_dialect(saved.text_options)
-        self._row = RowEncoder(plan, columns, dialect)
-        self._batch = BatchEncoder(plan, self._keys, dialect)
-        self._warm_up(dialect)
+        self.schema = replace(saved.schema(), weight=None)
+        self._keys, digest = Keys(fitted, saved.header), self.manifest.plan_digest
+        self._row, self._batch = (
+            RowEncoder(plan, self._keys.columns, digest),
+            BatchEncoder(plan, self._keys, digest),
+        )
+        self._warm_up(plan.rules)
 
     def encode(self, rows: Any) -> Batch:
         """Encode a dict of values by column, a list of such rows, or a table with Arrow's stream interface.
@@ -104,19 +100,11 @@ class Transform:
             return feature
         return feature.with_step(feature.ready_steps, self._look_ups[feature.vocabulary])
 
-    def _schema(self, plan: FeaturePlan) -> Schema:
-        cardinalities = {name: each.cardinality for name, each in self._look_ups.items()}
-        if not self.manifest.transform:
-            return Schema.with_default_names(
-                len(plan.dense), list(cardinalities.values()), len(plan.labels) or 1
-            )
-        figures = zip(plan.categorical, self.manifest.statistics["tokens"], strict=True)
-        return plan.schema(cardinalities, {feature.name: own.get("longest", 1) for feature, own in figures})
-
-    def _warm_up(self, dialect: Dialect | None) -> None:
+    def _warm_up(self, rules: ValueRules) -> None:
         """Load every kernel and module that a request may need."""
-        for column in (pa.array(["1", None]), pa.array([1.0, None])):
-            read_column(Number(), column, Findings("", dialect))
+        for column in (pa.array(["1.0", None]), pa.array([1.0, None])):
+            parse_numbers(column, Findings(rules=rules))
+            read_tokens(column, Findings())
         with suppress(InputError):  # what is filled in may be out of range
             self._batch.encode_rows([dict.fromkeys(self._keys.columns)])
 
@@ -136,25 +124,3 @@ def _is_fields(rows: Any) -> bool:
     if not isinstance(rows, list | tuple) or not rows or isinstance(rows[0], Mapping):
         return False
     return not all(isinstance(each, list | tuple | np.ndarray) for each in rows)
-
-
-def _aliases(plan: FeaturePlan, has_recipe: bool) -> dict[str, Column]:
-    """Name the columns of a log without a header after their features and, under the role flags, as Criteo does."""
-    features = (*plan.dense, *plan.categorical)
-    aliases = {each.name.lower(): each.columns[0] for each in features if len(each.columns) == 1}
-    for letter, own in () if has_recipe else (("i", plan.dense), ("c", plan.categorical)):
-        aliases |= {f"{letter}{number}": each.columns[0] for number, each in enumerate(own, 1)}
-    return aliases
-
-
-def _stated_dialect(options: TextOptions) -> Dialect | None:
-    """Keep how the logs wrote their values, or None if they wrote them as usual."""
-    usual = Dialect(",", 0)
-    stated = replace(
-        usual,
-        decimal=options.decimal or OTHER_MARK.get(options.thousands or "", "."),
-        thousands=options.thousands or "",
-        missing=options.missing,
-        quoting="none" if options.quoting == "none" else usual.quoting,
-    )
-    return None if stated == usual else stated

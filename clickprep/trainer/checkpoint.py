@@ -14,30 +14,40 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from clickprep.serving.transform import Transform
 from clickprep.trainer.layout import ModelLayout
 from clickprep.trainer.model import MODEL_SETTINGS, Dlrm
 from clickprep.trainer.settings import Settings, checked_settings
+from clickprep.trainer.targets import Target
+from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.durable import replacing
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
-from transcode.batch import Schema
+from preproc.features.steps.ids import Hash
+from preproc.vocabulary.files import read_vocabulary
+from transcode.batch import PlanDigest, Schema
+from transcode.dataset import Dataset
+from transcode.upgrade import upgraded_checkpoint
 
-FORMAT_VERSION = 2  # version 1 has the plain layout, which it need not state
+FORMAT_VERSION = 3  # transcode/upgrade.py reads the earlier ones
 _VERSION_KEY = "clickprep_checkpoint_version"
+_UNNAMED = {"", "label"}  # NVIDIA's default name says nothing of what a label is
+_REMEDY = "encode the logs with `clickprep prepare --vocabulary TRAINING_DATASET`"
 
 
 @dataclass(frozen=True)
 class ModelInputs:
     """What the weights were trained to take."""
 
-    vocabulary_digest: str | None
+    digest: PlanDigest
     cardinalities: list[int]
     dense_features: int
 
     @classmethod
-    def of(cls, schema: Schema, vocabulary_digest: str | None) -> ModelInputs:
-        return cls(vocabulary_digest, [slot.cardinality for slot in schema.slots], len(schema.dense))
+    def of(cls, schema: Schema, digest: PlanDigest) -> ModelInputs:
+        return cls(digest, [slot.cardinality for slot in schema.slots], len(schema.dense))
 
 
 @dataclass(frozen=True)
@@ -54,12 +64,11 @@ class Checkpoint:
         with _archive(path) as archive:
             header = json.loads(archive["header"].item())
             if header[_VERSION_KEY] <= FORMAT_VERSION:
+                header = header if header[_VERSION_KEY] == FORMAT_VERSION else upgraded_checkpoint(header)
                 shape = {name: header["model"][name] for name in MODEL_SETTINGS}
                 inputs = msgspec.convert(header["inputs"], ModelInputs)
                 slots = len(inputs.cardinalities)
-                layout = msgspec.convert(
-                    header.get("layout", asdict(ModelLayout.plain("", slots))), ModelLayout
-                )
+                layout = msgspec.convert(header["layout"], ModelLayout)
                 tables = set(layout.tables)
                 if {len(layout.tables), len(layout.padded)} != {slots} or tables != set(range(len(tables))):
                     raise ValueError("its tables do not match its features")
@@ -68,59 +77,93 @@ class Checkpoint:
             f"{path}: format version {header[_VERSION_KEY]} is newer than this clickprep; upgrade it"
         )
 
-    def require_inputs(self, inputs: ModelInputs, extended_digests: Sequence[str]) -> None:
-        """Refuse a dataset unless it has the vocabulary that the model was trained with, or extends it."""
+    def require_inputs(self, schema: Schema, digest: PlanDigest) -> None:
+        """Refuse a dataset unless it has the plan that the model was trained with, or extends its vocabulary."""
         path, saved = self.path, self.inputs
-        if saved.dense_features != inputs.dense_features:
+        if saved.dense_features != len(schema.dense):
             raise InputError(
-                f"{path} takes {saved.dense_features} dense features, and the dataset has {inputs.dense_features}"
+                f"{path} takes {saved.dense_features} dense features, and the dataset has {len(schema.dense)}"
             )
-        digests = {saved.vocabulary_digest, inputs.vocabulary_digest}
-        old, new = saved.cardinalities, inputs.cardinalities
-        if saved.vocabulary_digest in extended_digests:
-            fits = len(old) == len(new) and all(a <= b for a, b in zip(old, new, strict=True))
-        else:
-            fits = old == new and len(digests - {None}) <= 1
-        if not fits:
-            raise InputError(
-                f"{path} was trained with another vocabulary, so this dataset's ids mean other tokens to it; "
-                "encode the logs with `clickprep prepare --vocabulary TRAINING_DATASET`"
-            )
-        if None in digests:
+        old, new = saved.cardinalities, [slot.cardinality for slot in schema.slots]
+        is_extended = saved.digest.vocabulary in digest.extends and len(old) == len(new)
+        if not (all(a <= b for a, b in zip(old, new, strict=True)) if is_extended else old == new):
+            raise self._other_vocabulary()
+        self._targets_in(schema)
+        self.require_plan(digest, [*schema.dense, *(slot.name for slot in schema.slots)])
+        if None in (saved.digest.vocabulary, digest.vocabulary):
             log.warning(
                 f"{path}: no vocabulary is on record for one side; only the table sizes were compared"
             )
 
-    def layout_for(self, schema: Schema) -> ModelLayout:
-        """Match the model's outputs to the dataset's labels by name. A lone one may take the first label."""
-        targets = self.layout.targets
-        missing = [target.name for target in targets if target.name not in schema.labels]
-        if missing and len(targets) > 1:
+    def require_plan(self, digest: PlanDigest, names: Sequence[str] = ()) -> None:
+        """Compare what both sides have on record. `names` are those of the other side's features."""
+        saved = self.inputs.digest
+        if (
+            saved.vocabulary
+            and digest.vocabulary
+            and saved.vocabulary not in (digest.vocabulary, *digest.extends)
+        ):
+            raise self._other_vocabulary()
+        if saved.features and digest.features and saved.features != digest.features:
+            pairs = zip(names, saved.features, digest.features, strict=False)
+            name = next((name for name, old, new in pairs if old != new), "a feature")
+            raise InputError(f"{self.path} was trained with other columns or steps for {name}; {_REMEDY}")
+        if digest.labels and not set(saved.labels) <= set(digest.labels):
+            names = [target.name for target in self.layout.targets]
             raise InputError(
-                f"{self.path} predicts the label {missing[0]}, and the dataset has only {', '.join(schema.labels)}"
+                f"{self.path} predicts {', '.join(names)} as made from other columns or steps; {_REMEDY}"
             )
-        if missing:
-            if targets[0].name:  # earlier releases kept no name
-                log.warning(f"{self.path} predicts {missing[0]}; taking the label {schema.labels[0]} for it")
-            targets = (replace(targets[0], name=schema.labels[0]),)
+
+    def layout_for(self, schema: Schema) -> ModelLayout:
+        targets = self._targets_in(schema)
         if len(targets) < len(schema.labels):
             log.info(
                 f"{self.path} predicts only {', '.join(t.name for t in targets)}; other labels are left out"
             )
         return replace(self.layout, targets=targets)
 
-    def load_weights(self, model: Dlrm, settings: Settings) -> None:
-        """Load one array at a time, so that the tables are never held twice."""
+    def _targets_in(self, schema: Schema) -> tuple[Target, ...]:
+        """Match the model's outputs to the dataset's labels by name. A lone one without a name takes the first."""
+        targets = self.layout.targets
+        absent = [target.name for target in targets if target.name not in schema.labels]
+        if not absent:
+            return targets
+        if len(targets) > 1 or not {absent[0], schema.labels[0]} & _UNNAMED:
+            raise InputError(
+                f"{self.path} predicts the label {absent[0]}, and the dataset has only {', '.join(schema.labels)}"
+            )
+        return (replace(targets[0], name=schema.labels[0]),)
+
+    def _other_vocabulary(self) -> InputError:
+        return InputError(
+            f"{self.path} was trained with another vocabulary, so these ids mean other tokens to it; {_REMEDY}"
+        )
+
+    def load_weights(self, model: Dlrm, settings: Settings, fitted: Dataset | Transform | None) -> None:
+        """Load one array at a time, so that the tables are never held twice.
+
+        The tokens that an extended vocabulary in `fitted` adds start as the id that they had while they were unknown.
+        """
         rows = self.layout.table_rows(self.inputs.cardinalities, settings)
-        saved_rows = {f"embeddings.tables.{index}": count for index, count in enumerate(rows)}
+        tables = {f"embeddings.tables.{index}": index for index in range(len(rows))}
         with _archive(self.path) as archive:
             for name, weights in model.state_dict().items():
-                saved, old = torch.from_numpy(archive[name]), weights[: saved_rows.get(name)]
+                saved, old = (
+                    torch.from_numpy(archive[name]),
+                    weights[: rows[tables[name]] if name in tables else None],
+                )
                 if saved.shape != old.shape:
                     raise ValueError(f"{name} has the shape {list(saved.shape)}")
                 old.copy_(saved)
-                # The tokens that an extended vocabulary adds were unknown so far, so they start as id 0.
-                weights[len(old) :] = old[0]
+                if len(weights) > len(old):
+                    slots = [at for at, table in enumerate(self.layout.tables) if table == tables[name]]
+                    earlier = _unknown_ids(fitted, slots[0], range(len(old), len(weights)))
+                    weights[len(old) :] = old[torch.from_numpy(earlier % len(old))]
+                    padded = [] if earlier.any() else [at for at in slots if self.layout.padded[at]]
+                    if padded == slots:  # there id 0 is no item, and adds nothing
+                        weights[len(old) :] = 0
+                    for at in padded if settings.mode != "train" else ():
+                        model.embeddings.item_limits[at] = len(old)
 
 
 def checkpoint_file(path: str) -> Path:
@@ -130,14 +173,11 @@ def checkpoint_file(path: str) -> Path:
 
 
 def save(path: Path, model: Dlrm, settings: Settings, inputs: ModelInputs) -> None:
-    layout = model.layout
-    # Earlier releases read version 1, and are right to pass over a plain layout.
-    is_plain = layout == ModelLayout.plain(layout.targets[0].name, len(layout.tables))
     header = {
-        _VERSION_KEY: 1 if is_plain else FORMAT_VERSION,
+        _VERSION_KEY: FORMAT_VERSION,
         "model": {name: getattr(settings, name) for name in MODEL_SETTINGS},
         "inputs": asdict(inputs),
-        "layout": asdict(layout),
+        "layout": asdict(model.layout),
     }
     arrays = {name: weights.cpu().numpy() for name, weights in model.state_dict().items()}
     with replacing(path, sync=settings.sync) as file:
@@ -150,6 +190,18 @@ def is_checkpoint(path: Path) -> bool:
     except InputError:
         return False
     return True
+
+
+def _unknown_ids(fitted: Dataset | Transform | None, slot: int, ids: range) -> NDArray[np.int64]:
+    """Give the ids that the tokens of these `ids` get from a vocabulary that lacks them."""
+    slots = fitted.manifest.statistics.get("tokens", []) if fitted and fitted.manifest else []
+    if not fitted or not slots or not (unknown := slots[slot].get("unknown")):
+        return np.zeros(len(ids), np.int64)
+    found = []
+    for batch in read_vocabulary(fitted.folder / str(slots[slot]["vocabulary"])):
+        own = to_numpy(batch["id"])
+        found.append(Hash(unknown + 1).ids_of(batch["token"])[(own >= ids.start) & (own < ids.stop)])
+    return np.concatenate(found).astype(np.int64)
 
 
 @contextmanager

@@ -24,11 +24,6 @@ class ModelLayout:
         padded = tuple(slot.min_hot == slot.max_hot > 1 for slot in schema.slots)
         return cls(targets, tuple(numbers[owner] for owner in owners), padded)
 
-    @classmethod
-    def plain(cls, label: str, slots: int) -> ModelLayout:
-        """Lay out one binary label and a table for each slot, with no padding."""
-        return cls((Target(label),), tuple(range(slots)), (False,) * slots)
-
     def table_rows(self, cardinalities: Sequence[int], settings: Settings) -> list[int]:
         rows = [0] * len(set(self.tables))
         for table, cardinality in zip(self.tables, cardinalities, strict=True):

@@ -17,7 +17,10 @@ from transcode.batch import Schema
 
 
 class Objective:
-    def __init__(self, targets: Sequence[Target], schema: Schema, mean_weight: float = 1.0) -> None:
+    def __init__(
+        self, targets: Sequence[Target], schema: Schema, mean_weight: float = 1.0, kept_negatives: float = 1.0
+    ) -> None:
+        self._kept_negatives = kept_negatives
         self._targets, self._mean_weight, self._weight_name = targets, mean_weight, schema.weight
         self.columns = [schema.labels.index(target.name) for target in targets]  # of a batch's labels
 
@@ -30,6 +33,11 @@ class Objective:
                 losses.append(functional.binary_cross_entropy_with_logits(output, labels, reduction="none"))
             else:
                 losses.append((output - (labels - target.mean) / target.deviation).square())
+            if self._kept_negatives < 1 and not (target.is_binary and column == 0):
+                # The first label's logit is shifted instead. For the others, a kept row stands for the dropped ones.
+                losses[-1] = torch.where(
+                    batch.labels[:, 0] == 0, losses[-1], losses[-1] * self._kept_negatives
+                )
         by_row = torch.stack(losses)  # [targets, rows]
         return (by_row if batch.weights is None else by_row * (batch.weights / self._mean_weight)).mean()
 

@@ -16,7 +16,7 @@ from clickprep.trainer.defaults import fitted_settings
 from clickprep.trainer.device import seeded
 from clickprep.trainer.model import Dlrm
 from clickprep_core.errors import InputError
-from transcode.batch import Batch, Ids, MultiHot, Schema
+from transcode.batch import Batch, Ids, MultiHot, PlanDigest, Schema
 
 if TYPE_CHECKING:
     from clickprep.serving.transform import Transform
@@ -25,22 +25,23 @@ if TYPE_CHECKING:
 def load_model(checkpoint: str | Path, transform: Transform | None = None) -> Model:
     """Load a checkpoint of `train` on the CPU.
 
-    Given the transform that will encode its rows, it refuses one with another vocabulary, and takes the tokens
-    that an extended one adds as unknown.
+    Given the transform that will encode its rows, it refuses one of another plan, and scores the tokens that an
+    extended one adds as it did while they were unknown.
     """
     saved = Checkpoint.read(checkpoint_file(str(checkpoint)))
-    inputs = saved.inputs
     if transform is not None:
-        inputs = ModelInputs.of(transform.schema, transform.manifest.vocabulary_digest)
-        saved.require_inputs(inputs, transform.manifest.statistics.get("extends", []))
-    return Model(saved, inputs)
+        saved.require_inputs(transform.schema, transform.manifest.plan_digest)
+    return Model(saved, transform)
 
 
 class Model:
     labels: tuple[str, ...]  # the names of the columns that `predict` gives
 
-    def __init__(self, saved: Checkpoint, inputs: ModelInputs) -> None:
-        self._inputs, self._targets = inputs, saved.layout.targets
+    def __init__(self, saved: Checkpoint, transform: Transform | None) -> None:
+        inputs = (
+            ModelInputs.of(transform.schema, transform.manifest.plan_digest) if transform else saved.inputs
+        )
+        self._saved, self._inputs, self._targets = saved, inputs, saved.layout.targets
         self.labels = tuple(target.name for target in self._targets)
         # A checkpoint does not say which slots hold lists, so all do: one id is a list of one.
         schema = Schema.with_default_names(inputs.dense_features, inputs.cardinalities)
@@ -48,23 +49,34 @@ class Model:
         settings = fitted_settings(saved.settings | {"mode": "test"}, schema, 0)
         with seeded(torch.device("cpu"), 0):  # leaves the caller's random numbers as they were
             self._network = Dlrm(schema, settings, saved.layout)
-        saved.load_weights(self._network, settings)
+        saved.load_weights(self._network, settings, transform)
 
     def predict(self, batch: Batch) -> NDArray[np.float32]:
         """Predict [rows, labels]: the probability of a label of 0 and 1, and the value of any other."""
         lists = tuple(map(_as_lists, batch.ids))
-        self._check(batch.dense.shape[1], lists)
+        self._check(batch.dense.shape[1], lists, batch.digest)
         if len(batch) == 0:
             return np.empty((0, len(self._targets)), np.float32)
         with torch.no_grad():
             outputs = self._network(batches_of(replace(batch, ids=lists), len(batch))[0])
+        values = (
+            output * own.deviation + own.mean
+            for own, output in zip(self._targets, outputs.unbind(1), strict=True)
+        )
         columns = [
-            output.sigmoid() if target.is_binary else output * target.deviation + target.mean
-            for target, output in zip(self._targets, outputs.unbind(1), strict=True)
+            value.sigmoid() if own.is_binary else value
+            for own, value in zip(self._targets, values, strict=True)
         ]
         return torch.stack(columns, dim=1).numpy()
 
-    def _check(self, dense: int, lists: tuple[MultiHot, ...]) -> None:
+    def _check(self, dense: int, lists: tuple[MultiHot, ...], digest: PlanDigest | None) -> None:
+        if digest is not None and digest != self._inputs.digest:
+            self._saved.require_plan(digest)
+            if digest.vocabulary not in (
+                self._saved.inputs.digest.vocabulary,
+                self._inputs.digest.vocabulary,
+            ):
+                raise InputError("the batch has an extended vocabulary; pass its transform to load_model")
         sizes = self._inputs.cardinalities
         if (dense, len(lists)) != (self._inputs.dense_features, len(sizes)):
             raise InputError(

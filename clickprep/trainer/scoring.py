@@ -67,7 +67,7 @@ def _scores(
     target: Target, labels: NDArray[Any], outputs: NDArray[np.float32], weights: NDArray[np.float32] | None
 ) -> Scores:
     if target.is_binary:
-        return Scores.of(labels, outputs, weights)
+        return Scores.of(labels, outputs + np.float32(target.mean), weights)
     return Scores.of_numbers(labels, outputs.astype(np.float64) * target.deviation + target.mean, weights)
 
 

@@ -13,13 +13,14 @@ from clickprep.trainer.data import RowSource, TorchDataset
 from clickprep.trainer.settings import Settings
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
+from transcode.batch import PlanDigest
 from transcode.dataset import Dataset, open_dataset
 
 _MOST_SYNTHETIC_TEST_ROWS = _MOST_HELD_OUT_ROWS = 1_000_000
 
 
-def open_source(dataset: str | Path | None, given: Mapping[str, Any]) -> tuple[RowSource, str | None]:
-    """Open the rows, and give the digest of their vocabulary if it is known."""
+def open_source(dataset: str | Path | None, given: Mapping[str, Any]) -> tuple[RowSource, PlanDigest]:
+    """Open the rows, and give the digest of their plan as far as it is known."""
 
     def setting(name: str) -> Any:
         return given.get(name, getattr(Settings, name))
@@ -40,18 +41,18 @@ def open_source(dataset: str | Path | None, given: Mapping[str, Any]) -> tuple[R
                 raise InputError(
                     f"{dataset} was made from logs without labels, so it cannot be trained on or scored"
                 )
-            return opened, opened.manifest.vocabulary_digest if opened.manifest else None
+            return opened, opened.manifest.plan_digest if opened.manifest else PlanDigest()
         schema = opened.schema
     rows = setting("synthetic_dataset_num_entries")
     counts = {"train": rows} | dict.fromkeys(("test", "validation"), min(rows, _MOST_SYNTHETIC_TEST_ROWS))
     synthetic = SyntheticRows(schema, counts, seed=setting("seed"))
-    return synthetic, synthetic.digest
+    return synthetic, PlanDigest(synthetic.digest)
 
 
-def extended_digests(source: RowSource) -> list[str]:
-    """List the digests of the vocabularies that this one extends. Their ids mean the same in it."""
+def kept_negatives(source: RowSource) -> float:
+    """Give the share of train's rows without a click that `negatives` kept."""
     manifest = source.manifest if isinstance(source, Dataset) else None
-    return list(manifest.statistics.get("extends", ())) if manifest else []
+    return float(manifest.recipe.get("negatives") or 1) if manifest else 1.0
 
 
 def rows_in(source: RowSource, split: str) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from clickprep.trainer.data import RowSource
 from clickprep.trainer.settings import Settings
 from clickprep.trainer.sources import rows_in
 from clickprep_core.errors import InputError
-from transcode.batch import Batch
+from transcode.batch import Batch, Schema
 
 _SAMPLE_ROWS = 1 << 18  # all rows would take a pass over the dataset before the first step
 _ROWS_PER_READ = 1 << 15
@@ -21,7 +22,7 @@ _ROWS_PER_READ = 1 << 15
 
 @dataclass(frozen=True)
 class Target:
-    """A label that the model predicts: as a logit if it is binary, else as (label - mean) / deviation."""
+    """A label that the model predicts. `output * deviation + mean` is its value or, if it is binary, its logit."""
 
     name: str
     is_binary: bool = True
@@ -50,6 +51,16 @@ def fitted_targets(source: RowSource, settings: Settings) -> tuple[Target, ...]:
         else:
             targets.append(Target(name, False, float(values.mean()), float(values.std()) or 1.0))
     return tuple(targets)
+
+
+def corrected_for(targets: Sequence[Target], schema: Schema, kept_negatives: float) -> tuple[Target, ...]:
+    """Shift the first label's logit: keeping a share of the negatives raises its odds in train by the inverse."""
+    return tuple(
+        replace(each, mean=math.log(kept_negatives))
+        if each.is_binary and each.name == schema.labels[0]
+        else each
+        for each in targets
+    )
 
 
 def mean_weight(source: RowSource) -> float:

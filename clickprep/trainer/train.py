@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +30,18 @@ from clickprep.trainer.run_log import RunLog
 from clickprep.trainer.run_settings import given_settings, log_settings, require_runnable, with_saved_model
 from clickprep.trainer.scoring import score, time_inference
 from clickprep.trainer.settings import Settings
-from clickprep.trainer.sources import extended_digests, open_source, rows_in, train_and_validation, unsharded
-from clickprep.trainer.targets import fitted_targets, mean_weight
+from clickprep.trainer.sources import (
+    kept_negatives,
+    open_source,
+    rows_in,
+    train_and_validation,
+    unsharded,
+)
+from clickprep.trainer.targets import corrected_for, fitted_targets, mean_weight
 from clickprep_core.errors import ClickprepError, InputError
 from clickprep_core.progress import log
 from transcode.batch import Schema
+from transcode.dataset import Dataset
 
 
 def train(dataset: str | Path | None = None, *, preset: str | Path | None = None, **settings: Any) -> Result:
@@ -51,7 +58,7 @@ def train(dataset: str | Path | None = None, *, preset: str | Path | None = None
     saved = None
     if "load_checkpoint_path" in given:
         saved = checkpoint.Checkpoint.read(checkpoint.checkpoint_file(given["load_checkpoint_path"]))
-        saved.require_inputs(inputs, extended_digests(source))
+        saved.require_inputs(source.schema, digest)
         given = with_saved_model(given, saved)
     chosen = fitted_settings(given | {"base_device": str(device)}, source.schema, rows_in(source, "train"))
     require_runnable(source, chosen)
@@ -61,7 +68,7 @@ def train(dataset: str | Path | None = None, *, preset: str | Path | None = None
     try:
         model = _model(source.schema, chosen, layout, device)
         if saved:
-            saved.load_weights(model, chosen)
+            saved.load_weights(model, chosen, source if isinstance(source, Dataset) else None)
         batch_size = chosen.batch_size if chosen.mode == "train" else chosen.test_batch_size
         with cpu_threads(batch_size * sum(weights.numel() for weights in model.mlp_parameters())):
             result = _run(model, source, inputs, chosen, run_log)
@@ -77,6 +84,8 @@ def train(dataset: str | Path | None = None, *, preset: str | Path | None = None
 def _layout(source: RowSource, settings: Settings, saved: checkpoint.Checkpoint | None) -> ModelLayout:
     schema = source.schema
     layout = saved.layout_for(schema) if saved else ModelLayout.of(schema, fitted_targets(source, settings))
+    if settings.mode == "train":
+        layout = replace(layout, targets=corrected_for(layout.targets, schema, kept_negatives(source)))
     numbers = [target.name for target in layout.targets if not target.is_binary]
     if saved and (others := set(settings.regression_label_names) - set(numbers)):
         raise InputError(f"--regression_labels: {saved.path} does not predict {min(others)} as a number")
@@ -99,7 +108,7 @@ def _run(
         scores = score(model, test, device, settings.amp)
         return _result(scores, 0, test.rows / (time.perf_counter() - started))
     loop = TrainingLoop(model, settings, device, run_log)
-    objective = Objective(model.layout.targets, source.schema, mean_weight(source))
+    objective = Objective(model.layout.targets, source.schema, mean_weight(source), kept_negatives(source))
     loop.run(objective, *train_and_validation(source, settings))
     if settings.save_checkpoint_path:
         checkpoint.save(checkpoint.checkpoint_file(settings.save_checkpoint_path), model, settings, inputs)

@@ -52,7 +52,11 @@ def describe_fault(code: int, line: int, text: bytes, dialect: Dialect, columns:
     if kind == kernels.BAD_LABEL:
         cause = label_cause(shown, bool(columns.signed_labels))
         return Fault(line, f"{place}: {cause}", text, (detail, value))
-    return Fault(line, f"{place}: {shown} is not a finite number{number_hint(value, dialect)}", text)
+    return Fault(
+        line,
+        f"{place}: {shown} is not a finite number{number_hint(value, dialect.decimal, dialect.thousands)}",
+        text,
+    )
 
 
 def label_cause(shown: str, is_signed: bool) -> str:
@@ -62,19 +66,19 @@ def label_cause(shown: str, is_signed: bool) -> str:
     return f"the label {shown} is not 0 or 1{hint}"
 
 
-def number_hint(field: str, dialect: Dialect) -> str:
+def number_hint(field: str, decimal: str, thousands: str) -> str:
     """Name the flag that would make a number of a field."""
-    if (mark := thousands_mark_of(field, dialect.decimal)) and mark != dialect.thousands:
+    if (mark := thousands_mark_of(field, decimal)) and mark != thousands:
         return f"; if {mark!r} groups thousands, pass --thousands {shlex.quote(mark)}"
     if len(field) <= _SHOWN_CHARACTERS and field.isprintable() and not any(map(str.isdigit, field)):
         return f"; if it stands for a missing value, pass --missing {shlex.quote(field)}"
-    return decimal_hint(field, dialect)
+    return decimal_hint(field, decimal)
 
 
-def decimal_hint(field: str, dialect: Dialect) -> str:
+def decimal_hint(field: str, decimal: str) -> str:
     """Point to --decimal if a field that is no number holds the other decimal mark."""
-    has_other = OTHER_MARK[dialect.decimal] in field
-    return f" with {dialect.decimal!r} as its decimal mark (see --decimal)" if has_other else ""
+    has_other = OTHER_MARK[decimal] in field
+    return f" with {decimal!r} as its decimal mark (see --decimal)" if has_other else ""
 
 
 def _wrong_width(found: int, dialect: Dialect, columns: Columns) -> str:

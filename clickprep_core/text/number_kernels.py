@@ -102,13 +102,13 @@ def read_numbers(
 def any_number(
     text: NDArray[Any], start: int, end: int, decimal_mark: int, is_label: bool, digits: NDArray[Any]
 ) -> float:
-    """Read a decimal with an optional exponent, a word for missing or, in a label, true, false, yes or no."""
+    """Read a decimal with an optional exponent, a word for missing, true or false, or in a label yes or no."""
     if end - start <= 5:
         word = 0
         for at in range(start, end):
             byte = load8(text, at)
             word |= (byte + 32 if 65 <= byte <= 90 else byte if byte else 0xFF) << (8 * (at - start))
-        if is_label and (word == _TRUE) | (word == _FALSE) | (word == _YES) | (word == _NO):
+        if (word == _TRUE) | (word == _FALSE) | (is_label & ((word == _YES) | (word == _NO))):
             return 1.0 if (word == _TRUE) | (word == _YES) else 0.0
         for index in range(len(_MISSING)):
             if word == _MISSING[index]:

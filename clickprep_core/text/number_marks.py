@@ -24,10 +24,13 @@ def thousands_mark_of(value: str, decimal: str) -> str | None:
     return next((mark for mark in marks if re.fullmatch(grouped_pattern(mark, decimal), value)), None)
 
 
-def find_marks(fields: Iterable[str], options: TextOptions, allows_commas: bool) -> tuple[str, str]:
+def find_marks(
+    fields: Iterable[str], options: TextOptions, allows_commas: bool, usual: tuple[str, str] | None = None
+) -> tuple[str, str]:
     """Find the decimal mark and, if that is certain, the thousands mark.
 
     Where commas separate fields and nothing is quoted, pass `allows_commas=False`: a dot is then a decimal point.
+    `usual` are the marks for numbers that show none for certain.
     """
     values = [value for value in dict.fromkeys(fields) if value not in options.missing]
     marked = [value for value in values if "." in value or "," in value]
@@ -35,6 +38,8 @@ def find_marks(fields: Iterable[str], options: TextOptions, allows_commas: bool)
     only = {mark: readable[mark] - readable[OTHER_MARK[mark]] for mark in ".,"}
     decimal = options.decimal or OTHER_MARK.get(options.thousands or "")
     is_certain = bool(decimal or only["."] or only[","])
+    if usual and not is_certain:
+        return usual
     if allows_commas and not is_certain:
         _require_unambiguous([value for value in marked if value in readable["."]], values)
     decimal = decimal or ("," if len(only[","]) > len(only["."]) else ".")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from clickprep_core.kernels.pages import huge_pages
 from clickprep_core.text import parse_kernels as kernels
 from clickprep_core.text.dialect import SPACE_RUNS, Columns, Dialect, Padding
-from clickprep_core.text.faults import Fault as Fault
-from clickprep_core.text.faults import describe_fault
+from clickprep_core.text.faults import Fault, describe_fault
 from clickprep_core.text.lines import (
     BUFFER_BYTES,
     MARGIN,
@@ -47,9 +46,19 @@ class Block:
     next_line: int
     stored_offset: int  # how far into the stored file reading has come
     is_unterminated: bool = False  # the file's last line is here, and has no newline
+    cut_token: str | None = None  # that line's last token, if it looks cut short
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    @property
+    def clicks(self) -> int:
+        return int(np.count_nonzero(self.labels))
+
+    def first_rows(self, rows: int) -> Block:
+        faults = [fault for fault in self.faults if fault.line < self.lines[rows - 1]]
+        kept = {name: getattr(self, name)[:rows] for name in ("labels", "numbers", "lines")}
+        return replace(self, **kept, faults=faults, is_unterminated=False, cut_token=None)
 
 
 def block_rows(columns: Columns) -> int:
@@ -59,7 +68,7 @@ def block_rows(columns: Columns) -> int:
 
 def read_blocks(
     source: Source, dialect: Dialect, columns: Columns, start: int = 0, stop: int | None = None
-) -> Iterator[Block]:
+) -> Generator[Block]:
     """Parse the lines that begin in bytes [start, stop); a range needs plain UTF-8 text.
 
     With a `start` above 0, lines are numbered from 1 there: add `lines_before(source, start)`.

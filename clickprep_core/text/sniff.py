@@ -39,7 +39,7 @@ class Sniffed:
     def rows(self) -> list[list[str]]:
         return [split_line(line, self.dialect.separator, self.dialect.quoting) for line in self.lines]
 
-    def dialect_for(self, columns: Columns) -> Dialect:
+    def dialect_for(self, columns: Columns, usual_marks: tuple[str, str] | None = None) -> Dialect:
         """Add the decimal and thousands marks, which only the columns of numbers show."""
         text = "".join(self.lines)
         unquoted = text if '"' in text else text.replace(self.dialect.separator, "\t")
@@ -47,7 +47,7 @@ class Sniffed:
         values = (row[at] for row in rows for at in columns.labels + columns.numbers if at < len(row))
         allows_commas = self.dialect.separator != "," or '"' in text
         try:
-            decimal, thousands = find_marks(values, self.options, allows_commas)
+            decimal, thousands = find_marks(values, self.options, allows_commas, usual_marks)
         except AmbiguousNumberError as error:
             line = next(n for n, row in enumerate(rows, self.dialect.first_line) if error.args[0] in row)
             raise InputError(

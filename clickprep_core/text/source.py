@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from clickprep_core.errors import InputError
-from clickprep_core.remote import RemoteFile, remote_size_and_stamp
-from clickprep_core.remote import is_url as is_url
+from clickprep_core.remote import RemoteFile, is_url, remote_size_and_stamp
 from clickprep_core.text.archives import Entry, Listing, TarMember, open_zip_member, pass_on
 from clickprep_core.text.packing import SIGNATURE_BYTES, decompressed, failures_named, layer_of
 from clickprep_core.text.read_ahead import ReadAhead

@@ -9,7 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from clickprep_core.messages import printable
-from preproc.checks.columns import Columns
+from preproc.checks.columns import ManifestColumns
 from preproc.checks.labels import one_class_warnings
 from preproc.checks.lost import lost_column_warnings
 from preproc.checks.misread import misread_warnings
@@ -21,7 +21,7 @@ def check_result(folder: Path, manifest: Manifest) -> list[str]:
     """Word the warnings about the dataset in `folder`. There are none without the statistics of `prepare`."""
     if "tokens" not in manifest.statistics:
         return []
-    columns = Columns.of(manifest)
+    columns = ManifestColumns.of(manifest)
     warnings = [
         *misread_warnings(manifest, columns),
         *lost_column_warnings(manifest, columns),

@@ -7,24 +7,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from preproc.planning.matching import ColumnRoles
-from transcode.manifest import Manifest, vocabulary_name
+from preproc.logs.header import Column
+from transcode.manifest import Manifest
 
-Name = str | int  # a position, in logs without a header
 _MOST_NAMES = 12
 
 
 @dataclass(frozen=True)
-class Column:
-    name: Name  # a recipe's feature, or else the column in the logs
-    sources: tuple[Name, ...]  # the columns that it reads
+class ManifestColumn:
+    name: Column  # a recipe's feature, or else the column in the logs
+    sources: tuple[Column, ...]  # the columns that it reads
     steps: dict[str, Any]  # arguments by step, in order
     statistics: dict[str, Any]
-    vocabulary: str | None = None  # its file
 
     @property
     def first_step(self) -> str | None:
-        return next(iter(self.steps), None)
+        return next((step for step in self.steps if step != "exact"), None)
 
     @property
     def has_tokens(self) -> bool:
@@ -33,43 +31,35 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Columns:
-    dense: list[Column]
-    categorical: list[Column]
+class ManifestColumns:
+    dense: list[ManifestColumn]
+    categorical: list[ManifestColumn]
     recipe: dict[str, Any]
-    dense_names: list[Name]  # `fit` leaves `dense` empty for the role flags
 
     @classmethod
-    def of(cls, manifest: Manifest) -> Columns:
+    def of(cls, manifest: Manifest) -> ManifestColumns:
         recipe, statistics = manifest.recipe, manifest.statistics
-
-        def column(figures: dict[str, Any], flag_steps: dict[str, Any], file: str | None) -> Column:
-            name = figures["column"]
-            if manifest.transform is None:
-                return Column(name, (name,), flag_steps, figures, file)
-            first, *written = manifest.transform["features"][name]
+        written = list(manifest.transform["features"].items()) if manifest.transform else []
+        dense_count = len(written) - len(statistics["tokens"])
+        # `fit` has no figures for dense features.
+        all_figures: list[Any] = [*(statistics["dense"] or [{}] * dense_count), *statistics["tokens"]]
+        columns = []
+        for (name, (first, *later)), figures in zip(written, all_figures, strict=True):
             sources = tuple(first["from"]) if isinstance(first["from"], list) else (first["from"],)
             steps: dict[str, Any] = {}
-            for step in written:
+            for step in later:
                 steps |= step if isinstance(step, dict) else {step: None}
-            name = name if recipe.get("features") else sources[0]
-            return Column(name, sources, steps, figures, figures.get("vocabulary"))
-
-        dense_steps = {"number": None}
-        if recipe.get("dense_log"):
-            dense_steps["log"] = recipe["dense_offset"]
-        dense = [column(each, dense_steps, None) for each in statistics["dense"]]
-        slots = enumerate(statistics["tokens"])
-        categorical = [column(each, {"vocab": None}, vocabulary_name(at)) for at, each in slots]
-        stated = ColumnRoles.from_dict(statistics["layout"], "").names()["numerical"]
-        return cls(dense, categorical, recipe, [each.name for each in dense] or stated)
+            columns.append(
+                ManifestColumn(name if recipe.get("features") else sources[0], sources, steps, figures)
+            )
+        return cls(columns[:dense_count], columns[dense_count:], recipe)
 
     @property
     def has_features(self) -> bool:
         """Whether a feature recipe made the dataset, which rules out the role flags."""
         return self.recipe.get("features") is not None
 
-    def leave_out(self, names: Sequence[Name]) -> str:
+    def leave_out(self, names: Sequence[Column]) -> str:
         """Word how to drop columns."""
         if self.has_features:
             return f"take {listed(names)} out of the recipe's features"
@@ -81,11 +71,11 @@ class Columns:
             return f"pass {flag('ignore', names)}, and lower --num-numerical to match"
         return f"pass {flag('ignore', names)}"
 
-    def make_dense(self, names: Sequence[Name]) -> str:
+    def make_dense(self, names: Sequence[Column]) -> str:
         """Word how to read token columns as numbers."""
         if self.has_features:
             return "give steps for a number, such as [standardize] or [quantiles: 10]"
-        advice = f"pass {flag('numerical', [*self.dense_names, *names])}"
+        advice = f"pass {flag('numerical', [*(column.name for column in self.dense), *names])}"
         if self.recipe.get("num_numerical") is not None:
             advice += " in place of --num-numerical"
         if self.recipe.get("categorical") is not None:
@@ -101,7 +91,7 @@ class Columns:
         )
 
 
-def listed(names: Iterable[Name]) -> str:
+def listed(names: Iterable[Column]) -> str:
     """Such as "price, score" and "column 4"."""
     shown = [f"column {name}" if isinstance(name, int) else name for name in names]
     if len(shown) > _MOST_NAMES:
@@ -109,5 +99,5 @@ def listed(names: Iterable[Name]) -> str:
     return ", ".join(shown)
 
 
-def flag(name: str, columns: Iterable[Name]) -> str:
+def flag(name: str, columns: Iterable[Column]) -> str:
     return f"--{name} {shlex.quote(','.join(map(str, columns)))}"

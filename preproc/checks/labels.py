@@ -20,7 +20,7 @@ _SMALL = "There are too few rows; give more, or larger shares with --split"
 
 def one_class_warnings(folder: Path, manifest: Manifest) -> Iterator[str]:
     splits = [split for split, rows in manifest.rows.items() if rows]
-    labels = manifest.statistics.get("labels") or [{"column": None, "binary": True}]
+    labels, has_roles = manifest.statistics["labels"], manifest.transform and manifest.transform["has_roles"]
     if not manifest.labelled or not splits:
         return
     if len(labels) == 1:
@@ -31,7 +31,7 @@ def one_class_warnings(folder: Path, manifest: Manifest) -> Iterator[str]:
     for at, label in enumerate(labels):
         own_rates = {split: own[at] for split, own in rates.items()}
         if label["binary"] and (warning := _word(own_rates, manifest.rows)):
-            yield warning if label["column"] is None else f"{label['column']}: {warning}"
+            yield warning if has_roles else f"{label['column']}: {warning}"
 
 
 def _first_rates(folder: Path, split: str, binary: list[int]) -> list[float] | None:

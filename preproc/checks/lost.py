@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from preproc.checks.columns import Column, Columns, Name, listed
+from preproc.checks.columns import ManifestColumn, ManifestColumns, listed
+from preproc.logs.header import Column
 from transcode.manifest import Manifest
 
 _AMPLE_ROWS_PER_LIMIT = 100
 _FEWEST_ROWS = 20  # with fewer, a sound column may well have no token twice
 
 
-def lost_column_warnings(manifest: Manifest, columns: Columns) -> Iterator[str]:
+def lost_column_warnings(manifest: Manifest, columns: ManifestColumns) -> Iterator[str]:
     rows = sum(manifest.rows.values()) + manifest.statistics.get("dropped_negatives", 0)
     if rows:  # else only the transform was written
         yield from _empty(manifest, columns, rows)
@@ -21,7 +22,7 @@ def lost_column_warnings(manifest: Manifest, columns: Columns) -> Iterator[str]:
     yield from _all_unknown(manifest, columns, unexplained)
 
 
-def _empty(manifest: Manifest, columns: Columns, rows: int) -> Iterator[str]:
+def _empty(manifest: Manifest, columns: ManifestColumns, rows: int) -> Iterator[str]:
     if dense := [column.name for column in columns.dense if column.statistics["missing"] == rows]:
         yield f"{listed(dense)}: empty in every row. Check the logs, or {columns.leave_out(dense)}"
     if tokens := [column.name for column in columns.categorical if _has_no_tokens(column)]:
@@ -29,13 +30,13 @@ def _empty(manifest: Manifest, columns: Columns, rows: int) -> Iterator[str]:
         yield f"{listed(tokens)}: empty in {where}. Check the logs, or {columns.leave_out(tokens)}"
 
 
-def _has_no_tokens(column: Column) -> bool:
+def _has_no_tokens(column: ManifestColumn) -> bool:
     if "items" in column.statistics:
         return not any(column.statistics["items"].values())
     return bool(column.statistics.get("distinct") == 0)
 
 
-def _clipped(columns: Columns, rows: int) -> Iterator[str]:
+def _clipped(columns: ManifestColumns, rows: int) -> Iterator[str]:
     # A value that `fill` gave counts as missing, and may be clipped too.
     names = [
         column.name
@@ -54,7 +55,9 @@ def _clipped(columns: Columns, rows: int) -> Iterator[str]:
         )
 
 
-def _all_rare(manifest: Manifest, columns: Columns, candidates: list[Column]) -> Iterator[str]:
+def _all_rare(
+    manifest: Manifest, columns: ManifestColumns, candidates: list[ManifestColumn]
+) -> Iterator[str]:
     rows = manifest.statistics["counted_rows"]
     counted = [column for column in candidates if column.statistics.get("distinct")]
     lost = [column for column in counted if _keeps_no_token(column)]
@@ -73,23 +76,25 @@ def _all_rare(manifest: Manifest, columns: Columns, candidates: list[Column]) ->
     )
 
 
-def _keeps_no_token(column: Column) -> bool:
+def _keeps_no_token(column: ManifestColumn) -> bool:
     """A cap that leaves no room for a token was meant to."""
     return not column.has_tokens and column.statistics["cardinality"] != column.statistics["max_cardinality"]
 
 
-def _is_hopeless(column: Column, rows: int) -> bool:
+def _is_hopeless(column: ManifestColumn, rows: int) -> bool:
     """Tell whether a column had ample rows to show a frequent token, or is a row id."""
     figures = column.statistics
     never_repeats = figures["distinct"] == figures["rare"] >= _FEWEST_ROWS
     return bool(never_repeats or rows >= _AMPLE_ROWS_PER_LIMIT * figures["frequency_limit"])
 
 
-def _all_unknown(manifest: Manifest, columns: Columns, candidates: list[Column]) -> Iterator[str]:
+def _all_unknown(
+    manifest: Manifest, columns: ManifestColumns, candidates: list[ManifestColumn]
+) -> Iterator[str]:
     """A list counts as unknown if one item is, and a split by group keeps that column's tokens apart."""
     rule = manifest.recipe.get("split")
     group = str(rule.get("group")).lower() if isinstance(rule, dict) else ""
-    found: dict[str, list[Name]] = {}
+    found: dict[str, list[Column]] = {}
     for column in candidates:
         figures = column.statistics
         if (

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection
 
-from preproc.logs.column_kinds import ColumnSample, Kind, guess_kind
+from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
 
 _FEWEST_FRACTIONS = 11  # fewer may be versions or half-star ratings, which make good tokens
 _FRACTION = re.compile(r"[.,]\d*[1-9]|e-", re.IGNORECASE)
@@ -25,12 +25,12 @@ def find_fraction(values: Collection[str]) -> str | None:
     fractions = [value for value in values if _FRACTION.search(value)]
     if len(fractions) < max(_FEWEST_FRACTIONS, len(values) / 4):
         return None
-    return fractions[0] if guess_kind(ColumnSample(list(values))).kind == Kind.NUMBER else None
+    return fractions[0] if guess_kind(ColumnSample(list(values))).kind == ColumnKind.NUMBER else None
 
 
 def find_list(values: Collection[str]) -> tuple[str, str] | None:
     """Give the joiner and an example if the distinct `values` are lists."""
-    guessed = guess_kind(ColumnSample(list(values))).joiner
+    guessed = guess_kind(ColumnSample([value.strip("[]") for value in values])).joiner
     for joiner in filter(None, (guessed, *_LIST_ONLY_JOINERS)):
         if 4 * sum(joiner in value for value in values) < max(len(values), 8):
             continue

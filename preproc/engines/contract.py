@@ -1,51 +1,54 @@
 """What an engine supplies: it turns tokens into ids, and runs tasks. All else is shared.
 
 An engine is a package beside this file with two functions: `check(placement)` and the context manager
-`start(placement)`, which yields an Engine. All that it returns must be plain data (see `plain_data`), and
-refer only to files in the scratch folder: a resumed run takes it from a receipt.
+`start(placement)`, which yields an Engine. If it may keep a clean copy of the logs, `copies_logs(placement)` says
+when. All that it returns must be plain data (see `plain_data`), and refer only to files in the scratch folder: a
+resumed run takes it from a receipt.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from clickprep_core.tasks import Result, Stage
-from preproc.features.fused import Values
-from preproc.job import Job
-from preproc.logs.reading import ShardResult
+from clickprep_core.extras import require_extra
+from clickprep_core.tasks import Runner
+from preproc.engines.placement import Placement
+from preproc.features.fused import FusedPlan
+from preproc.features.limits import TokenLimit
+from preproc.shuffle.scatter import EncodedPart
 from preproc.work.scratch import Scratch
+from preproc.work.shards import ShardResult, TokenSource
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
 @dataclass(frozen=True)
-class EncodedRows:
-    """Up to some tens of thousands of rows, in any order. The arrays may be reused for the next."""
+class Job:
+    """All that an engine needs to know."""
 
-    ordinals: NDArray[np.int64]  # [rows]; see Job
-    values: Values  # as the job's FusedPlan made them
-    ids: NDArray[np.int32]  # [tokens, at least rows]: a token's rank from 1, or 0 if it has none
-
-
-class StoredPart(Protocol):
-    """Some of the rows, before they are shuffled. Each row is in exactly one part."""
+    source: TokenSource
+    features: FusedPlan  # what becomes of a row's numbers, which the engine carries beside its tokens
+    limits: tuple[TokenLimit, ...]  # per token column
+    saved_vocabulary: tuple[Path, ...] | None = None  # a file per token column; then nothing is counted
 
     @property
-    def rows(self) -> int: ...
+    def token_count(self) -> int:
+        return len(self.limits)
 
-    def release(self) -> None:
-        """Free the disk space: the rows have been shuffled, and will not be read again."""
+    @property
+    def field_count(self) -> int:
+        return self.features.number_count + self.token_count
 
-
-class EncodedPart(StoredPart, Protocol):
-    def read(self) -> Iterator[EncodedRows]:
-        """Rows that carry no values should come in long runs of consecutive ordinals."""
+    def counted_rows(self, results: Sequence[ShardResult]) -> int:
+        """Check what reading found, and say how many of the first rows the vocabulary is counted over."""
+        rows = self.source.counted_rows(results)
+        return rows if self.saved_vocabulary is None else 0
 
 
 @dataclass(frozen=True)
@@ -56,24 +59,34 @@ class RankedColumn:
 
 @dataclass(frozen=True)
 class Encoding:
-    shards: Sequence[ShardResult]  # covering every log, in order
+    shards: Sequence[ShardResult]  # covering the whole source, in order
     columns: Sequence[RankedColumn]  # empty with a saved vocabulary
     parts: Sequence[EncodedPart]
     # For an engine that parses most text itself, the rows that it left to the shared reader.
     shared_reader_rows: int | None = None
 
 
-class Engine(Protocol):
-    @property
-    def task_bytes(self) -> int:
-        """The memory that one task given to `run` may use."""
-
-    @property
-    def slots(self) -> int:
-        """How many tasks run at once."""
-
-    def run(self, stage: Stage[Result]) -> list[Result]:
-        """Results in task order. The earliest failing task's ClickprepError or OSError is raised as it is."""
-
+class Engine(Runner, Protocol):
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        """Count, rank and encode. Once rows are counted, call `check_rows` before any long work."""
+        """Count, rank and encode. Once rows are counted, call `job.counted_rows` before any long work."""
+
+
+def check_engine(placement: Placement) -> None:
+    """Refuse, quickly and with the remedy, an engine that cannot run here."""
+    require_extra(str(placement.kind.extra), *placement.kind.modules)
+    _package(placement).check(placement)
+
+
+def copies_logs(placement: Placement) -> bool:
+    """Whether the engine keeps a clean copy of the input until it is encoded."""
+    package = _package(placement)
+    return hasattr(package, "copies_logs") and bool(package.copies_logs(placement))
+
+
+def start_engine(placement: Placement) -> AbstractContextManager[Engine]:
+    """Leaving the context stops whatever was started, and nothing of the caller's."""
+    return _package(placement).start(placement)  # type: ignore[no-any-return]
+
+
+def _package(placement: Placement) -> Any:
+    return import_module(f"{__package__}.{placement.engine}")

@@ -14,14 +14,8 @@ from clickprep_core.presets import find_preset
 from clickprep_core.progress import log
 from clickprep_core.settings import checked, require_known
 from feature_spec.yaml_file import load_yaml
+from preproc.engines.registry import ENGINES, EngineKind
 
-ENGINE_DEVICES = {
-    "local": ("cpu",),
-    "spark": ("cpu", "gpu"),
-    "dask": ("cpu",),
-    "torch": ("cpu", "gpu"),
-    "nvtabular": ("cpu", "gpu"),
-}
 PROCESS_BYTES = 320_000_000  # Python, Numba with its compiler, and Arrow
 LEAST_TASK_BYTES = 160_000_000
 MOST_TASK_BYTES = 1_000_000_000  # larger tables and buffers gain no speed
@@ -29,7 +23,7 @@ MOST_THREADS = 8
 FEWEST_PROCESS_FIELDS = 30_000_000  # a second or so of work, which is what a worker takes to start
 
 _PROFILE_TYPES: dict[str, Any] = {"workers": int, "memory_limit": int | str, "scratch": str}
-_PROFILE_TYPES |= dict.fromkeys(ENGINE_DEVICES, dict)
+_PROFILE_TYPES |= dict.fromkeys(ENGINES, dict)
 _DGX_PROFILES = {"DGX-2": "dgx-2", "DGX-A100": "dgx-a100"}
 
 
@@ -45,6 +39,10 @@ class Placement:
     uses_processes: bool = False  # the embedded engine's workers are processes, not threads
 
     @property
+    def kind(self) -> EngineKind:
+        return ENGINES[self.engine]
+
+    @property
     def task_bytes(self) -> int:
         """The memory that one task may use."""
         processes = 1 + self.workers if self.uses_processes else 1
@@ -54,7 +52,7 @@ class Placement:
         """Threads start at once and share memory. Processes scale further, if the job repays their start."""
         processes = replace(self, uses_processes=True)
         is_large = self.workers > MOST_THREADS and fields >= FEWEST_PROCESS_FIELDS * self.workers
-        if self.engine == "local" and is_large and processes.task_bytes >= LEAST_TASK_BYTES:
+        if self.kind.is_embedded and is_large and processes.task_bytes >= LEAST_TASK_BYTES:
             return processes
         return self
 
@@ -71,13 +69,12 @@ def resolve_placement(
     cluster: Any = None,
 ) -> Placement:
     """Arguments win over the profile, and the profile over what the machine offers."""
-    if engine not in ENGINE_DEVICES:
-        raise InputError(f"engine: {engine!r} is not one of {', '.join(ENGINE_DEVICES)}")
-    if device not in ENGINE_DEVICES[engine]:
-        raise InputError(
-            f"the {engine} engine does not run on {device!r}; for a GPU choose torch, spark or nvtabular"
-        )
-    if engine == "local" and (conf or cluster is not None):
+    if engine not in ENGINES:
+        raise InputError(f"engine: {engine!r} is not one of {', '.join(ENGINES)}")
+    if device not in ENGINES[engine].devices:
+        others = ", ".join(sorted(kind.name for kind in ENGINES.values() if "gpu" in kind.devices))
+        raise InputError(f"the {engine} engine does not run on {device!r}; for a GPU choose one of {others}")
+    if ENGINES[engine].is_embedded and (conf or cluster is not None):
         raise InputError("--conf and --cluster apply to the other engines; choose one with --engine")
     settings = _load_profile(profile or (_gpu_profile() if device == "gpu" else None))
     stated_limit = memory_limit if memory_limit is not None else settings.get("memory_limit")

@@ -1,24 +1,34 @@
-"""From a recipe to a FeaturePlan, and from a fitted plan back to a recipe that a manifest can hold."""
+"""From a recipe, the role flags or a stored transform to a FeaturePlan, and from a fitted plan to its stored form."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import as_meant, checked, require_known
-from clickprep_core.text.dialect import MAX_COLUMNS
-from preproc.features.feature import Column, Feature
-from preproc.features.limits import TokenLimit, limits_by_name
+from clickprep_core.text.dialect import MAX_COLUMNS, Columns
+from preproc.features.feature import Feature
+from preproc.features.limits import TokenLimit, limits_by_field, limits_by_name
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.recipe import Recipe
 from preproc.features.row_rules import Negatives, parse_split, parse_where
-from preproc.features.steps.base import Kind
-from preproc.features.steps.reading import Number
-from preproc.features.steps.syntax import complete_steps, parse_steps, write_steps
+from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.ids import Vocab
+from preproc.features.steps.labels import Binary
+from preproc.features.steps.numbers import Fill, Logarithm
+from preproc.features.steps.reading import Number, Token
+from preproc.features.syntax import MOST_STEPS, complete_steps, parse_steps, write_steps
+from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
+from preproc.logs.header import Column, Header
+from preproc.logs.lists import is_bracketed
+from preproc.logs.values import ValueRules
+from transcode.batch import Schema
+from transcode.statistics import StoredTransform
 
 MOST_VALUES = 100_000  # in one row, padding included
 _VOCABULARY_SETTINGS: dict[str, Any] = {
@@ -28,58 +38,65 @@ _VOCABULARY_SETTINGS: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True)
-class Header:
-    """What a recipe's names mean in the logs. By default they are taken as they stand."""
-
-    find: Callable[[Column], Sequence[Column]] = lambda column: [column]  # several for a range
-    lists: frozenset[Column] = frozenset()  # the columns that hold lists
-
-    def find_one(self, column: Column) -> Column:
-        first, *others = self.find(column)
-        if others:
-            raise InputError(f"{column!r} stands for several columns; name one")
-        return first
+def plan_of_recipe(recipe: Recipe, header: Header) -> FeaturePlan:
+    """Compile `features` and `labels`. Criteo's columns are read by NVIDIA's rules, which are exact."""
+    header = header.with_sampled(recipe.column_names())
+    plan = _plan_of_features(recipe.labels, recipe.features, header)
+    if header.is_criteo:
+        plan = plan.with_features(replace(each, is_exact=True) for each in (*plan.dense, *plan.categorical))
+    return _completed(plan, recipe, header)
 
 
-def compile_plan(recipe: Recipe, header: Header) -> FeaturePlan:
-    with errors_in("labels"):
-        written = recipe.labels or {}
-        listed = [written] if isinstance(written, Column) else written
-        labels = _features(listed if isinstance(listed, Mapping) else dict.fromkeys(listed), header, True)
-    with errors_in("features"):
-        features = _features(recipe.features or {}, header, False)
-        dense = tuple(feature for feature in features if feature.kind in (Kind.NUMBER, Kind.LABEL))
-        categorical = tuple(feature for feature in features if feature not in dense)
-        if not features:
-            raise InputError("name at least one, as in `user_id: [vocab]`")
-    with errors_in("weight"):
-        column = None if recipe.weight is None else header.find_one(recipe.weight)
-        weight = None if column is None else Feature(str(column), (column,), (Number(),))
-    with errors_in("carry"):
-        named = [recipe.carry] if isinstance(recipe.carry, Column) else recipe.carry or ()
-        carry = tuple(dict.fromkeys(column for name in named for column in header.find(name)))
-    with errors_in("where"):
-        where = parse_where(recipe.where or {}, header.find_one)
-    with errors_in("split"):
-        split = (
-            parse_split(recipe.split, recipe.seed, header.find_one)
-            if isinstance(recipe.split, dict)
-            else None
+def plan_of_roles(recipe: Recipe, header: Header, roles: Columns) -> FeaturePlan:
+    """Compile the role flags and the `dense_*` settings. A column without a name gives its feature NVIDIA's."""
+    default = Schema.with_default_names(len(roles.numbers), [1] * len(roles.tokens), len(roles.labels))
+    dense_steps: list[Step] = [Number()]
+    if recipe.dense_log:
+        dense_steps += [Fill(0)] * (recipe.dense_missing == "log-offset") + [
+            Logarithm(float(recipe.dense_offset))
+        ]
+
+    def features(
+        positions: Sequence[int], names: Iterable[str], steps: Sequence[Step], is_exact: bool = False
+    ) -> tuple[Feature, ...]:
+        pairs = zip(map(header.column_at, positions), names, strict=True)
+        return tuple(
+            Feature(column if isinstance(column, str) else name, (column,), tuple(steps), is_exact)
+            for column, name in pairs
         )
-    negatives = None if recipe.negatives is None else Negatives(recipe.negatives, recipe.seed)
-    vocabularies = _vocabularies(recipe, categorical)
-    plan = FeaturePlan(labels, dense, categorical, vocabularies, weight, carry, where, split, negatives)
-    _check(plan)
-    return plan
+
+    is_criteo = header.is_criteo
+    plan = FeaturePlan(
+        labels=features(roles.labels, default.labels, [Binary()]),
+        dense=features(roles.numbers, default.dense, dense_steps, is_criteo),
+        categorical=features(
+            roles.tokens, (slot.name for slot in default.slots), [Token(), Vocab()], is_criteo
+        ),
+        has_roles=len(roles.labels) <= 1,
+    )
+    return _completed(plan, recipe, header)
 
 
-def as_recipe(plan: FeaturePlan) -> dict[str, Any]:
-    """The settings that `compile_plan` turns into the same features and vocabularies."""
+def plan_of_transform(transform: StoredTransform, recipe: Recipe) -> FeaturePlan:
+    """Compile what a dataset stored. It has no rules for rows; `recipe` gives the vocabularies' limits."""
+    plan = _plan_of_features(transform["labels"], transform["features"], None)
+    weight, rules = transform["weight"], transform["values"]
+    return replace(
+        plan,
+        vocabularies=_vocabularies(plan, recipe),
+        weight=None if weight is None else _weight(weight),
+        rules=ValueRules(rules["decimal"], rules["thousands"], tuple(rules["missing"]), rules["unquotes"]),
+        has_roles=transform["has_roles"],
+    )
+
+
+def stored_transform(plan: FeaturePlan, header: Header) -> StoredTransform:
+    """Write a fitted plan as a manifest holds it. Its columns are those of `header`."""
+    rules = plan.rules
     return {
         "labels": {feature.name: write_steps(feature) for feature in plan.labels},
         "features": {feature.name: write_steps(feature) for feature in (*plan.dense, *plan.categorical)},
-        "weight": plan.weight and plan.weight.columns[0],
+        "weight": plan.weight.columns[0] if plan.weight else None,
         "vocabularies": {
             each.name: {
                 "frequency_limit": each.limit.min_count,
@@ -88,39 +105,154 @@ def as_recipe(plan: FeaturePlan) -> dict[str, Any]:
             }
             for each in plan.vocabularies
         },
+        "has_roles": plan.has_roles,
+        "values": {
+            "decimal": rules.decimal,
+            "thousands": rules.thousands,
+            "missing": list(rules.missing),
+            "unquotes": rules.unquotes,
+        },
+        "layout": {
+            "width": header.width,
+            "names": list(header.names) if header.names else None,
+            "keys": list(header.keys),
+        },
     }
 
 
-def _features(written: Mapping[Any, Any], header: Header, is_label: bool) -> tuple[Feature, ...]:
+def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> FeaturePlan:
+    """Add `carry`, `where`, a split by a column and `negatives`, which are no part of a stored transform."""
+    spellings = {str(column).lower(): column for column in plan.columns}
+
+    def as_in_plan(column: Column) -> Column:
+        """New logs may write a column's name in another letter case than the stored plan does."""
+        own = spellings.get(str(column).lower(), column)
+        return own if header.find(own) == header.find(column) else column
+
+    def find(column: Column) -> Column:
+        return as_in_plan(_find_one(header, column))
+
+    def holds_numbers(column: Column) -> bool:
+        if column in plan.columns:
+            return column in plan.number_columns
+        return _kind_of(header, column) in (ColumnKind.NUMBER, ColumnKind.BINARY)
+
+    with errors_in("carry"):
+        named = [recipe.carry] if isinstance(recipe.carry, Column) else recipe.carry or ()
+        carry = tuple(dict.fromkeys(as_in_plan(column) for name in named for column in _find(header, name)))
+    with errors_in("where"):
+        where = parse_where(recipe.where or {}, find, holds_numbers)
+    with errors_in("split"):
+        split = parse_split(recipe.split, recipe.seed, find) if isinstance(recipe.split, dict) else None
+    if recipe.negatives is not None and not plan.labels:
+        raise InputError("negatives: needs a label")
+    negatives = None if recipe.negatives is None else Negatives(recipe.negatives, recipe.seed)
+    return replace(plan, carry=carry, where=where, split=split, negatives=negatives)
+
+
+def _completed(plan: FeaturePlan, recipe: Recipe, header: Header) -> FeaturePlan:
+    with errors_in("weight"):
+        weight = None if recipe.weight is None else _weight(_find_one(header, recipe.weight))
+    plan = with_row_rules(
+        replace(plan, weight=weight, vocabularies=_vocabularies(plan, recipe)), recipe, header
+    )
+    if len(plan.features) > MAX_COLUMNS:
+        raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
+    if plan.width > MOST_VALUES:
+        raise InputError(f"features: a padded row has {plan.width:,} values; the limit is {MOST_VALUES:,}")
+    for name, count in Counter(feature.name for feature in plan.features).items():
+        if count > 1:
+            raise InputError(f"{name}: two features have this name; rename one, and give it `from`")
+    return plan
+
+
+def _weight(column: Column) -> Feature:
+    return Feature(str(column), (column,), (Number(),))
+
+
+def _plan_of_features(labels: Any, features: Mapping[Any, Any], header: Header | None) -> FeaturePlan:
+    """Without a `header`, columns are taken as they are written."""
+    with errors_in("labels"):
+        listed = [labels] if isinstance(labels, Column) else labels or {}
+        own_labels = _features(listed if isinstance(listed, Mapping) else dict.fromkeys(listed), header, True)
+    with errors_in("features"):
+        if not (compiled := _features(features, header, False)):
+            raise InputError("name at least one, as in `user_id: [vocab]`")
+    dense = tuple(feature for feature in compiled if feature.kind in (Kind.NUMBER, Kind.LABEL))
+    return FeaturePlan(
+        own_labels, dense, tuple(each for each in compiled if each.kind in (Kind.ID, Kind.ID_LIST))
+    )
+
+
+def _features(written: Mapping[Any, Any], header: Header | None, is_label: bool) -> tuple[Feature, ...]:
     features = []
     for name, own in written.items():
         with errors_in(name):
-            named, steps = parse_steps(own)
+            named, steps, is_exact = parse_steps(own, MOST_STEPS if header else None)
             if named is not None:
-                sources = {str(name): tuple(map(header.find_one, named))}
-            elif len(found := header.find(checked("its name", name, Column))) > 1:
+                sources = {str(name): tuple(_find_one(header, column) for column in named)}
+            elif len(found := _find(header, checked("its name", name, Column))) > 1:
                 sources = {str(column): (column,) for column in found}
             else:
                 sources = {str(name): (found[0],)}
             for own_name, columns in sources.items():
                 kind = Kind.COLUMN if len(columns) == 1 else Kind.TOKEN
-                is_list = not header.lists.isdisjoint(columns)
+                is_list = header is not None and any(
+                    _holds_lists(header, column, is_exact) for column in columns
+                )
                 if is_list and len(columns) > 1:
                     raise InputError("from: a cross takes one token from each column, not a list")
-                features.append(Feature(own_name, columns, complete_steps(steps, kind, is_list, is_label)))
+                features.append(
+                    Feature(own_name, columns, complete_steps(steps, kind, is_list, is_label), is_exact)
+                )
                 if is_label and features[-1].ready_steps < len(features[-1].steps):
                     raise InputError("a label cannot depend on statistics of the rows")
     return tuple(features)
 
 
-def _vocabularies(recipe: Recipe, features: Sequence[Feature]) -> tuple[Vocabulary, ...]:
+def _find(header: Header | None, column: Column) -> list[Column]:
+    """A range gives several."""
+    return [column] if header is None else [header.column_at(at) for at in header.positions("", column)]
+
+
+def _find_one(header: Header | None, column: Column) -> Column:
+    first, *others = _find(header, column)
+    if others:
+        raise InputError(f"{column!r} stands for several columns; name one")
+    return first
+
+
+def _sample_of(header: Header, column: Column) -> ColumnSample:
+    [at] = header.positions("", column)
+    return header.sample([at])[0] if at < header.width else ColumnSample([])
+
+
+def _kind_of(header: Header, column: Column) -> ColumnKind:
+    return guess_kind(_sample_of(header, column)).kind
+
+
+def _holds_lists(header: Header, column: Column, is_exact: bool) -> bool:
+    """Whether a column's values are arrays, or are all in brackets."""
+    sample = _sample_of(header, column)
+    if sample.stored_kind is not None:
+        return sample.stored_kind == ColumnKind.LIST
+    return not is_exact and any(sample.values) and all(map(is_bracketed, filter(None, sample.values)))
+
+
+def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:
     aliases: dict[str, list[str]] = {}
-    for feature in features:
+    for feature in plan.categorical:
         if feature.vocabulary is not None:
             columns = map(str, feature.columns) if len(feature.columns) == 1 else ()
             aliases.setdefault(feature.vocabulary, [feature.vocabulary]).extend([feature.name, *columns])
-    counts = limits_by_name("frequency_limit", recipe.frequency_limit, list(aliases.values()))
-    sizes = limits_by_name("max_cardinality", recipe.max_cardinality, list(aliases.values()))
+
+    def limits(name: str) -> list[int | None]:
+        if recipe.features is not None:
+            return limits_by_name(name, getattr(recipe, name), list(aliases.values()))
+        first_field = max(len(plan.labels), 1) + len(plan.dense)
+        return limits_by_field(name, getattr(recipe, name), first_field, plan.columns_by_role["categorical"])
+
+    counts, sizes = limits("frequency_limit"), limits("max_cardinality")
     stated = {str(name): own for name, own in (recipe.vocabularies or {}).items()}
     vocabularies = []
     with errors_in("vocabularies"):
@@ -137,17 +269,3 @@ def _vocabularies(recipe: Recipe, features: Sequence[Feature]) -> tuple[Vocabula
         limit = TokenLimit.of(own.get("frequency_limit", count), None if size is None else size - unknown)
         vocabularies.append(Vocabulary(name, limit, unknown))
     return tuple(vocabularies)
-
-
-def _check(plan: FeaturePlan) -> None:
-    if len(plan.features) > MAX_COLUMNS:
-        raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
-    if plan.width > MOST_VALUES:
-        raise InputError(f"features: a padded row has {plan.width:,} values; the limit is {MOST_VALUES:,}")
-    names: set[str] = set()
-    for feature in plan.features:
-        if feature.name in names:
-            raise InputError(f"{feature.name}: two features have this name; rename one, and give it `from`")
-        names.add(feature.name)
-    if plan.negatives and not plan.labels:
-        raise InputError("negatives: needs a label")

@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preproc.features.arrow_lists import MOST_ITEMS, list_lengths
-from preproc.features.steps.base import Findings, Kind, Step
+from clickprep_core.arrow_arrays import list_lengths, list_offsets, to_numpy
+from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.ids import Buckets, Hash, Quantiles, Vocab
-from preproc.features.steps.lists import Pad
-from preproc.features.steps.reading import Token
+from preproc.features.steps.lists import MOST_ITEMS, Pad
+from preproc.logs.header import Column
+from preproc.logs.values import Findings, ValueRules, read_tokens
+from transcode.batch import MultiHot
+from transcode.formats.registry import Holds, suggest_formats
 
-Column = str | int  # a name, or a position in a log that has no header
 CROSS_SEPARATOR = "\x1f"
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -26,6 +28,7 @@ class Feature:
     name: str
     columns: tuple[Column, ...]  # several are a cross
     steps: tuple[Step, ...]  # the implied ones included
+    is_exact: bool = False  # see ValueRules
 
     @property
     def kind(self) -> Kind:
@@ -55,6 +58,10 @@ class Feature:
         waiting = (at for at, step in enumerate(self.steps) if step.needs_fitting or isinstance(step, Vocab))
         return next(waiting, len(self.steps))
 
+    def findings(self, place: str, rules: ValueRules, **more: Any) -> Findings:
+        """Start the findings of a block, whose values follow `rules` unless the feature is exact."""
+        return Findings(place, replace(rules, is_exact=self.is_exact), **more)
+
     def with_step(self, at: int, step: Step) -> Feature:
         return replace(self, steps=(*self.steps[:at], step, *self.steps[at + 1 :]))
 
@@ -62,7 +69,7 @@ class Feature:
         """Read the feature's columns, and run its ready steps."""
         if len(self.columns) == 1:
             return self.go_on(columns[self.columns[0]], 0, findings)
-        tokens = [Token().apply(columns[column], findings) for column in self.columns]
+        tokens = [read_tokens(columns[column], findings) for column in self.columns]
         return self.go_on(pc.binary_join_element_wise(*tokens, CROSS_SEPARATOR), 0, findings)
 
     def go_on(self, values: Any, done: int, findings: Findings) -> Any:
@@ -90,5 +97,10 @@ def too_long(items: int) -> str:
     return f"{items:,} items, and the limit is {MOST_ITEMS:,}; keep fewer with `first: N` or `last: N`"
 
 
-def too_large(value: float) -> str:
-    return f"{value:g} is beyond float32"
+def too_large(value: float, dtype: str = "float32") -> str:
+    wider = f", or {suggest_formats(Holds.FLOAT32_DENSE)}" if dtype == "float16" else ""
+    return f"{value:g} is beyond {dtype}; take its log, as --dense-log does{wider}"
+
+
+def stored_list(lists: pa.Array) -> MultiHot:
+    return MultiHot(to_numpy(lists.flatten()), list_offsets(lists).astype(np.int64))

@@ -1,14 +1,15 @@
-"""The FusedPlan: the label and the dense rule of a job without steps, run as the logs are read.
+"""The FusedPlan: a FeaturePlan that is simple enough to run in one pass, as the logs are read.
 
-Engines carry those values beside the tokens as bytes, which they do not interpret.
+Engines carry the label and the dense values beside the tokens as bytes, which they do not interpret.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,17 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
 from clickprep_core.kernels.jit import kernel
+from clickprep_core.text.reader import Block
+from preproc.features.feature import too_large
+from preproc.features.plan import FeaturePlan
+from preproc.features.steps.base import Step
+from preproc.features.steps.labels import Binary
+from preproc.features.steps.numbers import Fill, Logarithm
+from preproc.features.steps.reading import Number, Token
+from preproc.logs.log import Shard
+from preproc.work.shards import ShardReport, TokenShard
 from transcode.batch import Batch
 from transcode.formats.float16 import round_to_float16
-from transcode.formats.registry import Holds, suggest_formats
 
 _TABLE_SIZE = 1 << 16
 _TILE_ROWS = 128
@@ -28,7 +37,7 @@ class TooLargeError(InputError):
     """A number that the dataset's dense type cannot hold. Readers that know its line say so instead."""
 
     def __init__(self, row: int, column: int, cause: str) -> None:
-        super().__init__(f"dense column {column} {cause}")
+        super().__init__(f"dense column {column}: {cause}")
         self.row, self.column, self.cause = row, column, cause
 
     def __reduce__(self) -> tuple[type, tuple[int, int, str]]:
@@ -68,6 +77,18 @@ class Values(NamedTuple):
     tallies: NDArray[np.int64]  # [tally_count]; those of all blocks are added up
 
 
+class Rows(NamedTuple):
+    """Rows as an engine takes them. The next ones may reuse the arrays."""
+
+    values: Values
+    keys: NDArray[np.int64]  # [tokens, at least rows]; see clickprep_core.text.keys
+    text: NDArray[np.uint8]  # what the keys of long tokens point into
+
+    @property
+    def size(self) -> int:
+        return len(self.values.bytes)
+
+
 @dataclass(frozen=True)
 class FusedPlan:
     """A row's values are its label as one byte, then its dense values."""
@@ -98,6 +119,19 @@ class FusedPlan:
         _copy_rows(packed[:, 1:], dense.view(np.uint8))
         return Values(packed, counts.reshape(-1))
 
+    def read(self, shard: TokenShard, report: ShardReport, bad_rows_file: Path) -> Iterator[Rows]:
+        """The shared reader, which every engine can fall back on."""
+        for block in shard.blocks(report, bad_rows_file):
+            yield self.rows_of(block, shard)
+
+    def rows_of(self, block: Block, shard: TokenShard) -> Rows:
+        try:
+            return Rows(self.values(block.labels, block.numbers), block.keys, block.text)
+        except TooLargeError as error:
+            assert isinstance(shard, Shard)  # only logs have numbers
+            column = shard.log.column_name(shard.log.columns.numbers[error.column])
+            raise shard.error_at(block.lines[error.row], f"{column}: {error.cause}") from None
+
     def values_of_columns(self, columns: Sequence[NDArray[Any]], rows: int) -> Values:
         """For engines that carry the raw numbers, a column each."""
         raw = np.array(columns, np.float64).reshape(len(columns), rows).T
@@ -107,6 +141,44 @@ class FusedPlan:
         dense = np.empty((len(values), self.dense_count), self.dense.dtype)
         _copy_rows(dense.view(np.uint8), values[:, 1:])
         return Batch(values[:, :1].astype(np.float32), dense, ids)
+
+
+def fuse(plan: FeaturePlan, dense_type: str) -> FusedPlan | None:
+    """Give the plan's one-pass form if it has one: a 0 or 1 label, one rule for all dense features, plain vocabularies.
+
+    `dense_type` is how the format stores dense values.
+    """
+    has_row_rules = any((plan.weight, plan.carry, plan.where, plan.split, plan.negatives))
+    has_own_columns = [len(each.columns) for each in plan.features] == [1] * len(plan.columns)
+    is_plain = (
+        [label.steps for label in plan.labels] in ([], [(Binary(),)])
+        and all(each.steps[:-1] == (Token(),) and each.vocabulary for each in plan.categorical)
+        and [each.unknown for each in plan.vocabularies] == [0] * len(plan.categorical)
+        and len({each.is_exact for each in (*plan.dense, *plan.categorical)}) == 1
+    )
+    rules = {_dense_rule(feature.steps, dense_type) for feature in plan.dense} or {
+        DenseRule(dtype=dense_type)
+    }
+    if (
+        has_row_rules
+        or not has_own_columns
+        or not is_plain
+        or len(rules) > 1
+        or (rule := rules.pop()) is None
+    ):
+        return None
+    return FusedPlan(bool(plan.labels), len(plan.dense), rule)
+
+
+def _dense_rule(steps: Sequence[Step], dtype: str) -> DenseRule | None:
+    match steps:
+        case [Number()]:
+            return DenseRule(log=False, dtype=dtype)
+        case [Number(), Logarithm(offset)]:
+            return DenseRule(offset=offset, dtype=dtype)
+        case [Number(), Fill(0), Logarithm(offset)] if offset >= 1:  # else a filled value counts as clipped
+            return DenseRule(offset=offset, missing="log-offset", dtype=dtype)
+    return None
 
 
 def _copy_rows(target: NDArray[np.uint8], source: NDArray[np.uint8]) -> None:
@@ -137,11 +209,9 @@ def _as_they_are(raw: NDArray[np.float64], counts: NDArray[np.int64], dtype: str
     counts[0] = is_missing.sum(axis=0)
     with np.errstate(over="ignore"):
         dense = np.where(is_missing, 0, raw + 0.0).astype(np.float32, order="C")  # adding 0 turns -0 into 0
-        too_large = np.isinf(dense.astype(dtype, copy=False))
-    for row, column in np.argwhere(too_large)[:1]:
-        wider = f", or {suggest_formats(Holds.FLOAT32_DENSE)}" if dtype == "float16" else ""
-        cause = f"holds {raw[row, column]:g}, beyond {dtype}; pass --dense-log{wider}"
-        raise TooLargeError(int(row), int(column), cause)
+        is_too_large = np.isinf(dense.astype(dtype, copy=False))
+    for row, column in np.argwhere(is_too_large)[:1]:
+        raise TooLargeError(int(row), int(column), too_large(raw[row, column], dtype))
     return dense
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import to_arrow
-from preproc.features.arrow_lists import stored_list
-from preproc.features.feature import Column, Feature
+from clickprep_core.text.dialect import Columns
+from preproc.features.feature import Feature, stored_list
 from preproc.features.limits import TokenLimit
 from preproc.features.row_rules import Comparison, GroupSplit, Membership, Negatives, TimeSplit
-from preproc.features.steps.base import Kind, Numbers
+from preproc.features.steps.base import Kind
 from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import First, Last
-from preproc.features.steps.reading import Number
+from preproc.features.steps.reading import Number, NumberAsToken
+from preproc.logs.header import Column
+from preproc.logs.values import Numbers, ValueRules
 from transcode.batch import Batch, Ids, Schema, Slot
 
 _UNLABELLED = ("label",)  # every format needs a label, so one of zeros stands in
@@ -49,12 +51,15 @@ class FeaturePlan:
     labels: tuple[Feature, ...]
     dense: tuple[Feature, ...]
     categorical: tuple[Feature, ...]
-    vocabularies: tuple[Vocabulary, ...]
+    vocabularies: tuple[Vocabulary, ...] = ()
     weight: Feature | None = None
     carry: tuple[Column, ...] = ()
     where: tuple[Comparison | Membership, ...] = ()
     split: TimeSplit | GroupSplit | None = None
     negatives: Negatives | None = None
+    rules: ValueRules = field(default_factory=ValueRules)  # for requests; each log has its own marks
+    # The role flags made it, with one label at most. Its dataset then has NVIDIA's names for the features.
+    has_roles: bool = False
 
     @property
     def features(self) -> tuple[Feature, ...]:
@@ -71,17 +76,49 @@ class FeaturePlan:
     @property
     def number_columns(self) -> list[Column]:
         """Those that it reads as numbers."""
-        return [each.columns[0] for each in self.features if isinstance(each.steps[0], Number | Binary)]
+        return [
+            each.columns[0]
+            for each in self.features
+            if isinstance(each.steps[0], Number | NumberAsToken | Binary)
+        ]
+
+    @property
+    def label_columns(self) -> tuple[Column, ...]:
+        return tuple(dict.fromkeys(column for label in self.labels for column in label.columns))
+
+    @property
+    def columns_by_role(self) -> dict[str, list[Column]]:
+        """Give the first column of each feature, under the name of its role's flag."""
+        roles = {"label": self.labels, "numerical": self.dense, "categorical": self.categorical}
+        return {role: [feature.columns[0] for feature in own] for role, own in roles.items()}
 
     @property
     def width(self) -> int:
         """The values in a row, counting a list that is not padded as one."""
         return len(self.carry) + sum(feature.padded_length or 1 for feature in self.features)
 
+    @property
+    def counts_unknown_rows(self) -> bool:
+        """Whether its statistics tell unknown tokens from missing ones. A device's own parser cannot."""
+        return bool(self.vocabularies) and not self.has_roles
+
+    def as_roles(self, columns: Columns) -> Columns:
+        """Turn the positions of its columns in a log into those of its labels, dense features and tokens."""
+        positions = dict(zip(self.columns, columns.tokens, strict=True))
+        labels, dense, tokens = (
+            tuple(map(positions.__getitem__, own)) for own in self.columns_by_role.values()
+        )
+        return Columns(labels, dense, tokens, signed_labels=columns.signed_labels)
+
     def describe(self) -> str:
-        labels = ", ".join(repr(feature.name) for feature in self.labels)
+        labels = ", ".join(repr(self.shown_name(feature)) for feature in self.labels)
         named = f"{'labels' if self.labels[1:] else 'label'} {labels}" if labels else "no label"
-        return f"{named}, {len(self.dense)} dense, {len(self.categorical)} categorical features"
+        kind = "token columns" if self.has_roles else "categorical features"
+        return f"{named}, {len(self.dense)} dense, {len(self.categorical)} {kind}"
+
+    def shown_name(self, feature: Feature) -> Column:
+        """The name by which the user knows a feature: under the role flags, its column's."""
+        return feature.columns[0] if self.has_roles else feature.name
 
     def features_of(self, vocabulary: Vocabulary) -> list[Feature]:
         return [feature for feature in self.categorical if feature.vocabulary == vocabulary.name]
@@ -109,6 +146,10 @@ class FeaturePlan:
 
     def schema(self, cardinalities: Mapping[str, int], longest: Mapping[str, int]) -> Schema:
         """Given the cardinality of each vocabulary, and the longest list of each feature that has lists."""
+        weight = self.weight.name if self.weight else None
+        if self.has_roles:
+            sizes = [cardinalities[each.name] for each in self.vocabularies]
+            return replace(Schema.with_default_names(len(self.dense), sizes), weight=weight)
         slots = []
         for feature in self.categorical:
             size = (
@@ -123,7 +164,7 @@ class FeaturePlan:
                 Slot(feature.name, size, *hotness, vocabulary=feature.vocabulary if is_shared else None)
             )
         labels, dense = (tuple(feature.name for feature in role) for role in (self.labels, self.dense))
-        return Schema(labels or _UNLABELLED, dense, tuple(slots), self.weight.name if self.weight else None)
+        return Schema(labels or _UNLABELLED, dense, tuple(slots), weight)
 
 
 def _stored_numbers(columns: Sequence[Numbers], rows: int) -> NDArray[np.float32]:

@@ -19,13 +19,12 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, require_known
 from clickprep_core.xxh64 import xxh64
-from preproc.features.feature import Column
-from preproc.features.recipe import parse_shares
-from preproc.features.steps.base import Findings, Numbers
-from preproc.features.steps.labels import Choices, is_among
+from preproc.features.steps.labels import Choices, find_choices
 from preproc.features.steps.numbers import Finite
-from preproc.features.steps.reading import Spell, Token, read_numbers
 from preproc.features.steps.time import Clock, Unit
+from preproc.logs.header import Column
+from preproc.logs.splits import describe_shares, parse_shares
+from preproc.logs.values import Findings, Numbers, read_numbers, read_tokens
 from transcode.batch import SPLITS
 
 COMPARISONS = {"above": operator.gt, "below": operator.lt, "at_least": operator.ge, "at_most": operator.le}
@@ -69,14 +68,13 @@ class Comparison:
 class Membership:
     column: Column
     choices: Choices
+    holds_numbers: bool  # then `NA` and the like are missing
     is_negated: bool = False
 
     def holds(self, column: pa.Array, findings: Findings) -> NDArray[np.bool_]:
-        if pa.types.is_floating(column.type):
-            tokens = Spell().apply(read_numbers(column, findings), findings)
-        else:
-            tokens = Token().apply(column, findings)
-        return np.asarray(is_among(tokens, self.choices, findings.dialect) != self.is_negated)
+        return np.asarray(
+            find_choices(column, self.choices, findings, self.holds_numbers)[0] != self.is_negated
+        )
 
 
 @dataclass(frozen=True)
@@ -104,14 +102,11 @@ class GroupSplit:
     @classmethod
     def of(cls, column: Column, shares: tuple[Fraction, ...], seed: int) -> GroupSplit:
         bounds = tuple(int(share * 2**32) for share in itertools.accumulate(shares[:-1]))
-        described = ", ".join(
-            f"{float(share):.4g} {split}" for split, share in zip(SPLITS, shares, strict=True)
-        )
-        return cls(column, bounds, seed, f"by groups of {column}: {described}")
+        return cls(column, bounds, seed, f"by groups of {column}: {describe_shares(shares)}")
 
     def splits_of(self, column: pa.Array, findings: Findings) -> NDArray[Any]:
         """Rows with a missing token are one group."""
-        hashes = xxh64(Token().apply(column, findings), self.seed).view(np.uint64) >> np.uint64(32)
+        hashes = xxh64(read_tokens(column, findings), self.seed).view(np.uint64) >> np.uint64(32)
         return np.searchsorted(self.bounds, hashes.astype(np.int64), "right")
 
 
@@ -129,18 +124,21 @@ class Negatives:
 
 
 def parse_where(
-    written: Mapping[Any, Any], find: Callable[[Column], Column]
+    written: Mapping[Any, Any], find: Callable[[Column], Column], holds_numbers: Callable[[Column], bool]
 ) -> tuple[Comparison | Membership, ...]:
     conditions: list[Comparison | Membership] = []
     for name, rule in written.items():
         with errors_in(name):
             column = find(checked("its name", name, Column))
             if not isinstance(rule, dict):
-                conditions.append(Membership(column, checked("its rule", rule, Choices)))
+                conditions.append(
+                    Membership(column, checked("its rule", rule, Choices), holds_numbers(column))
+                )
                 continue
             require_known(rule, [*COMPARISONS, "not", *_CLOCK_KEYS], "condition")
             if "not" in rule:
-                conditions.append(Membership(column, checked("not", rule["not"], Choices), is_negated=True))
+                choices = checked("not", rule["not"], Choices)
+                conditions.append(Membership(column, choices, holds_numbers(column), is_negated=True))
             conditions += [Comparison(column, key, _bound(rule, key)) for key in rule if key in COMPARISONS]
     return tuple(conditions)
 

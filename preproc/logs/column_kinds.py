@@ -1,4 +1,4 @@
-"""Guessing what a column holds from a sample of its values. `Table.sample()` gives those of a file."""
+"""Guessing what a column holds from a sample of its values. `Header.sample()` gives those of a file."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from clickprep_core.text.dialect import MISSING_WORDS, Dialect
-from clickprep_core.text.fields import split_line
+from clickprep_core.text.dialect import MISSING_WORDS
+from preproc.logs.lists import is_bracketed
 
 SAMPLE_ROWS = 2000
 
@@ -24,7 +24,7 @@ _TIMESTAMP = re.compile(
 _JOINERS = ("|", "^", ";", ",", " ")
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
     EMPTY = "empty"
     BINARY = "binary"  # could be the label
     NUMBER = "number"
@@ -36,23 +36,14 @@ class Kind(Enum):
 
 class ColumnSample(NamedTuple):
     values: Sequence[str]  # empty where missing
-    stored_kind: Kind | None = None  # of a Parquet type that is not read as text; then there are no values
+    stored_kind: ColumnKind | None = (
+        None  # of a Parquet type that is not read as text; then there are no values
+    )
 
 
 class Guess(NamedTuple):
-    kind: Kind
-    joiner: str | None = None  # between the items of a list in text
-
-
-def sample_text(lines: Sequence[str], dialect: Dialect) -> list[ColumnSample]:
-    """Take sampled lines apart into columns. Rows of another width would be out of step."""
-    rows = [
-        split_line(line, dialect.separator, dialect.quoting)
-        for line in lines[:: 1 + len(lines) // SAMPLE_ROWS]
-    ]
-    whole = [row for row in rows if len(row) == dialect.fields]
-    whole = [["" if field in dialect.missing else field for field in row] for row in whole]
-    return [ColumnSample([row[at] for row in whole]) for at in range(dialect.fields)]
+    kind: ColumnKind
+    joiner: str | None = None  # between the items of a list in text, unless it is in brackets
 
 
 def guess_kind(sample: ColumnSample) -> Guess:
@@ -61,21 +52,23 @@ def guess_kind(sample: ColumnSample) -> Guess:
     distinct = {value.lower() for value in sample.values}
     present = distinct - {"", *MISSING_WORDS}
     if not present:
-        return Guess(Kind.EMPTY)
+        return Guess(ColumnKind.EMPTY)
     whole = {re.sub(r"^\+|[.,]0*$", "", value) for value in distinct}
     if any(whole <= pair for pair in _LABEL_PAIRS):
-        return Guess(Kind.BINARY)
+        return Guess(ColumnKind.BINARY)
     if all(map(_TIMESTAMP.fullmatch, present)):
-        return Guess(Kind.TIMESTAMP)
+        return Guess(ColumnKind.TIMESTAMP)
     if all(map(_NUMBER.fullmatch, present)):
-        return Guess(Kind.TOKEN if any(map(_CODE.fullmatch, present)) else Kind.NUMBER)
+        return Guess(ColumnKind.TOKEN if any(map(_CODE.fullmatch, present)) else ColumnKind.NUMBER)
+    if all(map(is_bracketed, present)):
+        return Guess(ColumnKind.LIST)
     joiner = next((joiner for joiner in _JOINERS if _is_joined_by(joiner, present)), None)
-    return Guess(Kind.LIST if joiner else Kind.TOKEN, joiner)
+    return Guess(ColumnKind.LIST if joiner else ColumnKind.TOKEN, joiner)
 
 
 def _is_joined_by(joiner: str, values: set[str]) -> bool:
     """Lists are common in their column, and unlike names such as "new york" they share or number their items."""
-    lists = [value.strip("[]").split(joiner) for value in values]
+    lists = [value.split(joiner) for value in values]
     if 4 * sum(len(items) > 1 for items in lists) < len(lists):
         return False
     items = [item.strip() for own in lists for item in own]

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import difflib
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from clickprep_core.errors import InputError
-from preproc.features.recipe import ColumnList
 from preproc.logs.column_kinds import ColumnSample
+from preproc.logs.discovery.patterns import partition_of
 
+Column = str | int  # a name, or a position in a log that has no header
+ColumnList = Column | Sequence[Column]
+CRITEO_FIELDS, CRITEO_DENSE = 40, 13
+_LIKE_A_NAME = 0.8  # difflib's ratio
 _USUAL_NAMES = {
     "label": re.compile(r"labels?()"),
     "numerical": re.compile(r"(?:i|int_|integer_feature_|num_|dense_)(\d{1,6})"),
@@ -24,16 +32,47 @@ _ROLES_OF_TYPES = {"token": "categorical", "float": "numerical"}
 
 
 @dataclass(frozen=True)
-class Table:
-    """What roles are chosen from: a file's width, and its column names if it has any."""
+class Header:
+    """A file's width, and its column names if it has any."""
 
     place: str
     width: int
     names: tuple[str, ...] | None
     keys: tuple[str, ...] = ()  # of its partition folders; as columns, they have the positions from `width`
-    sample: Callable[[], Sequence[ColumnSample]] = field(default=tuple, compare=False)  # reads on request
-    doubt: str | None = field(default=None, compare=False)  # the likely cause if columns are not found
+    # Reads some values of the columns at the given positions.
+    sampler: Callable[[Sequence[int]], Sequence[ColumnSample]] | None = field(default=None, compare=False)
+    likely_fault: str | None = field(default=None, compare=False)  # the likely cause if columns are not found
     has_guessed_header: bool = field(default=False, compare=False)  # with no name that was looked for
+
+    @classmethod
+    def of(cls, place: str, width: int, names: tuple[str, ...] | None, **more: Any) -> Header:
+        """Names that only repeat the positions, as Spark and pandas make them up, count as none."""
+        is_numbered = names is not None and all(
+            name.removeprefix("_c") == str(at) for at, name in enumerate(names)
+        )
+        return cls(place, width, None if is_numbered else names, tuple(partition_of(place)), **more)
+
+    def sample(self, positions: Sequence[int] | None = None) -> Sequence[ColumnSample]:
+        """Sample some of the file's own columns, or all. A header that was stored has no values."""
+        positions = range(self.width) if positions is None else positions
+        return self.sampler(positions) if self.sampler else [ColumnSample([]) for _ in positions]
+
+    def with_sampled(self, columns: Iterable[Column]) -> Header:
+        """Sample these columns now, in one pass over the file. Those that it lacks are passed over."""
+        positions: set[int] = set()
+        for column in columns:
+            with suppress(InputError):
+                positions.update(at for at in self.positions("", column) if at < self.width)
+        held = dict(zip(sorted(positions), self.sample(sorted(positions)), strict=True))
+        return replace(self, sampler=lambda wanted: [held.get(at) or self.sample([at])[0] for at in wanted])
+
+    def column_at(self, position: int) -> Column:
+        """Use the name, unless it would not find the column."""
+        name = self.name_of(position)
+        is_plain = (
+            isinstance(name, str) and name == name.strip() != "" and (self.names or ()).count(name) <= 1
+        )
+        return name if is_plain else position
 
     def name_of(self, position: int) -> str | int:
         if position >= self.width:
@@ -52,7 +91,7 @@ class Table:
     def find(self, column: str | int) -> int | None:
         """By exact name, by name in any letter case or without its type, by position, or by partition key."""
         text = str(column).strip()
-        spellings = ((str, text), (str.lower, text.lower()), (bare_name, text.lower()))
+        spellings = ((str, text), (str.lower, text.lower()), (bare_name, bare_name(text)))
         for spell, wanted in spellings if isinstance(column, str) else ():
             matches = [at for at, name in enumerate(self.names or ()) if spell(name) == wanted]
             if len(matches) > 1:
@@ -62,6 +101,19 @@ class Table:
         if re.fullmatch(r"[0-9]{1,9}", text):
             return int(text) if int(text) < self.width else None
         return next((at for at, key in enumerate(self.keys, self.width) if key.lower() == text.lower()), None)
+
+    @property
+    def is_criteo(self) -> bool:
+        """Whether it has Criteo's usual 40 names, or 40 columns without names and perhaps a trailing separator."""
+        if self.names is None:
+            has_spare = self.width == CRITEO_FIELDS + 1 and not any(self.sample([CRITEO_FIELDS])[0].values)
+            return self.width == CRITEO_FIELDS or has_spare
+        roles = Counter(role[0] for name in self.names if (role := usual_role(name)))
+        return roles == {
+            "label": 1,
+            "numerical": CRITEO_DENSE,
+            "categorical": CRITEO_FIELDS - 1 - CRITEO_DENSE,
+        }
 
     def _item(self, setting: str, item: str | int) -> Sequence[int]:
         if (position := self.find(item)) is not None:
@@ -74,13 +126,20 @@ class Table:
                 return between
             if first is not None and last is not None and first <= last:
                 return range(first, last + 1)
-        if self.doubt:
-            raise InputError(self.doubt)
+        raise self.no_column(item, setting)
+
+    def no_column(self, item: Column, setting: str = "") -> InputError:
+        if self.likely_fault:
+            return InputError(self.likely_fault)
         known = f"its columns are {', '.join(self.names)}" if self.names else "it has no header"
-        hint = "" if self.names or text[:1].isdigit() else "; if its first row is one, pass --header"
+        hint = (
+            ""
+            if self.names or str(item).strip()[:1].isdigit()
+            else "; if its first row is one, pass --header"
+        )
         keys = f"; its folders give {', '.join(self.keys)}" if self.keys else ""
         place = f"{self.place}: {setting}" if setting else self.place
-        raise InputError(
+        return InputError(
             f"{place}: no column {item!r}; {known:.400}, at positions 0 to {self.width - 1}{keys}{hint}"
         )
 
@@ -120,3 +179,16 @@ def declared_role(name: str) -> str | None:
 
 def is_label_name(name: str) -> bool:
     return bare_name(name) in ("label", "labels", *OTHER_LABELS)
+
+
+def nearly_named(name: str, absent: Iterable[Column]) -> str | None:
+    """Find the absent column that an unknown name was probably meant for, such as `item_id` for `itemId`."""
+    by_letters = {_letters(column): column for column in absent if isinstance(column, str)}
+    if not by_letters or len(name) > 2 * max(map(len, by_letters.values())) + 8:
+        return None
+    close = difflib.get_close_matches(_letters(name), by_letters, 1, _LIKE_A_NAME)
+    return by_letters[close[0]] if close else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", bare_name(name))

@@ -1,68 +1,106 @@
-"""One input file, understood, and the pieces in which it is read."""
+"""One input file, understood; the shards in which it is read; and what becomes of its bad rows."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, TypeVar
 
-from clickprep_core.text.dialect import Columns, Dialect
+import numpy as np
+import pyarrow as pa
+from typing_extensions import Self
+
+from clickprep_core.arrow_arrays import plain_array
+from clickprep_core.errors import InputError
+from clickprep_core.tasks import heartbeat
+from clickprep_core.text.dialect import Columns
+from clickprep_core.text.faults import Fault
+from clickprep_core.text.reader import Block, lines_before
 from clickprep_core.text.source import Source
 from preproc.logs.discovery.patterns import partition_of
+from preproc.logs.raw_block import RawBlock
+from preproc.logs.values import Findings, ValueRules
+from preproc.work.shards import ShardReport
 
-if TYPE_CHECKING:
-    from preproc.logs.readers.json_lines import JsonLayout
+_BAD_ROWS_BEFORE_GIVING_UP = 10_000
+
+
+class LogReader(ABC):
+    """Reads one file of some form. It is a frozen dataclass of what was found out about that file."""
+
+    may_be_empty = False  # whether a file without rows is usual for the form
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...] | None:
+        """Of all the file's columns, if it names them."""
+
+    @property
+    def width(self) -> int:
+        return len(self.names or ())
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Name the form for the user."""
+
+    @abstractmethod
+    def extent(self, source: Source) -> range:
+        """Give the places at which a shard may begin, such as bytes or row groups. Empty if there is only the start."""
+
+    @abstractmethod
+    def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
+        """Read these columns as they are stored. Lines are numbered within the shard."""
+
+    def blocks(self, shard: Shard) -> Generator[Block]:
+        """Read the log's labels, numbers and tokens, which the file itself holds. The faults are still among them."""
+        return _as_blocks(self.arrays(shard, shard.log.positions), shard.log.columns)
+
+    def lines_before(self, shard: Shard) -> int:
+        return lines_before(shard.log.source, shard.start)
+
+    def carried(self, position: int, array: pa.Array, findings: Findings) -> pa.Array:
+        """Give a column the one type that it has in all blocks."""
+        return array
+
+
+@dataclass(frozen=True)
+class BadRowRule:
+    skips: bool = False
+    gives_up: bool = True  # on a shard in which most rows are bad
 
 
 @dataclass(frozen=True)
 class Log:
     source: Source
-    columns: Columns  # positions in this file, and from `width` on, in `partition`; may lack the label
-    names: tuple[str, ...] | None  # of all its columns, if it names them
-    dialect: Dialect | None  # None for Parquet and JSON Lines
+    reader: LogReader
     estimated_rows: int
-    row_groups: int = 0  # of Parquet
+    rules: ValueRules
+    # The wanted positions: in the file and, from `width` on, in `partition`.
+    columns: Columns = field(default_factory=Columns)
+    bad_rows: BadRowRule = field(default_factory=BadRowRule)
     day: str | None = None
     split: str | None = None  # if the user named one for it
     max_rows: int | None = None  # read no more than this
-    tokens: Iterable[Sequence[Any]] | None = (
-        None  # in place of a file: blocks of Arrow strings, a column each
-    )
-    json: JsonLayout | None = None
+    marks_missing: bool = False  # whether reading notes which tokens are missing: see ShardReport
 
     @property
     def form(self) -> str:
         """In words, for the user."""
-        packing = "".join(f"{layer} " for layer in self.source.packing)
-        if self.dialect is None:
-            return f"{packing}JSON Lines" if self.json else "Parquet"
-        return f"{packing}{self.dialect.describe()}"
-
-    @property
-    def is_plain_text(self) -> bool:
-        """Uncompressed UTF-8 with a row on each line, so that reading can start at any byte."""
-        is_plain_json = self.json is not None and self.json.encoding == "utf-8"
-        return not self.source.packing and (self.dialect.can_be_cut if self.dialect else is_plain_json)
-
-    @property
-    def needs_shared_reader(self) -> bool:
-        """Whether an engine's own parser would read even its simplest lines differently."""
-        dialect = self.dialect
-        return (
-            dialect is None
-            or self.has_virtual_columns
-            or bool(dialect.has_line_breaks or dialect.missing or self.columns.signed_labels)
+        return " ".join(
+            [*(layer for layer in self.source.packing if layer != "parquet"), self.reader.describe()]
         )
 
     @property
     def width(self) -> int:
-        return self.dialect.fields if self.dialect else len(self.names or ())
+        return self.reader.width
 
-    def column_name(self, position: int) -> str:
-        if position >= self.width:
-            return f"folder key {list(self.partition)[position - self.width]}"
-        return f"column {position} ({self.names[position]})" if self.names else f"column {position}"
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return *self.columns.labels, *self.columns.numbers, *self.columns.tokens
 
     @property
     def partition(self) -> dict[str, str]:
@@ -70,16 +108,40 @@ class Log:
         return partition_of(self.source.name)
 
     @property
-    def stored_columns(self) -> Columns:
-        """The wanted columns that the file itself holds."""
-        roles = (self.columns.labels, self.columns.numbers, self.columns.tokens)
-        labels, numbers, tokens = (tuple(at for at in own if at < self.width) for own in roles)
-        return replace(self.columns, labels=labels, numbers=numbers, tokens=tokens)
+    def reads_partition(self) -> bool:
+        return any(at >= self.width for at in self.positions)
+
+    def column_name(self, position: int) -> str:
+        if position >= self.width:
+            return f"folder key {list(self.partition)[position - self.width]}"
+        names = self.reader.names
+        return f"column {position} ({names[position]})" if names else f"column {position}"
+
+
+class CheckedRows(Protocol):
+    """What the read loop needs of a block, whatever its rows were made into."""
 
     @property
-    def has_virtual_columns(self) -> bool:
-        """Whether some wanted columns are partition keys, which only the shared reader fills in."""
-        return self.tokens is None and self.stored_columns != self.columns
+    def faults(self) -> list[Fault]: ...
+
+    @property
+    def clicks(self) -> int: ...
+
+    @property
+    def next_line(self) -> int: ...
+
+    @property
+    def stored_offset(self) -> int: ...
+
+    @property
+    def cut_token(self) -> str | None: ...
+
+    def __len__(self) -> int: ...
+
+    def first_rows(self, rows: int) -> Self: ...
+
+
+AnyBlock = TypeVar("AnyBlock", bound=CheckedRows)
 
 
 @dataclass(frozen=True)
@@ -87,7 +149,7 @@ class Shard:
     """Part of a log: the lines that begin in a range of bytes, or a range of Parquet row groups."""
 
     log: Log
-    log_index: int
+    log_index: int = field(repr=False)  # the rows do not depend on it
     start: int = 0
     stop: int | None = None
     share: float = 1.0  # of the log
@@ -101,29 +163,99 @@ class Shard:
         return int(self.log.estimated_rows * self.share)
 
     def cut(self, rows: int) -> list[Shard]:
-        """Pieces of about `rows` rows, in order. Compressed text cannot be cut, so it stays whole."""
-        log = self.log
-        first = max(self.start, log.dialect.first_byte if log.dialect else 0)
-        extent = (self.stop or (log.source.size if log.is_plain_text else log.row_groups)) - first
-        count = 1 if log.max_rows is not None else max(1, min(extent, round(self.estimated_rows / rows)))
-        cuts = [first + extent * number // count for number in range(1, count)]
+        """Give pieces of about `rows` rows, in order. Compressed text cannot be cut, so it stays whole."""
+        log, extent = self.log, self.log.reader.extent(self.log.source)
+        first = max(self.start, extent.start)
+        length = (self.stop or extent.stop) - first
+        count = 1 if log.max_rows is not None else max(1, min(length, round(self.estimated_rows / rows)))
+        cuts = [first + length * number // count for number in range(1, count)]
         ranges = zip([self.start, *cuts], [*cuts, self.stop], strict=True)
         return [Shard(log, self.log_index, *ends, self.share / count) for ends in ranges]
 
+    def blocks(self, report: ShardReport, bad_rows_file: Path) -> Generator[Block]:
+        """Read the good rows as labels, numbers and tokens."""
+        log = self.log
+        blocks = (
+            _as_blocks(self._with_partition(), log.columns)
+            if log.reads_partition
+            else log.reader.blocks(self)
+        )
+        for block in self.good_rows(blocks, report, bad_rows_file):
+            if log.marks_missing:
+                report.missing_file = f"{bad_rows_file.name}.missing"
+                with bad_rows_file.with_name(report.missing_file).open("ab") as file:
+                    file.write(np.packbits(block.keys[:, : len(block)].T == 0, axis=1).tobytes())
+            yield block
 
-def cut_into_shards(logs: Sequence[Log], rows: int) -> list[Shard]:
-    return [shard for index, log in enumerate(logs) for shard in Shard(log, index).cut(rows)]
+    def raw_blocks(self, most_rows: int) -> Generator[RawBlock]:
+        """Read the wanted columns as arrays. The faults are still among them: pass them through `good_rows`."""
+        with closing(self._with_partition()) as blocks:
+            for block in blocks:
+                plain = block.with_arrays(list(map(plain_array, block.arrays)), block.places)
+                yield from plain.with_binary_labels(self.log.columns).cut(most_rows)
+
+    def good_rows(
+        self, blocks: Generator[AnyBlock], report: ShardReport, bad_rows_file: Path
+    ) -> Generator[AnyBlock]:
+        """The one read loop: it reports each block, deals with its bad rows, and stops at `max_rows`."""
+        wanted, offset = self.log.max_rows, self.start
+        with closing(blocks):
+            for block in blocks:
+                if wanted is not None and report.rows + len(block) >= wanted:
+                    block = block.first_rows(wanted - report.rows)
+                self.add_to_report(block, report, bad_rows_file)
+                heartbeat(block.stored_offset - offset)
+                offset = block.stored_offset
+                if len(block):
+                    yield block
+                if report.rows == wanted:
+                    return
+
+    def add_to_report(self, block: CheckedRows, report: ShardReport, bad_rows_file: Path) -> None:
+        """A bad row is an InputError, or under `skip` is appended to `bad_rows_file`."""
+        report.rows += len(block)
+        report.clicks += block.clicks
+        report.lines, report.cut_token = block.next_line - 1, block.cut_token
+        report.bad_rows += len(block.faults)
+        if not block.faults:
+            return
+        rule, first = self.log.bad_rows, block.faults[0]
+        if not rule.skips:
+            raise self.error_at(first.line, first.reason)
+        if fatal := next((fault for fault in block.faults if fault.is_fatal), None):
+            raise self.error_at(fatal.line, fatal.reason)
+        # The share over all logs is checked later; this only ends a hopeless run early.
+        if rule.gives_up and report.bad_rows > max(_BAD_ROWS_BEFORE_GIVING_UP, report.rows):
+            raise self.error_at(
+                first.line, f"{first.reason}; most rows here are bad, which is too many to skip"
+            )
+        report.bad_rows_file = bad_rows_file.name
+        with bad_rows_file.open("a", encoding="utf-8") as file:
+            for fault in block.faults:
+                text = fault.text.decode(errors="backslashreplace")
+                file.write(json.dumps({"line": fault.line, "reason": fault.reason, "text": text}) + "\n")
+
+    def error_at(self, line: int, reason: str) -> InputError:
+        """`line` is counted within the shard."""
+        return InputError(f"{self.log.source.name}:{line + self.log.reader.lines_before(self)}: {reason}")
+
+    def _with_partition(self) -> Generator[RawBlock]:
+        """Read the wanted columns. Every row gets the values of its `key=value` folders."""
+        log, keys = self.log, list(self.log.partition.values())
+        places = list(map(log.column_name, log.positions))
+        with closing(log.reader.arrays(self, [at for at in log.positions if at < log.width])) as blocks:
+            for block in blocks:
+                stored = iter(block.arrays)
+                arrays = [
+                    next(stored)
+                    if at < log.width
+                    else pa.repeat(pa.scalar(keys[at - log.width] or None, pa.string()), len(block))
+                    for at in log.positions
+                ]
+                yield block.with_arrays(arrays, places) if log.reads_partition else block
 
 
-def group_by_size(sizes: Sequence[int], target: int | Callable[[int], int]) -> list[slice]:
-    """Runs of consecutive items that add up to about `target`, so that tiny ones share a task.
-
-    A function gives each run's target from the size of that run and all later ones.
-    """
-    cuts, total, left = [0], 0, sum(sizes)
-    for index, size in enumerate(sizes):
-        if total and total + size > 1.25 * (target(left) if callable(target) else target):
-            cuts.append(index)
-            total, left = 0, left - total
-        total += size
-    return [slice(*ends) for ends in itertools.pairwise([*cuts, len(sizes)])]
+def _as_blocks(blocks: Generator[RawBlock], columns: Columns) -> Generator[Block]:
+    with closing(blocks):
+        for block in blocks:
+            yield block.with_binary_labels(columns).as_block(columns)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from clickprep_core.errors import InputError
-from preproc.features.recipe import Recipe
 from preproc.logs.log import Log
 from transcode.batch import SPLITS
 
@@ -43,20 +43,41 @@ class SplitRule:
         return sizes
 
 
-def choose_split_rule(logs: Sequence[Log], recipe: Recipe, has_saved_vocabulary: bool) -> SplitRule:
+def choose_split_rule(logs: Sequence[Log], stated: object, has_saved_vocabulary: bool) -> SplitRule:
+    """`stated` is the setting `split`. A split by a column's values is made later, row by row."""
     if logs[0].split is not None:
         counts = Counter(str(log.split) for log in logs)
         return SplitRule.by_logs("as named by the paths, or by --train, --test and --validation", counts)
-    if recipe.split is None and has_saved_vocabulary:
+    if stated is None and has_saved_vocabulary:
         return SplitRule.by_logs("all rows to test", {"test": len(logs)})
-    shares = recipe.split_fractions()
+    shares = split_shares(stated)
     last_day = logs[-1].day
     if shares is None and last_day != logs[0].day:
         last = sum(log.day == last_day for log in logs)
         runs = ((len(logs) - last, _WHOLE["train"]), (last, _HALVES))
         return SplitRule(f"{last_day} halved into test and validation, earlier days train", runs)
-    if recipe.split == "last-day":
+    if stated == "last-day":
         raise InputError("--split last-day needs two or more days, named day_<N> or by their dates")
     shares = shares or _DEFAULT_SHARES
-    described = ", ".join(f"{float(share):.4g} {split}" for split, share in zip(SPLITS, shares, strict=True))
-    return SplitRule(f"in order: {described}", ((len(logs), shares),))
+    return SplitRule(f"in order: {describe_shares(shares)}", ((len(logs), shares),))
+
+
+def split_shares(stated: object) -> tuple[Fraction, ...] | None:
+    """Give the exact shares of train, test and validation, if the setting `split` has them."""
+    if not isinstance(stated, str) or stated == "last-day":
+        return None
+    return parse_shares("split", "1,0,0" if stated == "none" else stated)
+
+
+def parse_shares(name: str, text: str) -> tuple[Fraction, ...]:
+    parts = text.replace(" ", "")
+    is_readable = re.fullmatch(r"((\d{1,3}(\.\d{0,20})?|\.\d{1,20}|\d{1,9}/[1-9]\d{0,8}),){3}", parts + ",")
+    shares = [Fraction(part) for part in parts.split(",")] if is_readable else []
+    if sum(shares) not in (1, 100):
+        others = "last-day, none, or " if name == "split" else ""
+        raise InputError(f"{name}: {text!r} is not {others}three fractions that add up to 1")
+    return tuple(share / sum(shares) for share in shares)
+
+
+def describe_shares(shares: Sequence[Fraction]) -> str:
+    return ", ".join(f"{float(share):.4g} {split}" for split, share in zip(SPLITS, shares, strict=True))

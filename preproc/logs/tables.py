@@ -9,9 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from clickprep_core.arrow_arrays import plain_array, plain_type
 from clickprep_core.errors import InputError
+from preproc.logs.python_values import column_of, unreadable_column
 
 _GROUP_BYTES = 32 << 20
+_UNFIT_FOR_ARROW = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def is_table(value: Any) -> bool:
@@ -20,21 +27,16 @@ def is_table(value: Any) -> bool:
 
 
 @dataclass
-class Spool:
+class SavedTables:
     folder: Path
     digests: dict[str, str] = field(default_factory=dict)  # of each file's content, by its path
 
     def add(self, table: Any) -> str:
         """Save a table, and return the file's path."""
-        import pyarrow as pa
-        import xxhash
-
         self.folder.mkdir(parents=True, exist_ok=True)
         path, digest = self.folder / f"table-{len(self.digests) + 1}", xxhash.xxh3_128()
-        try:
+        with reading_table(path):
             _write(stream_of(table), path)
-        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
-            raise InputError(f"{path}: cannot be read through Arrow: {error}") from None
         with path.open("rb") as file:
             while data := file.read(1 << 20):
                 digest.update(data)
@@ -43,47 +45,85 @@ class Spool:
 
 
 @contextmanager
-def spooling(folder: Path) -> Iterator[Spool]:
+def saving_tables(folder: Path) -> Iterator[SavedTables]:
     """Leave nothing behind, and call the files `table-1` and so on in messages."""
-    spool, new_parents = Spool(folder), [parent for parent in folder.parents if not parent.exists()]
+    tables, new_parents = SavedTables(folder), [parent for parent in folder.parents if not parent.exists()]
     try:
-        yield spool
+        yield tables
     except InputError as error:
         if f"{folder}/" not in str(error):
             raise
         raise InputError(str(error).replace(f"{folder}/", "")) from None
     finally:
-        if spool.digests or folder.exists():
+        if tables.digests or folder.exists():
             shutil.rmtree(folder, ignore_errors=True)
             for parent in new_parents:
                 with suppress(OSError):
                     parent.rmdir()
 
 
-def stream_of(table: Any) -> Any:
-    import pyarrow as pa
+@contextmanager
+def reading_table(name: object) -> Iterator[None]:
+    try:
+        yield
+    except _UNFIT_FOR_ARROW as error:
+        raise InputError(f"{name}: cannot be read through Arrow: {error}") from None
 
-    if hasattr(table, "__arrow_c_stream__"):
-        return pa.RecordBatchReader.from_stream(table)
-    return pa.Table.from_pandas(table).to_reader()
+
+def stream_of(table: Any) -> pa.RecordBatchReader:
+    """Read a table through Arrow. A column that nothing names must not fail a run, so no column is refused here."""
+    is_frame = type(table).__module__.startswith("pandas")
+    try:
+        if hasattr(table, "__arrow_c_stream__"):
+            return pa.RecordBatchReader.from_stream(table)
+        return pa.Table.from_pandas(table).to_reader()
+    except _UNFIT_FOR_ARROW:
+        if not is_frame or not hasattr(table, "columns"):
+            raise
+    indexes = [(name, table.index.get_level_values(name)) for name in table.index.names if name is not None]
+    named = [*table.items(), *indexes]
+    return pa.Table.from_arrays(
+        [_from_pandas(own) for _, own in named], [str(name) for name, _ in named]
+    ).to_reader()
 
 
-def _write(stream: Any, path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+def _from_pandas(column: Any) -> pa.Array:
+    """A column of objects may mix types."""
+    with suppress(*_UNFIT_FOR_ARROW):
+        return pa.array(column, from_pandas=True)
+    return column_of(list(column))
 
-    from preproc.logs.values import plain_type
 
-    schema = pa.schema([field.with_type(plain_type(field.type)) for field in stream.schema])
-    with pq.ParquetWriter(path, schema, compression="none", use_dictionary=False) as writer:
+def _write(stream: pa.RecordBatchReader, path: Path) -> None:
+    is_storable = list(map(_is_storable, stream.schema.types))
+
+    def stored(batch: pa.RecordBatch) -> pa.Table:
+        arrays = [
+            plain_array(array) if can_stay else unreadable_column(str(array.type), len(array))
+            for array, can_stay in zip(batch.columns, is_storable, strict=True)
+        ]
+        fields = [field.with_type(array.type) for field, array in zip(batch.schema, arrays, strict=True)]
+        return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+    no_rows = pa.RecordBatch.from_arrays(
+        [pa.nulls(0, kind) for kind in stream.schema.types], schema=stream.schema
+    )
+    with pq.ParquetWriter(path, stored(no_rows).schema, compression="none", use_dictionary=False) as writer:
         held, size = [], 0
         for batch in stream:
             step = max(len(batch) * _GROUP_BYTES // max(batch.nbytes, 1), 1)
             for start in range(0, len(batch), step):
-                held.append(pa.Table.from_batches([batch[start : start + step]]).cast(schema))
+                held.append(stored(batch[start : start + step]))
                 size += held[-1].nbytes
                 if size >= _GROUP_BYTES // 2:
                     writer.write_table(pa.concat_tables(held))
                     held, size = [], 0
         if held:
             writer.write_table(pa.concat_tables(held))
+
+
+def _is_storable(kind: pa.DataType) -> bool:
+    with suppress(pa.ArrowException):
+        pq.write_table(pa.table([pa.nulls(1, plain_type(kind))], ["column"]), pa.BufferOutputStream())
+        return True
+    return False

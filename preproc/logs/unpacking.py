@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from clickprep_core.tasks import Stage, heartbeat
+from clickprep_core.tasks import Runner, Stage, heartbeat
 from clickprep_core.text.archives import Copy, Entry, pass_on
 from clickprep_core.text.source import Source
 from preproc.logs.log import Log, Shard
@@ -25,7 +24,7 @@ _Wanted = list[tuple[Entry, int]]  # an archive's members in its order, with how
 
 @contextmanager
 def unpacking(
-    shards: Sequence[Shard], scratch: Scratch, run: Callable[[Stage[Any]], list[Any]], slots: int
+    shards: Sequence[Shard], runner: Runner, scratch: Scratch
 ) -> Iterator[Callable[[Shard], Shard]]:
     """Yield a function that makes any of `shards` quicker to read, for as long as the body lasts.
 
@@ -39,20 +38,22 @@ def unpacking(
         for number, archive in enumerate(archives.values())
     ]
     sizes = [wanted[-1][0].offset + wanted[-1][1] for _, wanted in archives.values()]
-    fair_rows = sum(shard.estimated_rows for shard in shards) / slots
+    fair_rows = sum(shard.estimated_rows for shard in shards) / runner.slots
 
-    def quickened(shard: Shard) -> Shard:
+    def with_unpacked_source(shard: Shard) -> Shard:
         source, layers = shard.log.source, shard.log.source.packing
         if source.entry and (copy := copies.get(source.location, {}).get(source.entry.offset)):
             source = replace(source, entry=replace(source.entry, copy=copy))
             layers = layers[len(source.tar_compression) :]
-        if set(layers) - {"tar", "parquet"} and slots > 1 and shard.estimated_rows > fair_rows:
+        if set(layers) - {"tar", "parquet"} and runner.slots > 1 and shard.estimated_rows > fair_rows:
             source = replace(source, unpacks_ahead=True)
         return replace(shard, log=replace(shard.log, source=source))
 
     try:
-        copies = dict(zip(archives, run(Stage("unpack", tasks, sizes, "B")) if tasks else (), strict=True))
-        yield quickened
+        copies = dict(
+            zip(archives, runner.run(Stage("unpack", tasks, sizes, "B")) if tasks else (), strict=True)
+        )
+        yield with_unpacked_source
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

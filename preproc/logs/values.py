@@ -1,7 +1,12 @@
-"""Arrow columns of any sensible type, brought to the rules of text fields."""
+"""What a value means: the one rule by which any form of log, a table and a request give numbers and tokens."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,85 +14,227 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import string_buffers, string_offsets, to_numpy
-from clickprep_core.errors import InputError
+from clickprep_core.arrow_arrays import (
+    chosen,
+    is_null,
+    is_text,
+    null_if_empty,
+    offsets_of,
+    plain_array,
+    plain_type,
+    string_buffers,
+    string_offsets,
+    to_arrow,
+    to_numpy,
+    validity,
+)
 from clickprep_core.kernels.intrinsics import load8
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.dialect import MAX_LINE_BYTES, Dialect
+from clickprep_core.text import number_kernels
+from clickprep_core.text.dialect import MAX_LINE_BYTES
 from clickprep_core.text.faults import label_cause, number_hint
-from clickprep_core.text.number_kernels import DIGIT_BUFFER_BYTES, read_numbers
 from clickprep_core.text.number_marks import grouped_pattern
+from preproc.logs.python_values import is_mixed, parts_of, type_name_at, value_at
+from preproc.logs.token_spelling import respelled
 
+Numbers = NDArray[np.float64]
 Faults = dict[int, str]  # the first reason for each bad row
-
-_EXACT_WHOLE = {16: 1 << 11, 32: 1 << 24, 64: 1 << 53}  # by a float's bits
-
-
-def require_readable(place: str, kind: pa.DataType, is_token: bool, advice: str = "") -> None:
-    if not is_readable(kind, is_token):
-        role = "tokens" if is_token else "numbers"
-        raise InputError(f"{place} has the type {plain_type(kind)}, which cannot be read as {role}{advice}")
+EXACT_WHOLE = 2**53  # float64 holds every whole number below this
+_FLOAT_DIGITS = {16: 11, 32: 24, 64: 53}  # binary ones, by a float's width
+_UUID_BYTES = 16
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type less what concerns only its storage."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return (pa.string() if "string" in str(kind) else pa.binary()) if is_text(kind) else kind
+@dataclass(frozen=True)
+class ValueRules:
+    """How a log writes its values. A dataset stores this, so that requests are read as its logs were."""
+
+    decimal: str = "."  # in text; a value that is stored as a number needs no marks
+    thousands: str = ""
+    missing: tuple[str, ...] = ()  # further spellings of a missing number
+    unquotes: bool = True  # whether text loses enclosing double quotes
+    is_exact: bool = False  # text is compared byte for byte, and a float32 keeps its binary value
+
+    @cached_property
+    def missing_numbers(self) -> tuple[float, ...]:
+        """Those of `missing` that are numbers, which are then missing however they are written or stored."""
+        if not self.missing:
+            return ()
+        words = pa.array(self.missing, pa.string())
+        numbers = _parsed(words, replace(self, missing=()), False)
+        numbers = np.where(np.isinf(numbers), _parsed(words, ValueRules(), False), numbers)
+        return tuple(numbers[np.isfinite(numbers)].tolist())
+
+    def blank_missing(self, numbers: Numbers) -> None:
+        if self.missing_numbers:
+            numbers[np.isin(numbers, self.missing_numbers)] = np.nan
 
 
-def plain_array(array: pa.Array) -> pa.Array:
-    array = _decoded(array)
-    return array if array.type == plain_type(array.type) else array.cast(plain_type(array.type))
+@dataclass
+class Findings:
+    """Where a block of values came from, how to read it, and what was noticed in it."""
+
+    place: str = ""  # starts the message about a bad row
+    rules: ValueRules = field(default_factory=ValueRules)
+    is_parsed: bool = (
+        False  # the values are fields of text, which the parser has checked, trimmed and unquoted
+    )
+    faults: Faults = field(default_factory=dict)
+    missing: int = 0  # numbers, as read
+    clipped: int = 0
+
+    def refuse(self, is_bad: NDArray[np.bool_], cause: Callable[[int], str]) -> None:
+        for row in np.flatnonzero(is_bad).tolist():
+            if row not in self.faults:
+                self.faults[row] = f"{self.place}: {cause(row)}"
+
+    def apart(self, **rules: Any) -> Findings:
+        """Give findings for the same values that are kept apart from these, with any of the rules changed."""
+        return Findings(self.place, replace(self.rules, **rules) if rules else self.rules, self.is_parsed)
 
 
-def numbers_of(
-    array: pa.Array, is_label: bool, place: str, faults: Faults | None, dialect: Dialect | None = None
-) -> NDArray[np.float64]:
-    """NaN where a value is missing. `dialect` is that of the text file whose fields these are.
+def is_readable(kind: pa.DataType, as_token: bool) -> bool:
+    """Whether a column of this type may hold numbers, or tokens."""
+    kind, types = plain_type(getattr(kind, "storage_type", kind)), pa.types
+    checks = [
+        is_text,
+        is_mixed,
+        types.is_integer,
+        types.is_floating,
+        types.is_decimal,
+        types.is_boolean,
+        types.is_null,
+    ]
+    return any(check(kind) for check in checks + [types.is_date, types.is_fixed_size_binary] * as_token)
 
-    A bad value is added to `faults`, and comes out as NaN. With no `faults`, text that is no number is infinity.
-    """
-    array = _decoded(array)
-    if is_text(array.type) or pa.types.is_decimal(array.type):  # by way of text, decimals round correctly
-        strings = (
-            _tidied(array, is_label, dialect)
-            if dialect
-            else tokens_of(array, place, {} if faults is None else faults)
-        )
-        numbers = _parsed(strings, is_label, dialect.decimal if dialect else ".")
-    else:
-        is_numeric = pa.types.is_integer(array.type) or pa.types.is_floating(array.type)
-        values = array if is_numeric else array.cast(pa.float64())
-        numbers = to_numpy(values).astype(np.float64)
-        if values.null_count:
-            _blank_nulls(np.frombuffer(values.buffers()[0], np.uint8).copy(), values.offset, numbers)
-    if faults is not None and (is_label or not pa.types.is_integer(array.type)):
-        for row in np.flatnonzero(
-            (numbers != 0) & (numbers != 1) if is_label else np.isinf(numbers)
-        ).tolist():
-            if row not in faults:
-                faults[row] = f"{place}: {_cause(array[row].as_py(), is_label, dialect)}"
-            numbers[row] = np.nan
+
+def unreadable_cause(type_name: object, as_token: bool) -> str:
+    return f"has the type {type_name}, which cannot be read as {'tokens' if as_token else 'numbers'}"
+
+
+def read_numbers(column: pa.Array, findings: Findings, is_label: bool = False) -> Numbers:
+    """Give NaN where a value is missing or bad. A label must be 0 or 1."""
+    numbers = parse_numbers(column, findings, is_label)
+    if is_label or not pa.types.is_integer(column.type):
+        is_bad = (numbers != 0) & (numbers != 1) if is_label else np.isinf(numbers)
+        findings.refuse(is_bad, lambda row: _number_cause(column, row, findings, is_label))
+        numbers[is_bad] = np.nan
     return numbers
 
 
-def tokens_of(array: pa.Array, place: str, faults: Faults, unquotes: bool = True) -> pa.Array:
-    """Valid UTF-8 strings, less surrounding spaces and enclosing quotes."""
-    array = _decoded(array)
-    if pa.types.is_floating(array.type):
-        array = _whole_numbers(array, place, faults)
-    if not is_text(array.type):
-        return array.cast(pa.string())
-    array = array.view(pa.binary()) if array.type == pa.string() else array.cast(pa.binary())
-    offsets = string_offsets(array)
-    data = np.frombuffer(array.buffers()[2] or b"", np.int8)[offsets[0] : offsets[-1]]
-    if len(data) > MAX_LINE_BYTES and np.diff(offsets).max() > MAX_LINE_BYTES:
-        for row in np.flatnonzero(np.diff(offsets) > MAX_LINE_BYTES).tolist():
-            faults.setdefault(row, f"{place}: the token is longer than {MAX_LINE_BYTES >> 20} MiB, the limit")
+def parse_numbers(column: pa.Array, findings: Findings, is_label: bool = False) -> Numbers:
+    """Give NaN where a value is missing, and infinity where it is no number. No row is refused."""
+    column, rules = _stored_values(column), findings.rules
+    if is_mixed(column.type):
+        parts, filled = parts_of(column)
+        return np.choose(filled, [parse_numbers(part, findings, is_label) for part in parts])
+    if not is_readable(column.type, as_token=False):
+        return np.where(is_null(column), np.nan, np.inf)
+    if is_text(column.type):
+        own = findings.apart()
+        numbers = _parsed(trimmed(column, own), rules, is_label)
+        numbers[list(own.faults)] = np.inf
+    elif pa.types.is_decimal(column.type):  # by way of text, it is rounded correctly
+        numbers = _parsed(column.cast(pa.string()), ValueRules(), is_label)
+    else:
+        numbers = _widened(column, rules.is_exact)
+    if not is_label:
+        rules.blank_missing(numbers)
+    return numbers
+
+
+def read_tokens(column: pa.Array, findings: Findings) -> pa.Array:
+    """Give valid UTF-8 strings, with null where a value is missing or bad."""
+    column, rules = _stored_values(column), findings.rules
+    kind = column.type
+    if is_text(kind):
+        strings = trimmed(column, findings)
+        return null_if_empty(strings if rules.is_exact else respelled(strings, rules.decimal))
+    if is_mixed(kind):
+        parts, filled = parts_of(column)
+        return chosen([read_tokens(part, findings) for part in parts], filled)
+    if not is_readable(kind, as_token=True):
+        findings.refuse(
+            ~is_null(column), lambda row: unreadable_cause(type_name_at(column, row), as_token=True)
+        )
+        return pa.nulls(len(column), pa.string())
+    if pa.types.is_floating(kind):
+        numbers = _widened(column, is_exact=False)
+        refuse_rounded(numbers, findings, 2 ** _FLOAT_DIGITS[kind.bit_width])
+        return spelled_numbers(numbers)
+    if pa.types.is_decimal(kind):
+        strings = column.cast(pa.string())
+        return (
+            strings
+            if rules.is_exact
+            else pc.replace_substring_regex(strings, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+        )
+    if pa.types.is_fixed_size_binary(kind):
+        return (
+            _uuids(column)
+            if kind.byte_width == _UUID_BYTES
+            else read_tokens(column.cast(pa.binary()), findings)
+        )
+    return column.cast(pa.string())
+
+
+def refuse_rounded(numbers: Numbers, findings: Findings, exact_whole: int = EXACT_WHOLE) -> None:
+    """Refuse floats that are to be tokens and may have lost digits, as different ids would become one."""
+    findings.refuse(
+        np.abs(numbers) > exact_whole,
+        lambda row: (
+            f"the token {numbers[row]} is a float too large to be exact; store ids as integers or text"
+        ),
+    )
+
+
+def spelled_numbers(numbers: Numbers) -> pa.Array:
+    """Write each as its shortest decimal, with no exponent, and a whole number with no point."""
+    is_present = np.isfinite(numbers)
+    is_whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < EXACT_WHOLE)
+    tokens = to_arrow(np.where(is_whole, numbers, 0).astype(np.int64), is_present).cast(pa.string())
+    is_other = is_present & ~is_whole
+    if not is_other.any():
+        return tokens
+    distinct, places = np.unique(numbers[is_other], return_inverse=True)
+    spelled = to_arrow(distinct).cast(pa.string())
+    if b"e" in spelled.buffers()[2].to_pybytes()[: string_offsets(spelled)[-1]]:
+        spelled = pa.array([np.format_float_positional(number, trim="-") for number in distinct])
+    return pc.replace_with_mask(tokens, pa.array(is_other), spelled.take(to_arrow(places)))
+
+
+def _stored_values(column: pa.Array) -> pa.Array:
+    return plain_array(column.storage if isinstance(column, pa.ExtensionArray) else column)
+
+
+def _widened(column: pa.Array, is_exact: bool) -> Numbers:
+    """Convert numbers and booleans. A float32 stands for its shortest decimal: 4.7, not 4.699999809."""
+    if not pa.types.is_integer(column.type) and not pa.types.is_floating(column.type):
+        column = column.cast(pa.float64())
+    numbers = to_numpy(column).astype(np.float64)
+    if column.null_count:
+        _blank_nulls(np.frombuffer(column.buffers()[0], np.uint8).copy(), column.offset, numbers)
+    if column.type == pa.float32() and not is_exact:
+        is_whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2 ** _FLOAT_DIGITS[32])
+        rows = np.flatnonzero(~is_whole & np.isfinite(numbers))
+        numbers[rows] = to_numpy(to_arrow(to_numpy(column)[rows]).cast(pa.string()).cast(pa.float64()))
+    return numbers
+
+
+def trimmed(column: pa.Array, findings: Findings) -> pa.Array:
+    """Check text, and take off surrounding spaces and enclosing quotes."""
+    if findings.is_parsed and findings.rules.is_exact:
+        return column
+    offsets, data = string_buffers(column)
+    data = data[offsets[0] : offsets[-1]].view(np.int8)
+    if len(data) > MAX_LINE_BYTES:
+        too_long = f"the token is longer than {MAX_LINE_BYTES >> 20} MiB, the limit"
+        findings.refuse(np.diff(offsets) > MAX_LINE_BYTES, lambda _: too_long)
     if data.min(initial=127) > ord('"'):  # as signed bytes: no spaces, no quotes, nothing beyond ASCII
-        return array.view(pa.string())
-    strings = pc.utf8_trim(_valid_text(array, place, faults), " ")
-    if not unquotes or not (data == ord('"')).any():
+        return column.view(pa.string())
+    strings = pc.ascii_trim(
+        column if findings.is_parsed else _valid_text(column.view(pa.binary()), findings), " "
+    )
+    if not findings.rules.unquotes or not (data == ord('"')).any():
         return strings
     is_quoted = pc.match_substring_regex(strings, '^"([^"]|"")*"$')
     return pc.if_else(
@@ -95,75 +242,49 @@ def tokens_of(array: pa.Array, place: str, faults: Faults, unquotes: bool = True
     )
 
 
-def is_readable(kind: pa.DataType, is_token: bool) -> bool:
-    kind = plain_type(kind)
-    checks = (is_text, pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
-    return any(check(kind) for check in (*checks, pa.types.is_decimal)) or (
-        is_token and pa.types.is_date(kind)
+def _valid_text(binary: pa.Array, findings: Findings) -> pa.Array:
+    with suppress(pa.ArrowInvalid):
+        return binary.cast(pa.string())
+    values = binary.to_pylist()
+    is_bad = np.array(
+        [each is not None and each.decode(errors="replace").encode() != each for each in values]
     )
+    findings.refuse(is_bad, lambda _: "the token is not UTF-8 text")
+    return pa.array(values, pa.binary(), mask=is_bad).cast(pa.string())
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
-
-
-def _decoded(array: pa.Array) -> pa.Array:
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
-def _valid_text(array: pa.Array, place: str, faults: Faults) -> pa.Array:
-    try:
-        return array.cast(pa.string())
-    except pa.ArrowInvalid:
-        values = array.to_pylist()
-    for row, value in enumerate(values):
-        if value is not None and value.decode(errors="replace").encode() != value:
-            faults.setdefault(row, f"{place}: the token is not UTF-8 text")
-            values[row] = None
-    return pa.array(values, pa.binary()).cast(pa.string())
-
-
-def _whole_numbers(array: pa.Array, place: str, faults: Faults) -> pa.Array:
-    """pandas saves an integer column with gaps as floats. Other floats have no one spelling as a token."""
-    values = numbers_of(array, False, place, faults)
-    is_whole = (values == np.trunc(values)) & (np.abs(values) <= _EXACT_WHOLE[array.type.bit_width])
-    for row in np.flatnonzero(~is_whole & ~np.isnan(values)).tolist():
-        faults.setdefault(
-            row,
-            f"{place}: the token {values[row]} is a float but no exact whole number; is the column dense?",
-        )
-    return pa.array(np.where(is_whole, values, 0).astype(np.int64), mask=~is_whole)
-
-
-def _tidied(strings: pa.Array, is_label: bool, dialect: Dialect) -> pa.Array:
-    """Empty the file's own spellings of missing, and take out its thousands marks."""
-    if dialect.missing and not is_label:
-        strings = pc.if_else(pc.is_in(strings, pa.array(dialect.missing)), "", strings)
-    if dialect.thousands and dialect.thousands.encode() in string_buffers(strings)[1].tobytes():
-        pattern = f"^{grouped_pattern(dialect.thousands, dialect.decimal)}$"
-        bare = pc.replace_substring(strings, dialect.thousands, "")
-        strings = pc.if_else(pc.match_substring_regex(strings, pattern), bare, strings)
-    return strings
-
-
-def _parsed(strings: pa.Array, is_label: bool, decimal_mark: str) -> NDArray[np.float64]:
+def _parsed(strings: pa.Array, rules: ValueRules, is_label: bool) -> Numbers:
+    if rules.missing and not is_label:
+        strings = pc.if_else(pc.is_in(strings, pa.array(rules.missing)), "", strings)
+    if rules.thousands and rules.thousands.encode() in string_buffers(strings)[1].tobytes():
+        is_grouped = pc.match_substring_regex(strings, f"^{grouped_pattern(rules.thousands, rules.decimal)}$")
+        strings = pc.if_else(is_grouped, pc.replace_substring(strings, rules.thousands, ""), strings)
     offsets, text = string_buffers(strings)
-    starts, lengths, values = (
-        offsets[:-1].astype(np.int64),
-        np.diff(offsets).astype(np.int64),
-        np.empty(len(strings)),
-    )
-    read_numbers(
-        text, starts, lengths, ord(decimal_mark), is_label, np.empty(DIGIT_BUFFER_BYTES, np.uint8), values
-    )
-    return values
+    starts, lengths = offsets[:-1].astype(np.int64), np.diff(offsets).astype(np.int64)
+    digits, numbers = np.empty(number_kernels.DIGIT_BUFFER_BYTES, np.uint8), np.empty(len(strings))
+    number_kernels.read_numbers(text, starts, lengths, ord(rules.decimal), is_label, digits, numbers)
+    return numbers
 
 
-def _cause(value: Any, is_label: bool, dialect: Dialect | None) -> str:
-    shown = repr("" if dialect and value is None else value)[:40]
+def _uuids(column: pa.Array) -> pa.Array:
+    """Write 16 bytes as 32 hexadecimal digits in groups of 8, 4, 4, 4 and 12."""
+    data = column.buffers()[1][_UUID_BYTES * column.offset :][: _UUID_BYTES * len(column)].to_pybytes()
+    digits = np.frombuffer(data.hex().encode(), np.uint8).reshape(-1, 2 * _UUID_BYTES)
+    is_present = ~is_null(column)
+    text = np.insert(digits[is_present], [8, 12, 16, 20], ord("-"), axis=1)
+    buffers = [validity(is_present), pa.py_buffer(offsets_of(36 * is_present)), pa.py_buffer(text.tobytes())]
+    return pa.Array.from_buffers(pa.string(), len(column), buffers)
+
+
+def _number_cause(column: pa.Array, row: int, findings: Findings, is_label: bool) -> str:
+    value, rules = value_at(column, row), findings.rules
+    if not isinstance(value, str | int | float | Decimal | None):
+        return unreadable_cause(type_name_at(column, row), as_token=False)
+    shown = repr("" if findings.is_parsed and value is None else value)[:40]
     if is_label:
         return label_cause(shown, is_signed=False)
-    return f"{shown} is not a finite number{number_hint(value, dialect) if dialect else ''}"
+    hint = number_hint(value, rules.decimal, rules.thousands) if isinstance(value, str) else ""
+    return f"{shown} is not a finite number{hint}"
 
 
 @kernel

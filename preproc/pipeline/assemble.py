@@ -14,16 +14,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import string_offsets, to_numpy
+from clickprep_core.arrow_arrays import (
+    items_of,
+    lists_of,
+    marks_per_list,
+    offsets_of,
+    string_offsets,
+    to_numpy,
+)
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Stage
-from preproc.features.arrow_lists import items_of, lists_of, offsets_of
 from preproc.features.feature import Feature
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.steps.base import Kind
-from preproc.pipeline.job import Run
-from preproc.pipeline.pieces import Segment, carried_column, lengths_column, values_column, values_in
-from preproc.pipeline.token_streams import IdCursor, IdRun, Resumed
+from preproc.pipeline.pieces import (
+    Segment,
+    carried_column,
+    gaps_column,
+    lengths_column,
+    values_column,
+    values_in,
+)
+from preproc.pipeline.records import Run
+from preproc.pipeline.token_streams import IdCursor, IdRun, PartlyAppliedFeature
 from preproc.shuffle.ragged import gather_columns, read_schema
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
@@ -39,7 +52,7 @@ _GROUP_ROWS = 1 << 16
 @dataclass(frozen=True)
 class Assembler:
     plan: FeaturePlan  # fitted
-    resumed: Mapping[str, Resumed]
+    features_so_far: Mapping[str, PartlyAppliedFeature]
     groups: Sequence[Sequence[Vocabulary]]
     ids: Sequence[Sequence[IdRun]]  # per group
 
@@ -62,7 +75,7 @@ class Assembler:
                         tallies[feature.name][UNKNOWN_ROWS] = int((is_unknown & is_kept).sum())
             for feature in plan.features:
                 if feature.vocabulary is None:
-                    values[feature.name], findings = self.resumed[feature.name].values(batch)
+                    values[feature.name], findings = self.features_so_far[feature.name].values(batch)
                     tallies[feature.name][CLIPPED] = findings.clipped
                 if feature.kind == Kind.ID_LIST:
                     tallies[feature.name][ITEMS] = _lengths(batch, feature)[is_kept].sum()
@@ -76,7 +89,7 @@ class Assembler:
         columns = [carried_column(column) for column in self.plan.carry]
         for feature in self.plan.features:
             if feature.kind == Kind.ID_LIST:
-                columns.append(lengths_column(feature))
+                columns += [lengths_column(feature), gaps_column(feature)]
             if (
                 feature.kind != Kind.ID_LIST
                 or feature.vocabulary is None
@@ -91,11 +104,11 @@ class Assembler:
         """The feature's last values, and which rows have a token that the vocabulary lacks."""
         vocabulary = self.plan.vocabulary_of(feature)
         if feature.kind == Kind.ID:
-            tokens = self.resumed[feature.name].values(batch)[0]
+            tokens = self.features_so_far[feature.name].values(batch)[0]
             return vocabulary.ids_of(ranks, tokens), (ranks == 0) & (np.diff(string_offsets(tokens)) > 0)
         ids = vocabulary.ids_of(ranks, items_of(values_in(batch, feature))) if vocabulary.unknown else ranks
-        offsets, is_unknown = offsets_of(lengths), np.zeros(len(batch), bool)
-        is_unknown[np.searchsorted(offsets, np.flatnonzero(ranks == 0), "right") - 1] = True
+        offsets = offsets_of(lengths)
+        is_unknown = marks_per_list(offsets, ranks == 0) > to_numpy(batch[gaps_column(feature)])
         return feature.finish(lists_of(offsets, ids)), is_unknown
 
 

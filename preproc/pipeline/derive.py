@@ -3,36 +3,38 @@
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_arrow
-from clickprep_core.tasks import heartbeat
-from preproc.features.arrow_lists import list_lengths
-from preproc.features.feature import Column
+from clickprep_core.arrow_arrays import is_null, list_lengths, marks_per_list, offsets_of, to_arrow
+from preproc.features.feature import too_large
 from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import Findings, Kind
-from preproc.logs.log import Shard
-from preproc.logs.raw_block import RawBlock, read_raw
-from preproc.logs.reading import BadRowRule, ShardReport, set_aside
+from preproc.features.steps.base import Kind
+from preproc.logs.header import Column
+from preproc.logs.log import Log, Shard
+from preproc.logs.raw_block import RawBlock
+from preproc.logs.values import Faults, Findings, Numbers
 from preproc.pipeline.pieces import (
     Piece,
     PieceWriter,
     carried_column,
+    gaps_column,
     lengths_column,
     values_column,
     values_in,
 )
+from preproc.pipeline.records import Tallies
 from preproc.work.receipts import TaskFolder
-from preproc.work.stages import Counted
+from preproc.work.shards import ShardReport
+from preproc.work.stages import ShardsRead
 from transcode.batch import SPLITS
 
 _BLOCK_VALUES = 1 << 21  # bounds a block once its lists are padded
@@ -44,46 +46,56 @@ class Derived:
     tallies: Tallies
 
 
+@dataclass(frozen=True)
+class DerivedBlock:
+    """A block's good rows, and what was made of those that `where` keeps."""
+
+    deriver: _Deriver
+    raw: RawBlock  # with the rows that the steps refused among its faults
+    batch: pa.RecordBatch
+    splits: NDArray[Any] | None  # each row's place in SPLITS, if the plan decides that
+    tallies: Tallies
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def __getattr__(self, name: str) -> Any:
+        """The read loop also asks for `faults`, `next_line`, `stored_offset` and `cut_token`."""
+        return getattr(self.raw, name)
+
+    @property
+    def clicks(self) -> int:
+        labels = self.deriver.plan.labels
+        return int(np.count_nonzero(values_in(self.batch, labels[0]))) if labels else 0
+
+    def first_rows(self, rows: int) -> DerivedBlock:
+        return self.deriver.derive(self.raw.first_rows(rows))
+
+
 def derive_shards(
-    plan: FeaturePlan, rule: BadRowRule, shards: Sequence[Shard], task: TaskFolder
-) -> Counted[Derived]:
-    """Gives one `Derived` for each shard. Its report counts the good rows, those that `where` drops included."""
-    counted = Counted[Derived]([ShardReport() for _ in shards], [])
-    for number, (shard, report) in enumerate(zip(shards, counted.reports, strict=True)):
-        blocks = _derive_shard(plan, rule, shard, report, task.draft / f"bad-{number}")
-        with closing(blocks):  # type: ignore[type-var]
-            counted.chunks.append(_write_pieces(blocks, number, task))
-    return counted
+    plan: FeaturePlan, dense_type: str, shards: Sequence[Shard], task: TaskFolder
+) -> ShardsRead[Derived]:
+    """Give one `Derived` for each shard. Its report counts the good rows, those that `where` drops included."""
+    read = ShardsRead[Derived]([ShardReport() for _ in shards], [])
+    for number, (shard, report) in enumerate(zip(shards, read.reports, strict=True)):
+        with closing(
+            _derive_shard(_Deriver(plan, dense_type, shard.log), shard, report, task.draft / f"bad-{number}")
+        ) as blocks:
+            read.chunks.append(_write_pieces(blocks, number, task))
+    return read
 
 
-def count_derived_rows(plan: FeaturePlan, rule: BadRowRule, shard: Shard) -> int:
-    """Read a shard only for the number of its good rows."""
-    report = ShardReport()
-    deque(_derive_shard(plan, rule, shard, report, Path(os.devnull)), maxlen=0)
-    return report.rows
+def count_good_rows(plan: FeaturePlan, dense_type: str, shard: Shard) -> int:
+    return sum(
+        map(len, _derive_shard(_Deriver(plan, dense_type, shard.log), shard, ShardReport(), Path(os.devnull)))
+    )
 
 
 def _derive_shard(
-    plan: FeaturePlan, rule: BadRowRule, shard: Shard, report: ShardReport, bad_rows_file: Path
-) -> Iterator[DerivedBlock]:
-    wanted, offset = shard.log.max_rows, shard.start if shard.log.dialect else 0
-    with closing(read_raw(shard, max(_BLOCK_VALUES // plan.width, 1))) as blocks:  # type: ignore[type-var]
-        for block in blocks:
-            good, derived = derive_block(plan, block)
-            if wanted is not None and report.rows + len(good) >= wanted:
-                good, derived = derive_block(plan, good.first_rows(wanted - report.rows))
-            report.rows, report.lines = report.rows + len(good), block.next_line - 1
-            report.cut_token = good.cut_token
-            if good.faults:
-                set_aside(good.faults, shard, rule, report, bad_rows_file)
-            heartbeat(block.stored_offset - offset)
-            offset = block.stored_offset
-            if plan.labels:
-                report.clicks += int(np.count_nonzero(values_in(derived.batch, plan.labels[0])))
-            if len(derived.batch):
-                yield derived
-            if report.rows == wanted:
-                return
+    deriver: _Deriver, shard: Shard, report: ShardReport, bad_rows_file: Path
+) -> Generator[DerivedBlock]:
+    with closing(shard.raw_blocks(max(_BLOCK_VALUES // deriver.plan.width, 1))) as blocks:
+        yield from shard.good_rows((deriver.derive(block) for block in blocks), report, bad_rows_file)
 
 
 def _write_pieces(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) -> Derived:
@@ -100,92 +112,86 @@ def _write_pieces(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) 
 
 def _by_split(batch: pa.RecordBatch, splits: Any) -> Iterator[tuple[str | None, pa.RecordBatch]]:
     if splits is None:
-        yield None, batch
+        yield from [(None, batch)] if len(batch) else ()
         return
     for index, split in enumerate(SPLITS):
         if len(rows := np.flatnonzero(splits == index)):
             yield split, batch if len(rows) == len(batch) else batch.take(to_arrow(rows))
 
 
-@dataclass
-class Tallies:
-    """By feature, over the kept rows."""
-
-    missing: dict[str, int] = field(default_factory=dict)
-    clipped: dict[str, int] = field(default_factory=dict)
-    longest: dict[str, int] = field(default_factory=dict)  # list
-
-    def add(self, other: Tallies) -> None:
-        for name in other.missing:
-            self.missing[name] = self.missing.get(name, 0) + other.missing[name]
-            self.clipped[name] = self.clipped.get(name, 0) + other.clipped[name]
-        for name, length in other.longest.items():
-            self.longest[name] = max(self.longest.get(name, 0), length)
-
-
-class DerivedBlock(NamedTuple):
-    batch: pa.RecordBatch  # the rows that `where` keeps
-    splits: NDArray[Any] | None  # each row's place in SPLITS, if the plan decides that
-    tallies: Tallies
-
-
-def derive_block(plan: FeaturePlan, block: RawBlock) -> tuple[RawBlock, DerivedBlock]:
-    """Also returns the block with the rows that the steps refused among its faults."""
-    while True:
-        deriver = _Deriver(plan, block)
-        columns = dict(zip(plan.columns, block.arrays, strict=True))
-        kept, faults = deriver.filter(columns)
-        if len(kept) < len(block):
-            columns = {name: array.take(to_arrow(kept)) for name, array in columns.items()}
-        derived, step_faults = deriver.derive(columns)
-        faults = {int(kept[row]): reason for row, reason in step_faults.items()} | faults
-        if not faults:
-            return block, derived
-        block = block.without(faults)  # and again, so that bad rows count nowhere
-
-
+@dataclass(frozen=True)
 class _Deriver:
-    def __init__(self, plan: FeaturePlan, block: RawBlock) -> None:
-        self._plan, self._block = plan, block
-        self._places = dict(zip(plan.columns, block.places, strict=True))
+    plan: FeaturePlan
+    dense_type: str
+    log: Log
 
-    def filter(self, columns: Mapping[Column, pa.Array]) -> tuple[NDArray[np.intp], dict[int, str]]:
+    def derive(self, block: RawBlock) -> DerivedBlock:
+        while True:
+            kept, faults = self._filter(block)
+            arrays = (
+                block.arrays
+                if len(kept) == len(block)
+                else [own.take(to_arrow(kept)) for own in block.arrays]
+            )
+            step_faults: Faults = {}
+            derived = self._run_steps(block, dict(zip(self.plan.columns, arrays, strict=True)), step_faults)
+            faults = {int(kept[row]): reason for row, reason in step_faults.items()} | faults
+            if not faults:
+                return derived
+            block = block.without(faults)  # and again, so that bad rows count nowhere
+
+    @cached_property
+    def _indexes(self) -> dict[Column, int]:
+        return {column: index for index, column in enumerate(self.plan.columns)}
+
+    def _filter(self, block: RawBlock) -> tuple[NDArray[np.intp], Faults]:
         """A value that one condition cannot read makes its row bad, unless another condition drops the row."""
-        holds = np.ones(len(self._block), bool)
-        faults: dict[int, str] = {}
-        for condition in self._plan.where:
-            findings = self._findings({}, condition.column)
-            own = condition.holds(columns[condition.column], findings)
+        holds = np.ones(len(block), bool)
+        faults: Faults = {}
+        for condition in self.plan.where:
+            findings = block.findings(self._indexes[condition.column], {})
+            own = condition.holds(block.arrays[self._indexes[condition.column]], findings)
             own[list(findings.faults)] = True
             holds &= own
             faults = findings.faults | faults
         return np.flatnonzero(holds), {row: reason for row, reason in faults.items() if holds[row]}
 
-    def derive(self, columns: Mapping[Column, pa.Array]) -> tuple[DerivedBlock, dict[int, str]]:
-        plan, tallies = self._plan, Tallies()
-        faults: dict[int, str] = {}
-        arrays = {carried_column(column): columns[column] for column in plan.carry}
+    def _refuse_too_large(self, values: Numbers, findings: Findings) -> None:
+        """The format may hold less than float32. Here the line is still known."""
+        with np.errstate(over="ignore"):
+            is_too_large = np.isinf(values.astype(np.float32).astype(self.dense_type, copy=False))
+        findings.refuse(is_too_large, lambda row: too_large(values[row], self.dense_type))
+
+    def _run_steps(self, block: RawBlock, columns: Mapping[Column, pa.Array], faults: Faults) -> DerivedBlock:
+        plan, tallies, arrays = self.plan, Tallies(), {}
+        for column in plan.carry:
+            index, carried = self._indexes[column], columns[column]
+            if (position := self.log.positions[index]) < self.log.width:
+                carried = self.log.reader.carried(position, carried, block.findings(index, faults))
+            arrays[carried_column(column)] = carried
         for index, feature in enumerate(plan.features):
-            findings = self._findings(faults, *feature.columns)
+            place = " and ".join(block.places[self._indexes[column]] for column in feature.columns)
+            findings = feature.findings(place, block.rules, is_parsed=block.is_parsed, faults=faults)
             values = feature.start(columns, findings)
             if index < len(plan.labels):
                 findings.refuse(np.isnan(values), lambda _: "the label is missing")
             elif feature is plan.weight:
                 findings.refuse(~(values >= 0), lambda _: "the weight is missing or below 0")
+            elif feature.kind == Kind.NUMBER and feature.ready_steps == len(feature.steps):
+                self._refuse_too_large(values, findings)
             elif feature.kind == Kind.ID_LIST:
                 lengths = list_lengths(values)
                 arrays[lengths_column(feature)] = to_arrow(lengths)
+                arrays[gaps_column(feature)] = to_arrow(
+                    marks_per_list(offsets_of(lengths), is_null(values.flatten()))
+                )
+                findings.missing = values.flatten().null_count
                 tallies.longest[feature.name] = int(lengths.max(initial=0))
             arrays[values_column(feature)] = to_arrow(values) if isinstance(values, np.ndarray) else values
             tallies.missing[feature.name], tallies.clipped[feature.name] = findings.missing, findings.clipped
-        rule = plan.split
-        splits = (
-            None
-            if rule is None
-            else rule.splits_of(columns[rule.column], self._findings(faults, rule.column))
+        splits = None
+        if (rule := plan.split) is not None:
+            splits = rule.splits_of(columns[rule.column], block.findings(self._indexes[rule.column], faults))
+        return DerivedBlock(
+            self, block, pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)), splits, tallies
         )
-        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-        return DerivedBlock(batch, splits, tallies), faults
-
-    def _findings(self, faults: dict[int, str], *columns: Column) -> Findings:
-        return Findings(" and ".join(self._places[column] for column in columns), self._block.dialect, faults)

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, errors_in
 from clickprep_core.tasks import Stage
 from preproc.engines.contract import Engine
 from preproc.features.feature import Feature
 from preproc.features.moments import Moments
 from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import Findings, Numbers
-from preproc.logs.log import group_by_size
+from preproc.logs.values import Findings, Numbers
 from preproc.pipeline.pieces import Segment, values_column, values_in
+from preproc.work.sizing import group_by_size
 
 _HISTOGRAM_BITS, _FEWEST_BITS = 16, 8
 _FEATURES_AT_ONCE = 32
@@ -41,7 +41,7 @@ class _Pending:
         """As they reach the waiting step, missing ones left out."""
         for segment in segments:
             for batch in segment.read([values_column(self.feature)]):
-                values = self.feature.go_on(values_in(batch, self.feature), self.stored_steps, Findings(""))
+                values = self.feature.go_on(values_in(batch, self.feature), self.stored_steps, Findings())
                 if np.isinf(values).any():
                     raise InputError(f"{self.feature.name}: a step gives values beyond float64")
                 yield values[~np.isnan(values)]
@@ -103,10 +103,15 @@ def _fit_next_steps(
         counted = run([partial(_count, pending[at], searches[at]) for at in unfinished])
         for at, histograms in zip(unfinished, counted, strict=True):
             searches[at] = searches[at].narrowed(_joined(histograms))
-    return [
-        each.feature.with_step(each.feature.ready_steps, step.fitted(own, _values_of(search.prefixes)))
-        for each, step, own, search in zip(pending, steps, moments, searches, strict=True)
-    ]
+    fitted = []
+    for each, step, own, search in zip(pending, steps, moments, searches, strict=True):
+        with errors_in(each.feature.name):
+            fitted.append(
+                each.feature.with_step(
+                    each.feature.ready_steps, step.fitted(own, _values_of(search.prefixes))
+                )
+            )
+    return fitted
 
 
 def _moments(pending: _Pending, segments: Sequence[Segment]) -> Moments:

@@ -1,72 +1,112 @@
-"""A job's rows once they have their ids, ready to be shuffled and written."""
+"""The one-pass executor: the engine reads the logs itself, and carries each row's values beside its tokens."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preproc.engines.contract import StoredPart
-from preproc.logs.accounting import check_rows
-from preproc.logs.reading import ShardResult
-from preproc.pipeline.job import Run
-from preproc.pipeline.vocabularies import StagedVocabulary, VocabularyFile, encode_tokens
-from preproc.planning.plan import Plan
+from clickprep_core.tasks import Stage
+from preproc.engines.contract import Job
+from preproc.features.fused import fuse
+from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies
+from preproc.pipeline.vocabularies import encode_tokens
 from preproc.shuffle.records import RecordLayout
 from preproc.shuffle.shuffler import HostShuffler, Shuffler, ShufflingEngine
-from transcode.batch import Schema
-from transcode.fingerprint import fingerprint_of
-from transcode.manifest import vocabulary_name
+from preproc.shuffle.stages import Written
+from preproc.work.files import read_into
+from preproc.work.shards import ShardResult
+from transcode.batch import SPLITS
+
+_MARKED_ROWS = 1 << 16  # read at a time
 
 
-@dataclass(frozen=True)
-class Encoded:
-    schema: Schema
-    rows: dict[str, int]  # per split
-    parts: Sequence[StoredPart]
-    shuffler: Shuffler
-    shards: Sequence[ShardResult]
-    vocabularies: Sequence[StagedVocabulary]
-    digest: str  # equal digests mean that ids stand for the same things
-    statistics: Callable[[NDArray[np.int64] | None], dict[str, Any]]  # given the shuffle's tallies, if it ran
-    transform: dict[str, Any] | None = None
-    shared_reader_rows: int | None = None
+def fused_job(pipeline: Pipeline) -> Job | None:
+    """Give the engine's job, if the plan can be fused."""
+    plan = pipeline.features
+    if (fused := fuse(plan, pipeline.dense_type)) is None:
+        return None
+    if not fused.dense.log and fused.dense_count and pipeline.source.logs[0].bad_rows.skips:
+        return None  # a number that is too large is found after the bad rows have been set aside
+    is_exact = (*plan.dense, *plan.categorical)[0].is_exact
+    logs = tuple(
+        replace(
+            log,
+            columns=plan.as_roles(log.columns),
+            rules=replace(log.rules, is_exact=is_exact),
+            marks_missing=plan.counts_unknown_rows and pipeline.writes_rows,
+        )
+        for log in pipeline.source.logs
+    )
+    return Job(replace(pipeline.source, logs=logs), fused, tuple(each.limit for each in plan.vocabularies))
 
 
-def encode_directly(planned: Plan, run: Run) -> Encoded:
-    """For the role flags: the engine reads the logs, and carries each row's values beside its tokens."""
-    job, names = planned.job, planned.layout.names()
-    files = [VocabularyFile(vocabulary_name(index)) for index in range(job.token_count)]
-    encoding, vocabularies = encode_tokens(job, files, planned.saved, run)
-    log_rows = check_rows(job, encoding.shards)
-    cardinalities = [each.statistics["cardinality"] for each in vocabularies]
-    layout = RecordLayout(cardinalities, job.features)
-    shuffler: Shuffler = HostShuffler(run.sizing(sum(log_rows), job.field_count), layout)
+def encode_in_one_pass(pipeline: Pipeline, job: Job, run: Run) -> Encoded:
+    plan, source = pipeline.features, pipeline.source
+    encoding, vocabularies = encode_tokens(job, plan, plan.vocabularies, pipeline.saved, run)
+    rows = source.split_rule.sizes(source.checked_rows(encoding.shards))
+    layout = RecordLayout([each.statistics["cardinality"] for each in vocabularies.values()], job.features)
+    shuffler: Shuffler = HostShuffler(run.stages(sum(rows.values()), job.field_count).sizing, layout)
     if isinstance(run.engine, ShufflingEngine):
         shuffler = run.engine.shuffler(layout)
 
-    def statistics(tallies: NDArray[np.int64] | None) -> dict[str, Any]:
-        dense = (
-            [] if tallies is None else zip(names["numerical"], *tallies.reshape(2, -1).tolist(), strict=True)
+    def tallies(written: Written | None) -> Tallies:
+        if written is None:  # dense values are tallied on their way into the shuffle
+            return Tallies()
+        names = [feature.name for feature in plan.dense]
+        missing, clipped = (
+            Counter(dict(zip(names, own, strict=True))) for own in written.tallies.reshape(2, -1).tolist()
         )
-        tokens = zip(names["categorical"], vocabularies, strict=True)
-        return {
-            "counted_rows": planned.counted_rows(job.split_rule.sizes(log_rows)),
-            "dense": [dict(zip(("column", "missing", "clipped"), own, strict=True)) for own in dense],
-            "tokens": [{"column": name, **each.statistics} for name, each in tokens],
-        }
+        if not plan.counts_unknown_rows:
+            return Tallies(missing, clipped)
+        unknown = written.zero_ids - _missing_tokens(encoding.shards, rows, job.token_count, run)
+        by_feature = zip((feature.name for feature in plan.categorical), unknown.T.tolist(), strict=True)
+        return Tallies(missing, clipped, unknown_rows=dict(by_feature))
 
     return Encoded(
-        schema=Schema.with_default_names(job.features.dense_count, cardinalities),
-        rows=job.split_rule.sizes(log_rows),
-        parts=encoding.parts,
-        shuffler=shuffler,
-        shards=encoding.shards,
-        vocabularies=vocabularies,
-        digest=fingerprint_of([each.digest for each in vocabularies]),
-        statistics=statistics,
+        plan,
+        vocabularies,
+        encoding.shards,
+        rows,
+        rows,
+        encoding.parts,
+        shuffler,
+        tallies,
         shared_reader_rows=encoding.shared_reader_rows,
     )
+
+
+def _missing_tokens(
+    shards: Sequence[ShardResult], rows: Mapping[str, int], columns: int, run: Run
+) -> NDArray[np.int64]:
+    """Count them as [splits, columns]. In the ids they look like unknown ones, so reading marked them."""
+    bounds = np.cumsum([0, *(rows[split] for split in SPLITS)])
+    firsts = itertools.accumulate((each.report.rows for each in shards), initial=0)
+    tasks = [
+        partial(
+            _count_marks,
+            each.folder / each.report.missing_file,
+            np.clip(bounds - first, 0, each.report.rows),
+            columns,
+        )
+        for each, first in zip(shards, firsts, strict=False)
+        if each.report.missing_file
+    ]
+    return np.sum(run.engine.run(Stage("missing tokens", tasks, [1] * len(tasks), "tasks")), axis=0)  # type: ignore[no-any-return]
+
+
+def _count_marks(path: Path, bounds: NDArray[np.int64], columns: int) -> NDArray[np.int64]:
+    counts, width = np.zeros((len(SPLITS), columns), np.int64), -(-columns // 8)
+    for split, (start, stop) in enumerate(itertools.pairwise(bounds.tolist())):
+        for first in range(start, stop, _MARKED_ROWS):
+            marks = read_into(
+                path, first * width, np.empty((min(_MARKED_ROWS, stop - first), width), np.uint8)
+            )
+            counts[split] += np.unpackbits(marks, axis=1, count=columns).sum(axis=0, dtype=np.int64)
+    return counts

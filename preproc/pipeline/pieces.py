@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.tasks import heartbeat
-from preproc.features.feature import Column, Feature
+from preproc.features.feature import Feature
+from preproc.logs.header import Column
 from preproc.work.receipts import TaskFolder
 from transcode.batch import SPLITS
 
@@ -27,6 +28,11 @@ def values_column(feature: Feature) -> str:
 def lengths_column(feature: Feature) -> str:
     """Of a list of tokens, which spares reading the tokens for their number."""
     return _LENGTHS + feature.name
+
+
+def gaps_column(feature: Feature) -> str:
+    """How many items of each list are missing."""
+    return f"gaps of {feature.name}"
 
 
 def carried_column(column: Column) -> str:

@@ -3,62 +3,112 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
-from clickprep_core.text.dialect import Dialect
 from preproc.engines.contract import RankedColumn
 from preproc.features.feature import Feature
-from preproc.features.limits import TokenLimit
-from preproc.features.plan import FeaturePlan
+from preproc.features.plan import Vocabulary
 from preproc.features.steps.base import Kind
-from preproc.job import Job
-from preproc.logs.accounting import per_log
-from preproc.logs.reading import ShardResult
-from preproc.pipeline.assemble import CLIPPED, ITEMS, UNKNOWN_ROWS
-from preproc.pipeline.derive import Tallies
+from preproc.logs.source import LogSource
+from preproc.pipeline.records import Encoded, Pipeline
+from preproc.shuffle.stages import Written
 from preproc.vocabulary.files import WrittenVocabulary
+from preproc.work.shards import ShardResult
 from transcode.batch import SPLITS
-from transcode.manifest import EXACT_COUNTS
+from transcode.statistics import (
+    EXACT_COUNTS,
+    CountHistogram,
+    SlotStatistics,
+    Statistics,
+    VocabularyStatistics,
+)
 
-if TYPE_CHECKING:
-    from preproc.pipeline.vocabularies import StagedVocabulary
+
+def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None) -> Statistics:
+    """`written` is None if no rows were written."""
+    plan, tallies, saved = encoded.features, encoded.tallies(written), pipeline.saved
+    good_rows, kept_rows = sum(each.report.rows for each in encoded.shards), sum(encoded.split_rows.values())
+
+    def by_split(counts: Mapping[str, list[int]], feature: Feature) -> dict[str, int]:
+        return dict(zip(SPLITS, counts.get(feature.name, [0] * len(SPLITS)), strict=True))
+
+    def slot(feature: Feature) -> SlotStatistics:
+        figures = SlotStatistics(column=plan.shown_name(feature))
+        if feature.vocabulary is None:
+            figures.update({"vocabulary": None, "cardinality": feature.fixed_cardinality})
+        else:
+            vocabulary, staged = plan.vocabulary_of(feature), encoded.vocabularies[feature.vocabulary]
+            figures.update(
+                {
+                    "vocabulary": staged.name,
+                    "cardinality": staged.statistics["cardinality"],
+                    "unknown": vocabulary.unknown,
+                }
+            )
+            if plan.counts_unknown_rows:
+                figures["unknown_rows"] = by_split(tallies.unknown_rows, feature)
+            if plan.features_of(vocabulary)[0] is feature:
+                figures = cast(SlotStatistics, figures | staged.statistics)
+        if feature.kind == Kind.ID_LIST:
+            figures.update(
+                {"items": by_split(tallies.items, feature), "longest": encoded.longest[feature.name]}
+            )
+            figures["missing_items"] = tallies.missing[feature.name]
+        return figures
+
+    statistics = Statistics(
+        bad_rows=sum(each.report.bad_rows for each in encoded.shards),
+        counted_rows=0 if saved else pipeline.source.fitted_rows(encoded.split_rows),
+        dropped_rows=good_rows - kept_rows,
+        dropped_negatives=kept_rows - sum(encoded.rows.values()),
+        labels=[{"column": plan.shown_name(each), "binary": each.kind == Kind.LABEL} for each in plan.labels],
+        dense=[
+            {
+                "column": plan.shown_name(each),
+                "missing": tallies.missing[each.name],
+                "clipped": tallies.clipped[each.name],
+            }
+            for each in plan.dense
+            if written
+        ],
+        tokens=list(map(slot, plan.categorical)),
+    )
+    if written:
+        statistics["clicks"] = written.clicks
+    if saved and saved.ancestors:
+        statistics["extends"] = saved.ancestors
+    return statistics
 
 
-def input_statistics(job: Job, shards: Sequence[ShardResult]) -> list[dict[str, Any]]:
-    figures = zip(job.logs, per_log(job, shards, "rows"), per_log(job, shards, "clicks"), strict=True)
+def input_statistics(source: LogSource, shards: Sequence[ShardResult]) -> list[dict[str, Any]]:
+    figures = zip(source.logs, source.per_log(shards, "rows"), source.per_log(shards, "clicks"), strict=True)
     return [
         {"path": log.source.name, "size": log.source.size, "day": log.day, "rows": rows, "clicks": clicks}
-        | _guessable_marks(log.dialect)
+        | (
+            {}
+            if log.rules.decimal == "."
+            else {"decimal": log.rules.decimal, "thousands": log.rules.thousands}
+        )
         for log, rows, clicks in figures
     ]
 
 
-def _guessable_marks(dialect: Dialect | None) -> dict[str, str]:
-    """With a decimal comma, 1.234 may mean a thousand times as much, so serving must know of it."""
-    if dialect is None or dialect.decimal == ".":
-        return {}
-    return {"decimal": dialect.decimal, "thousands": dialect.thousands}
-
-
-def token_statistics(
-    column: RankedColumn, vocabulary: WrittenVocabulary, limit: TokenLimit, unknown: int, counted_rows: int
-) -> dict[str, Any]:
+def vocabulary_statistics(
+    vocabulary: Vocabulary, column: RankedColumn, written: WrittenVocabulary, counted_rows: int
+) -> VocabularyStatistics:
     occurrences = sum(count * tokens for count, tokens in column.histogram.items())
     return {
-        "cardinality": 1 + unknown + vocabulary.tokens,
-        "frequency_limit": limit.min_count,
-        "max_cardinality": None if limit.max_tokens is None else 1 + unknown + limit.max_tokens,
+        "cardinality": 1 + vocabulary.unknown + written.tokens,
+        "frequency_limit": vocabulary.limit.min_count,
+        "max_cardinality": vocabulary.max_cardinality,
         "distinct": sum(column.histogram.values()),
         "missing": counted_rows - occurrences,
-        "rare": occurrences - vocabulary.occurrences,
+        "rare": occurrences - written.occurrences,
         "histogram": _binned(column.histogram),
     }
 
 
-def _binned(histogram: Mapping[int, int]) -> dict[str, list[int]]:
+def _binned(histogram: Mapping[int, int]) -> CountHistogram:
     """A bin for each count up to 100, then bins from 100, 200, ..., 1000, 2000 and so on."""
     bins: dict[int, list[int]] = {}
     for count, tokens in sorted(histogram.items()):
@@ -70,43 +120,4 @@ def _binned(histogram: Mapping[int, int]) -> dict[str, list[int]]:
         "lowest_count": list(bins),
         "tokens": [totals[0] for totals in bins.values()],
         "occurrences": [totals[1] for totals in bins.values()],
-    }
-
-
-def describe_features(
-    plan: FeaturePlan,
-    vocabularies: Mapping[str, StagedVocabulary],
-    derived: Tallies,
-    overall: dict[str, int],
-    assembled: NDArray[np.int64] | None,
-) -> dict[str, Any]:
-    """`assembled` is [splits, features, 3], or None if no rows were written."""
-    if assembled is None:
-        assembled = np.zeros((len(SPLITS), len(plan.features), 3), np.int64)
-    tallies = {feature.name: assembled[:, at].T.tolist() for at, feature in enumerate(plan.features)}
-
-    def dense(name: str) -> dict[str, Any]:
-        clipped = derived.clipped[name] + sum(tallies[name][CLIPPED])
-        return {"column": name, "missing": derived.missing[name], "clipped": clipped}
-
-    def slot(feature: Feature) -> dict[str, Any]:
-        figures: dict[str, Any] = {"column": feature.name, "vocabulary": None}
-        if feature.vocabulary is None:
-            figures["cardinality"] = feature.fixed_cardinality
-        else:
-            vocabulary, staged = plan.vocabulary_of(feature), vocabularies[feature.vocabulary]
-            figures |= {"vocabulary": staged.name, "cardinality": staged.statistics["cardinality"]}
-            figures["unknown"] = vocabulary.unknown
-            figures["unknown_rows"] = dict(zip(SPLITS, tallies[feature.name][UNKNOWN_ROWS], strict=True))
-            if plan.features_of(vocabulary)[0] is feature:
-                figures |= staged.statistics
-        if feature.kind == Kind.ID_LIST:
-            figures["items"] = dict(zip(SPLITS, tallies[feature.name][ITEMS], strict=True))
-            figures["longest"] = derived.longest[feature.name]
-        return figures
-
-    return overall | {
-        "labels": [{"column": each.name, "binary": each.kind == Kind.LABEL} for each in plan.labels],
-        "dense": [dense(feature.name) for feature in plan.dense],
-        "tokens": [slot(feature) for feature in plan.categorical],
     }

@@ -1,4 +1,4 @@
-"""Tokens as an engine gets them: a log with a column for each vocabulary, and nothing else.
+"""Tokens as an engine gets them: a stream with a column for each vocabulary. And its ids, stored in that order.
 
 A batch of rows gives a vocabulary the tokens of its first feature, then those of the next. Vocabularies whose
 streams are equally long share a job.
@@ -7,7 +7,8 @@ streams are equally long share a job.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -18,29 +19,27 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from clickprep_core.arrow_arrays import items_of
 from clickprep_core.errors import ClickprepError, InputError
-from clickprep_core.tasks import Stage
+from clickprep_core.tasks import Runner, Stage
+from clickprep_core.text.arrow_keys import key_table
 from clickprep_core.text.dialect import Columns
-from clickprep_core.text.source import Source
-from preproc.engines.contract import EncodedPart, Engine
-from preproc.features.arrow_lists import items_of
+from clickprep_core.text.reader import Block, block_rows
+from preproc.engines.contract import Engine
 from preproc.features.feature import Feature
-from preproc.features.fused import NoValues
-from preproc.features.limits import TokenLimit
 from preproc.features.plan import FeaturePlan, Vocabulary
-from preproc.features.steps.base import Findings, Kind
-from preproc.job import Job
-from preproc.logs.log import Log
-from preproc.logs.reading import BadRowRule, RowReader
-from preproc.logs.splits import SplitRule
+from preproc.features.steps.base import Kind
+from preproc.logs.values import Findings, ValueRules
 from preproc.pipeline.pieces import Segment, lengths_column, values_column, values_in
+from preproc.shuffle.scatter import EncodedPart
 from preproc.work.files import read_into
 from preproc.work.receipts import ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
+from preproc.work.shards import ShardReport, ShardResult
 
 
 @dataclass(frozen=True)
-class Resumed:
+class PartlyAppliedFeature:
     """A fitted feature, and how far the values in the pieces have come."""
 
     feature: Feature
@@ -48,7 +47,10 @@ class Resumed:
 
     def values(self, batch: pa.RecordBatch) -> tuple[Any, Findings]:
         """Its last values, or the tokens for `vocab`."""
-        values, findings = values_in(batch, self.feature), Findings(self.feature.name)
+        values, findings = (
+            values_in(batch, self.feature),
+            self.feature.findings(self.feature.name, ValueRules()),
+        )
         if self.stored_steps < self.feature.ready_steps:
             values = self.feature.go_on(values, self.stored_steps, findings)
         for reason in findings.faults.values():
@@ -58,22 +60,53 @@ class Resumed:
 
 @dataclass(frozen=True)
 class SegmentTokens:
-    """The stream of one segment. It ends in a row of missing tokens, as engines refuse a job with no rows."""
+    """The stream of one segment: a TokenShard."""
 
     segment: Segment
-    columns: tuple[tuple[Resumed, ...], ...]  # per vocabulary, its features
+    columns: tuple[tuple[PartlyAppliedFeature, ...], ...]  # per vocabulary, its features
 
     @property
     def estimated_rows(self) -> int:
+        """It is 0 only if there are none."""
         piece = self.segment.piece
         in_piece = sum(piece.items.get(lengths_column(each.feature), piece.rows) for each in self.columns[0])
-        return 1 + in_piece * self.segment.rows // piece.rows
+        return -(-in_piece * self.segment.rows // piece.rows)
 
-    def __iter__(self) -> Iterator[list[pa.Array]]:
+    @property
+    def stored_bytes(self) -> int:
+        return self.segment.piece.row_bytes * self.segment.rows
+
+    def cut(self, rows: int) -> list[SegmentTokens]:
+        return [self]
+
+    def blocks(self, report: ShardReport, bad_rows_file: Path) -> Generator[Block]:
+        most_rows = block_rows(Columns(tokens=tuple(range(len(self.columns)))))
         for batch in self.segment.read([values_column(each.feature) for own in self.columns for each in own]):
             for features in zip(*self.columns, strict=True):
-                yield [items_of(each.values(batch)[0]) for each in features]
-        yield [pa.nulls(1, pa.string())] * len(self.columns)
+                columns = [items_of(each.values(batch)[0]) for each in features]
+                for start in range(0, len(columns[0]), most_rows):
+                    own = [column[start : start + most_rows] for column in columns]
+                    rows, no_numbers = len(own[0]), np.empty((len(own[0]), 0))
+                    report.rows += rows
+                    yield Block(
+                        no_numbers, no_numbers, *key_table(own, rows), np.zeros(rows, np.int64), [], 1, 0
+                    )
+
+
+@dataclass(frozen=True)
+class DerivedTokens:
+    """The streams of all segments: a TokenSource."""
+
+    shards: tuple[SegmentTokens, ...]
+    counted: int  # the first so many are fitted on
+
+    def counted_rows(self, results: Sequence[ShardResult]) -> int:
+        return sum(each.report.rows for each in results[: self.counted])
+
+    def unpacked(
+        self, shards: Sequence[SegmentTokens], runner: Runner, scratch: Scratch
+    ) -> AbstractContextManager[Callable[[SegmentTokens], SegmentTokens]]:
+        return nullcontext(lambda shard: shard)
 
 
 def group_vocabularies(plan: FeaturePlan) -> list[list[Vocabulary]]:
@@ -83,22 +116,6 @@ def group_vocabularies(plan: FeaturePlan) -> list[list[Vocabulary]]:
         has_lists = any(feature.kind == Kind.ID_LIST for feature in features)
         groups.setdefault(vocabulary.name if has_lists else len(features), []).append(vocabulary)
     return list(groups.values())
-
-
-def stream_job(
-    columns: tuple[tuple[Resumed, ...], ...],
-    limits: tuple[TokenLimit, ...],
-    segments: Sequence[Segment],
-    counted: int,
-) -> Job:
-    """A log for each segment. Tokens are counted over the first `counted` of them."""
-    logs, wanted = [], Columns(tokens=tuple(range(len(columns))))
-    for segment in segments:
-        tokens, piece = SegmentTokens(segment, columns), segment.piece
-        source = Source(str(piece.path), piece.row_bytes * segment.rows, "")
-        logs.append(Log(source, wanted, None, None, tokens.estimated_rows, row_groups=1, tokens=tokens))
-    rule = SplitRule.by_logs("", {"train": counted, "test": len(logs) - counted})
-    return Job(tuple(logs), RowReader(NoValues(), BadRowRule()), rule, limits, fit_on="train")
 
 
 class IdRun(NamedTuple):

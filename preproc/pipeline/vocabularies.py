@@ -4,109 +4,102 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Stage
-from preproc.engines.contract import Encoding
-from preproc.job import Job
-from preproc.logs.accounting import check_rows
-from preproc.pipeline.job import Run
-from preproc.pipeline.statistics import token_statistics
+from preproc.engines.contract import Encoding, Job, RankedColumn
+from preproc.features.plan import FeaturePlan, Vocabulary
+from preproc.pipeline.records import Run, StagedVocabulary
+from preproc.pipeline.statistics import vocabulary_statistics
+from preproc.pipeline.token_streams import DerivedTokens
+from preproc.vocabulary.extending import Extension
 from preproc.vocabulary.files import write_vocabulary
-from preproc.vocabulary.saved import SavedVocabulary
+from preproc.vocabulary.saved import SavedTransform
+from preproc.work.receipts import ResumableTask
+from preproc.work.shards import ShardReport, ShardResult, estimated_rows
+from transcode.manifest import vocabulary_name
+from transcode.statistics import VocabularyStatistics
 
-
-@dataclass(frozen=True)
-class VocabularyFile:
-    """Where a token column's vocabulary goes."""
-
-    name: str  # within the dataset
-    unknown: int = 0  # the ids after 0 that no token has
-
-
-@dataclass(frozen=True)
-class StagedVocabulary:
-    name: str
-    checksum: Checksum
-    statistics: dict[str, Any]
-    digest: str | None = None  # of its tokens, unless it is a copy
+_Files = dict[str, Vocabulary]  # by the name of each one's file, in the order of the job's columns
 
 
 def encode_tokens(
-    job: Job, files: Sequence[VocabularyFile], saved: SavedVocabulary | None, run: Run
-) -> tuple[Encoding, list[StagedVocabulary]]:
+    job: Job, plan: FeaturePlan, vocabularies: Sequence[Vocabulary], saved: SavedTransform | None, run: Run
+) -> tuple[Encoding, dict[str, StagedVocabulary]]:
+    """The job has a column for each of `vocabularies`. They are fitted, or taken from `saved` and perhaps extended."""
+    files = {vocabulary_name(plan.slot_of(each)): each for each in vocabularies}
     if saved is None:
-        return _fit(job, files, run)
-    staged = (
-        _extend(job, files, saved, run)
-        if saved.is_extended
-        else [_copy(file.name, saved, run) for file in files]
-    )
-    return run.encode(replace(job, saved_vocabulary=tuple(run.staging / file.name for file in files))), staged
+        encoding = _encode(job, run)
+        staged = _write(encoding, job.counted_rows(encoding.shards), files, run)
+    else:
+        staged = (
+            _extend(job, files, saved, run)
+            if saved.is_extended
+            else [_copy(name, saved, run) for name in files]
+        )
+        encoding = _encode(replace(job, saved_vocabulary=tuple(run.staging / name for name in files)), run)
+    return encoding, {vocabulary.name: own for vocabulary, own in zip(vocabularies, staged, strict=True)}
 
 
-def _fit(job: Job, files: Sequence[VocabularyFile], run: Run) -> tuple[Encoding, list[StagedVocabulary]]:
-    encoding = run.encode(job)
-    counted_rows = job.counted_rows(check_rows(job, encoding.shards))
-    columns = list(zip(files, encoding.columns, job.limits, strict=True))
+def _encode(job: Job, run: Run) -> Encoding:
+    if isinstance(job.source, DerivedTokens) and not estimated_rows(job.source):  # every list is empty
+        results = [ShardResult(shard, ShardReport(), run.scratch.root) for shard in job.source.shards]
+        return Encoding(results, [RankedColumn({}, ())] * job.token_count, ())
+    return ResumableTask(run.scratch.of_job("encoding"), lambda _: run.engine.encode(job, run.scratch))()
+
+
+def _write(encoding: Encoding, counted_rows: int, files: _Files, run: Run) -> list[StagedVocabulary]:
+    columns = list(zip(files.items(), encoding.columns, strict=True))
     tasks = [
-        partial(write_vocabulary, run.staging / file.name, own.kept, 1 + file.unknown)
-        for file, own, _ in columns
+        partial(write_vocabulary, run.staging / name, ranked.kept, 1 + own.unknown)
+        for (name, own), ranked in columns
     ]
     kept = [
-        sum(n for count, n in own.histogram.items() if count >= limit.min_count) for _, own, limit in columns
+        sum(tokens for count, tokens in ranked.histogram.items() if count >= own.limit.min_count)
+        for (_, own), ranked in columns
     ]
     written = run.engine.run(Stage("vocabulary", tasks, kept, "tokens")) if tasks else []
-    return encoding, [
+    return [
         StagedVocabulary(
-            file.name,
-            done.checksum,
-            token_statistics(own, done, limit, file.unknown, counted_rows),
-            done.digest,
+            name, done.checksum, vocabulary_statistics(own, ranked, done, counted_rows), done.digest
         )
-        for (file, own, limit), done in zip(columns, written, strict=True)
+        for ((name, own), ranked), done in zip(columns, written, strict=True)
     ]
 
 
-def _copy(name: str, saved: SavedVocabulary, run: Run) -> StagedVocabulary:
+def _copy(name: str, saved: SavedTransform, run: Run) -> StagedVocabulary:
     (run.staging / name).parent.mkdir(exist_ok=True)
     shutil.copyfile(saved.folder / name, run.staging / name)
-    statistics = {
-        key: value for key, value in saved.tables[name].items() if key in ("cardinality", "generations")
-    }
+    old = saved.vocabularies[name]
+    statistics = VocabularyStatistics(cardinality=old["cardinality"])
+    if "generations" in old:
+        statistics["generations"] = old["generations"]
     return StagedVocabulary(name, saved.manifest.files[name], statistics)
 
 
-def _extend(
-    job: Job, files: Sequence[VocabularyFile], saved: SavedVocabulary, run: Run
-) -> list[StagedVocabulary]:
+def _extend(job: Job, files: _Files, saved: SavedTransform, run: Run) -> list[StagedVocabulary]:
     """The engine ranks the new logs' tokens as it would without `saved`, and those that it lacks are added."""
-    from preproc.vocabulary.extending import Extension  # loads much of Arrow
-
     if not files:
         return []
-    ranked = run.within("ranking").encode(job)
+    ranked = _encode(job, run.within("ranking"))
     for part in ranked.parts:
         part.release()
-    old = [saved.tables[file.name]["cardinality"] - 1 - file.unknown for file in files]
+    old = {name: saved.vocabularies[name]["cardinality"] - 1 - own.unknown for name, own in files.items()}
     tasks = []
-    for file, column, limit, tokens in zip(files, ranked.columns, job.limits, old, strict=True):
-        room = None if limit.max_tokens is None else limit.max_tokens - tokens
-        extension = Extension(saved.folder / file.name, column.kept, room)
+    for (name, own), column in zip(files.items(), ranked.columns, strict=True):
+        room = None if own.limit.max_tokens is None else own.limit.max_tokens - old[name]
+        extension = Extension(saved.folder / name, column.kept, room)
         tasks.append(
-            partial(extension.write, run.staging / file.name, 1 + file.unknown, run.engine.task_bytes // 2)
+            partial(extension.write, run.staging / name, 1 + own.unknown, run.engine.task_bytes // 2)
         )
     staged = []
-    for file, tokens, done in zip(
-        files, old, run.engine.run(Stage("extend", tasks, [1] * len(tasks), "columns")), strict=True
-    ):
-        statistics = {
-            "cardinality": 1 + file.unknown + done.tokens,
-            "new_tokens": done.tokens - tokens,
-            "generations": [*saved.tables[file.name].get("generations", [tokens]), done.tokens - tokens],
-        }
-        staged.append(StagedVocabulary(file.name, done.checksum, statistics, done.digest))
+    written = run.engine.run(Stage("extend", tasks, [1] * len(tasks), "columns"))
+    for (name, own), done in zip(files.items(), written, strict=True):
+        added = done.tokens - old[name]
+        generations = [*saved.vocabularies[name].get("generations", [old[name]]), added]
+        statistics = VocabularyStatistics(
+            cardinality=1 + own.unknown + done.tokens, new_tokens=added, generations=generations
+        )
+        staged.append(StagedVocabulary(name, done.checksum, statistics, done.digest))
     return staged

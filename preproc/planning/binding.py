@@ -1,127 +1,179 @@
-"""Binding a recipe's features to the columns of the logs."""
+"""From a job's files and recipe to its FeaturePlan, and to logs that know where the plan's columns stand."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 
-from clickprep_core.arrow_arrays import is_list
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.text.dialect import Columns
-from preproc.features.compiler import Header, compile_plan
-from preproc.features.feature import Column
-from preproc.features.flags import features_of_flags
+from preproc.features.compiler import plan_of_recipe, plan_of_roles, plan_of_transform, with_row_rules
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
-from preproc.logs.header import Table
-from preproc.logs.log import Log
-from preproc.logs.values import plain_type
-from preproc.planning.inputs import LookedAt
-from preproc.planning.matching import ColumnRoles
-from preproc.planning.roles import choose_roles, spelled_column
-from preproc.vocabulary.saved import SavedVocabulary
+from preproc.features.steps.labels import Binary
+from preproc.features.steps.reading import Number, Token
+from preproc.logs.header import Column, Header, nearly_named
+from preproc.logs.log import BadRowRule, Log
+from preproc.logs.python_values import is_mixed
+from preproc.logs.readers.base import LogFile, stated_rules
+from preproc.logs.values import Findings, ValueRules, is_readable, read_numbers, unreadable_cause
+from preproc.planning.matching import Places, absent_column, match_columns
+from preproc.planning.roles import choose_roles
+from preproc.vocabulary.saved import SavedTransform
 
-_ROW_SETTINGS = ("seed", "split", "where", "carry", "negatives", "weight", "unknown")
+_MOST_SAMPLED_FILES = 8
 
 
-def bind_features(
-    files: Sequence[LookedAt], recipe: Recipe, recipe_name: str, saved: SavedVocabulary | None
-) -> tuple[list[Log], ColumnRoles, FeaturePlan]:
-    """Also returns the roles of the columns that the plan's names and positions refer to."""
-    first = files[0].table
-    model, absent = saved.layout.table if saved else first, list[int]()
+def bind(
+    files: Sequence[LogFile], recipe: Recipe, recipe_name: str | None, saved: SavedTransform | None
+) -> tuple[FeaturePlan, Header, list[Log]]:
+    """Also gives the header that the plan's names and positions refer to."""
+    first, in_recipe = files[0].header, errors_in(recipe_name) if recipe_name else nullcontext()
     if saved is not None:
-        settings, absent = _saved_settings(saved, first)
-        recipe = _with_features(recipe, settings)
-    elif recipe.features is None:
-        recipe = _with_features(recipe, _flag_settings(recipe, first))
-    with errors_in(recipe_name):
-        plan = compile_plan(recipe, _header(files[0], model if not first.names else first, saved))
-    logs = []
-    for file in files:
-        positions = {column: _position(column, file.table, model, absent) for column in plan.columns}
-        if all(at >= file.table.width for at in positions.values()):
-            raise InputError(f"{recipe_name}: names only partition keys, and none of the file's columns")
-        wanted = Columns(tokens=tuple(positions.values()), has_labels=bool(plan.labels))
-        logs.append(file.log_of(wanted, numbers=tuple(positions[column] for column in plan.number_columns)))
-    _require_same_carried_types(plan, files, logs)
+        files = [_with_optional_keys(file, saved) for file in files]
+        plan, model, first = plan_of_transform(saved.transform, recipe), saved.header, files[0].header
+        with in_recipe:
+            plan = with_row_rules(plan, recipe, first if first.names else replace(model, keys=first.keys))
+    else:
+        roles, model = choose_roles(first, recipe) if recipe.features is None else None, first
+        with in_recipe:
+            plan = plan_of_recipe(recipe, first) if roles is None else plan_of_roles(recipe, first, roles)
+    places = [match_columns(plan, model, file.header, recipe, saved is not None) for file in files]
     if saved is not None:
-        return logs, saved.layout, plan
-    labels = tuple(first.positions("labels", feature.columns[0])[0] for feature in plan.labels)
-    return logs, ColumnRoles(first, Columns(labels, tokens=logs[0].columns.tokens)), plan
-
-
-def _with_features(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
-    return Recipe(**{name: getattr(recipe, name) for name in _ROW_SETTINGS} | settings)
-
-
-def _flag_settings(recipe: Recipe, table: Table) -> dict[str, Any]:
-    """A weight or a carried column is no feature, unless a flag makes it one."""
-
-    def positions(*settings: str) -> set[int]:
-        given = {name: value for name in settings if (value := getattr(recipe, name)) is not None}
-        return {at for name, value in given.items() for at in table.positions(name, value)}
-
-    ignored = positions("ignore") | positions("weight", "carry") - positions(
-        "label", "numerical", "categorical"
-    )
-    stated = replace(recipe, ignore=[spelled_column(table, at) for at in sorted(ignored)] or None)
-    return features_of_flags(recipe, ColumnRoles(table, choose_roles(table, stated)).names())
-
-
-def _saved_settings(saved: SavedVocabulary, table: Table) -> tuple[dict[str, Any], list[int]]:
-    """New logs may lack the labels and the weight. Also returns the positions that headerless ones then lack."""
-    settings, model, plan = saved.fitted_settings(), saved.layout.table, saved.plan()
-    labels = [column for feature in plan.labels for column in feature.columns]
-    if table.names and model.names:
-        if plan.weight and table.find(plan.weight.columns[0]) is None:
-            settings["weight"] = None
-        return settings | (
-            {} if all(table.find(label) is not None for label in labels) else {"labels": None}
-        ), []
-    absent = sorted({model.positions("labels", label)[0] for label in labels})
-    return (
-        (settings | {"labels": None}, absent) if table.width == model.width - len(absent) else (settings, [])
-    )
-
-
-def _header(file: LookedAt, table: Table, saved: SavedVocabulary | None) -> Header:
-    fitted = saved.plan().columns if saved else ()
-
-    def find(column: Column) -> list[Column]:
-        return (
-            [column]
-            if column in fitted
-            else [spelled_column(table, at) for at in table.positions("", column)]
+        plan = _without_absent(plan, saved, files, places)
+    columns, signed = plan.columns, _signed_labels(plan, recipe, files, places)
+    bad_rows, logs = BadRowRule(recipe.on_bad_row == "skip", recipe.max_bad_share < 0.5), []
+    for file, own in zip(files, places, strict=True):
+        _require_readable(plan, file, own)
+        wanted = Columns(
+            tokens=tuple(own[column] for column in columns),
+            has_labels=bool(plan.labels),
+            signed_labels=tuple(own[column] for column in signed if own[column] < file.header.width),
         )
-
-    lists = (spelled_column(table, at) for at, kind in enumerate(file.types or ()) if is_list(kind))
-    return Header(find, frozenset(lists))
-
-
-def _position(column: Column, table: Table, model: Table, absent: Sequence[int]) -> int:
-    """By name where both have one, and otherwise by the position in `model`."""
-    if isinstance(column, str) and (table.names or column in table.keys):
-        return table.positions("", column)[0]
-    if table.width != model.width - len(absent):
-        raise InputError(f"{table.place}: has {table.width} columns, but {model.place} has {model.width}")
-    at = model.positions("", column)[0]
-    if at >= model.width or at in absent:
-        raise InputError(f"{table.place}: has no column {column!r}")
-    return at - sum(other < at for other in absent)
+        logs.append(
+            replace(file.log_of(wanted, [own[column] for column in plan.number_columns]), bad_rows=bad_rows)
+        )
+    _require_same_carried_types(plan, files, places)
+    return replace(plan, rules=_rules_for_requests(logs, recipe, saved)), model, logs
 
 
-def _require_same_carried_types(plan: FeaturePlan, files: Sequence[LookedAt], logs: Sequence[Log]) -> None:
+def _with_optional_keys(file: LogFile, saved: SavedTransform) -> LogFile:
+    """In JSON Lines an absent key is a missing value, unless another key looks like its misspelling."""
+    header, model = file.header, saved.header
+    read = replace(saved.plan, labels=(), weight=None).columns
+    absent = [column for column in read if header.find(column) is None]
+    if len(absent) == len(read):
+        return file
+    unknown = (name for name in header.names or () if model.find(name) is None)
+    misspelt = {nearly_named(name, absent) for name in unknown}
+    return file.with_columns(
+        column for column in absent if column not in misspelt and column in (model.names or ())
+    )
+
+
+def _without_absent(
+    plan: FeaturePlan, saved: SavedTransform, files: Sequence[LogFile], places: Sequence[Places]
+) -> FeaturePlan:
+    """Logs that are only scored may lack the labels and the weight. Those that extend a dataset may not."""
+
+    def are_absent(columns: Sequence[Column], what: str) -> bool:
+        lacking = [
+            (file, column)
+            for file, own in zip(files, places, strict=True)
+            for column in columns
+            if column not in own
+        ]
+        if lacking and saved.is_extended:
+            cause = absent_column(lacking[0][1], saved.header, lacking[0][0].header)
+            raise InputError(f"{cause}; --extend needs every label and the weight")
+        whole = [file for file, own in zip(files, places, strict=True) if own.keys() >= set(columns)]
+        if lacking and whole:
+            both = f"{lacking[0][0].header.place} and {whole[0].header.place}"
+            raise InputError(f"{both}: only one of them has {what}; prepare them apart")
+        return bool(lacking)
+
+    if are_absent(plan.label_columns, "labels"):
+        if plan.negatives:
+            raise InputError("negatives: needs a label")
+        plan = replace(plan, labels=())
+    return (
+        replace(plan, weight=None) if plan.weight and are_absent(plan.weight.columns, "the weight") else plan
+    )
+
+
+def _signed_labels(
+    plan: FeaturePlan, recipe: Recipe, files: Sequence[LogFile], places: Sequence[Places]
+) -> list[Column]:
+    """Find the labels of -1 and 1: once for a job, so that a 0 among them is a fault wherever it stands."""
+    plain = list(dict.fromkeys(label.columns[0] for label in plan.labels if label.steps == (Binary(),)))
+    if recipe.signed_labels is not None:
+        return plain if recipe.signed_labels else []
+    tested = {
+        condition.column for condition in plan.where
+    }  # a condition speaks of the values as they are written
+    sampled = list(zip(files, places, strict=True))[:: 1 + len(files) // _MOST_SAMPLED_FILES]
+
+    def looks_signed(column: Column) -> bool:
+        """-1 alone does not count, since contests write it for labels that they hold back."""
+        seen: set[float] = set()
+        for file, own in sampled:
+            with suppress(InputError):  # reading the file will say what is wrong with it
+                seen |= file.distinct_labels(own[column]) if own[column] < file.header.width else {0}
+            if 0 in seen:
+                return False
+        return {-1, 1} <= seen
+
+    return [column for column in plain if column not in tested and looks_signed(column)]
+
+
+def _require_readable(plan: FeaturePlan, file: LogFile, places: Places) -> None:
+    """Refuse, before any work, a column whose type or folder would make every row bad."""
+    header, keys = file.header, list(file.log.partition.items())
+    for feature in plan.features:
+        step, at = feature.steps[0], places[feature.columns[0]]
+        if at >= header.width and isinstance(step, Number | Binary):
+            key, value = keys[at - header.width]
+            findings = Findings(f"{header.place}: folder key {key}", file.log.rules)
+            read_numbers(pa.array([value]), findings, is_label=isinstance(step, Binary))
+            for reason in findings.faults.values():
+                raise InputError(reason)
+        elif at < header.width and isinstance(step, Number | Binary | Token):
+            as_token = isinstance(step, Token)
+            if not is_readable(file.types[at], as_token):
+                advice = "; --ignore it" if plan.has_roles else ""
+                cause = unreadable_cause(file.types[at], as_token)
+                raise InputError(f"{header.place}: column {header.name_of(at)!r} {cause}{advice}")
+
+
+def _require_same_carried_types(
+    plan: FeaturePlan, files: Sequence[LogFile], places: Sequence[Places]
+) -> None:
     for column in plan.carry:
-        found: dict[pa.DataType, str] = {}
-        for file, log in zip(files, logs, strict=True):
-            at = log.columns.tokens[plan.columns.index(column)]
-            found[plain_type(file.types[at]) if file.types and at < log.width else pa.string()] = (
-                log.source.name
-            )
+        found = {
+            file.types[own[column]] if own[column] < file.header.width else pa.string(): file.header.place
+            for file, own in zip(files, places, strict=True)
+        }
         if len(found) > 1:
             described = " and ".join(f"{kind} in {name}" for kind, name in found.items())
             raise InputError(f"carry: {column} is {described}; a carried column keeps one type")
+        [(kind, name)] = found.items()
+        if is_mixed(kind) or pa.struct([]) in (kind, getattr(kind, "value_type", None)):
+            raise InputError(
+                f"carry: {column} holds values of several types, or objects, in {name}; make it text"
+            )
+
+
+def _rules_for_requests(logs: Sequence[Log], recipe: Recipe, saved: SavedTransform | None) -> ValueRules:
+    """Take the marks that are stated, or else the saved ones, or else those that the logs agree on."""
+    options = recipe.text_options()
+    if saved is not None:
+        old = saved.plan.rules
+        return replace(stated_rules(options, (old.decimal, old.thousands)), unquotes=old.unquotes)
+    shown = {(log.rules.decimal, log.rules.thousands) for log in logs} - {(".", "")}
+    rules = stated_rules(options)
+    if len({decimal for decimal, _ in shown}) == 1:
+        rules = replace(rules, decimal=max(shown)[0], thousands=max(shown)[1])
+    return replace(rules, unquotes=any(log.rules.unquotes for log in logs))

@@ -9,10 +9,7 @@ from pathlib import Path
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
-from preproc.job import Job
-from preproc.logs.unpacking import copied_bytes
 
-_COPIED_FIELD_BYTES = 7
 _PLAINLY_SHORT = 0.5  # of the estimate; vocabularies and compression ratios are not known in advance
 
 
@@ -20,21 +17,6 @@ _PLAINLY_SHORT = 0.5  # of the estimate; vocabularies and compression ratios are
 class DiskNeed:
     scratch: int
     output: int
-
-    @classmethod
-    def estimate(cls, job: Job, copies_logs: bool, output_row_bytes: int) -> DiskNeed:
-        """For logs like Criteo's, where ids and dictionaries come to about 4 bytes a token."""
-        rows = sum(each.estimated_rows for each in job.logs)
-        row_bytes = 4 + job.features.value_bytes + 4 * job.token_count
-        if copies_logs:
-            row_bytes += _COPIED_FIELD_BYTES * job.field_count
-        return cls(rows * row_bytes + copied_bytes(job.logs), rows * output_row_bytes)
-
-    @classmethod
-    def estimate_derived(cls, job: Job, values: int, output_row_bytes: int) -> DiskNeed:
-        """Derived rows take about 12 bytes a value, their ids 4 and the shuffle's runs 4. Lists may take more."""
-        rows = sum(each.estimated_rows for each in job.logs)
-        return cls(rows * 20 * values + copied_bytes(job.logs), rows * min(output_row_bytes, 8 * values))
 
     def check(self, scratch: Path, staging: Path) -> None:
         """What an earlier run left in these folders counts as available."""

@@ -2,28 +2,68 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.source import Source
+from preproc.features.recipe import Recipe
+from preproc.logs.header import Header
 from preproc.logs.log import Log
-from preproc.logs.readers.json_lines import JsonLayout
-from transcode.fingerprint import Spelled, if_set, spelled
+from preproc.logs.readers.json_lines import JsonReader
+from preproc.logs.readers.parquet.reader import ParquetReader
+from preproc.logs.readers.text import DelimitedReader
+from preproc.pipeline.records import Pipeline
+from transcode.fingerprint import Spelled, fingerprint_of, if_set, spelled
 
+_RULES_VERSION = 2  # raise it when the same logs and recipe give other values
+_ROW_SETTINGS = ("unknown", "weight", "carry", "where", "negatives")
 _PADDINGS = ("<Padding.OFF: 0>", "<Padding.FOUND: 1>", "<Padding.ASKED: 2>")
 
 
-def spelled_log(log: Log) -> Spelled:
+def fingerprint_of_job(
+    pipeline: Pipeline,
+    recipe: Recipe,
+    header: Header,
+    written: Sequence[Any] | None,
+    table_digests: Mapping[str, str],
+) -> str:
+    """`written` says how rows are written, if they are. A log that was a table counts by its content."""
+    plan, saved = pipeline.features, pipeline.saved
+    vocabulary: Any = saved and saved.manifest.vocabulary_digest
+    if saved and saved.is_extended:
+        vocabulary = "extends", vocabulary
+    has_row_settings = isinstance(recipe.split, dict) or any(
+        getattr(recipe, name) is not None for name in _ROW_SETTINGS
+    )
+    logs = []
+    for log in pipeline.source.logs:
+        digest = table_digests.get(log.source.location)
+        source = log.source if digest is None else Source("", 0, digest)
+        columns = plan.as_roles(log.columns) if plan.has_roles and not has_row_settings else log.columns
+        logs.append(_log(replace(log, source=source, columns=columns)))
+    # Exact features read values as the first version of the rules did, so Criteo's datasets stay up to date.
+    is_exact = all(feature.is_exact for feature in (*plan.dense, *plan.categorical))
+    version = 1 if is_exact and header.is_criteo else _RULES_VERSION
+    settings = {name: str(value) for name, value in recipe.recorded().items()}
+    return fingerprint_of(version, logs, settings, vocabulary, written)
+
+
+def _log(log: Log) -> Spelled:
+    reader = log.reader
     return spelled(
         "Log",
         source=_source(log.source),
         columns=_columns(log.columns),
-        names=log.names,
-        dialect=log.dialect and _dialect(log.dialect),
+        names=reader.names,
+        dialect=_dialect(reader.dialect) if isinstance(reader, DelimitedReader) else None,
         estimated_rows=log.estimated_rows,
-        row_groups=log.row_groups,
+        row_groups=reader.row_groups if isinstance(reader, ParquetReader) else 0,
         day=log.day,
         split=log.split,
         max_rows=log.max_rows,
-        **if_set(json=log.json and _json(log.json)),
+        **if_set(json=isinstance(reader, JsonReader) and _json(reader)),
     )
 
 
@@ -70,11 +110,11 @@ def _dialect(dialect: Dialect) -> Spelled:
     )
 
 
-def _json(layout: JsonLayout) -> Spelled:
+def _json(reader: JsonReader) -> Spelled:
     columns = tuple(
         spelled("JsonColumn", path=column.path, kind=column.kind, **if_set(is_list=column.is_list))
-        for column in layout.columns
+        for column in reader.columns
     )
     return spelled(
-        "JsonLayout", columns=columns, **if_set(encoding=layout.encoding != "utf-8" and layout.encoding)
+        "JsonLayout", columns=columns, **if_set(encoding=reader.encoding != "utf-8" and reader.encoding)
     )

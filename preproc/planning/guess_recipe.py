@@ -15,12 +15,12 @@ from clickprep_core.arrow_arrays import is_list
 from clickprep_core.errors import InputError
 from feature_spec.yaml_file import dump_yaml
 from preproc.features.recipe import Recipe
-from preproc.features.steps.base import Findings
 from preproc.features.steps.time import Clock
-from preproc.logs.column_kinds import ColumnSample, Kind, guess_kind
-from preproc.logs.values import is_readable, numbers_of
-from preproc.planning.inputs import LookedAt, look_at_logs
-from preproc.planning.roles import guess_roles, spelled_column
+from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
+from preproc.logs.readers.base import LogFile
+from preproc.logs.values import Findings, is_readable, read_numbers
+from preproc.planning.inputs import open_logs
+from preproc.planning.roles import guess_roles
 
 _CLOCKS: tuple[dict[str, Any], ...] = (
     *({"format": format} for format in ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M%S")),
@@ -32,38 +32,36 @@ _LIST_ITEMS = 50
 _SHOWN_VALUES, _SHOWN_CHARACTERS = 3, 24
 
 
-def starter_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
+def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     """`settings` say how to read the text, and go into the recipe."""
     if not inputs:
         raise InputError("no input: name files, folders, globs or URLs")
-    file, *_ = look_at_logs(
-        {None: inputs}, Path(os.devnull), Recipe().updated(settings), (), splits_by_day=True
-    )
-    table, sample = file.table, file.table.sample()
-    roles = {at: role for role, own in guess_roles(table, {}).items() for at in own}
+    file, *_ = open_logs({None: inputs}, Path(os.devnull), Recipe().updated(settings))
+    header, sample = file.header, file.header.sample()
+    roles = {at: role for role, own in guess_roles(header, {}).items() for at in own}
     lines: dict[str, list[str]] = {"labels": [], "features": []}
     taken: set[str] = set()
     has_lists = False
-    for at in range(table.width):
-        column, shown = spelled_column(table, at), _shown(sample[at], file, at)
+    for at in range(header.width):
+        column, shown = header.column_at(at), _shown(sample[at], file, at)
         name = column if isinstance(column, str) else f"field_{at}"
         features = dict(_features(name, roles[at], sample[at], file, at))
         section = lines["labels" if roles[at] == "label" else "features"]
         if not features:
             section.append(f"  # {name!r} is left out: {shown}")
         for own, steps in features.items():
-            while own in taken or (own != column and own in (table.names or ())):
+            while own in taken or (own != column and own in (header.names or ())):
                 own += "_"
             taken.add(own)
             has_lists |= {"last": _LIST_ITEMS} in steps
             section.append(
                 f"  {_flow(own)}: {_flow(steps if own == column else [{'from': column}, *steps])}  # {shown}"
             )
-    for key in table.keys:
+    for key in header.keys:
         if key not in taken:
             lines["features"].append(f"  # The folders also give {key!r}.")
     if all(line.lstrip().startswith("#") for line in lines["features"]):
-        raise InputError(f"{table.place}: found no column that could be a feature")
+        raise InputError(f"{header.place}: found no column that could be a feature")
     top = {"frequency_limit": 3, **({"format": "parquet"} if has_lists else {}), **settings}
     labels = (
         ["labels:", *lines["labels"]]
@@ -75,30 +73,30 @@ def starter_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
 
 
 def _features(
-    name: str, role: str, sample: ColumnSample, file: LookedAt, at: int
+    name: str, role: str, sample: ColumnSample, file: LogFile, at: int
 ) -> Iterator[tuple[str, list[Any]]]:
     kind, joiner = guess_kind(sample)
-    stored = file.types[at] if file.types else pa.string()
+    stored = file.types[at]
     values = pa.array([value or None for value in sample.values], pa.string())
-    clock = _clock_of(values) if kind == Kind.TIMESTAMP else None
+    clock = _clock_of(values) if kind == ColumnKind.TIMESTAMP else None
     if role == "label":
         yield name, []
     elif clock is not None:
         for part in ("weekday",) if clock.get("format") == "%Y%m%d" else ("hour", "weekday"):
             yield f"{name}_{part}", [{"time": {"part": part, **clock} if clock else part}, "vocab"]
     elif is_list(stored):
-        if is_readable(stored.value_type, is_token=True) and not pa.types.is_floating(stored.value_type):
+        if is_readable(stored.value_type, as_token=True) and not pa.types.is_floating(stored.value_type):
             yield name, [{"last": _LIST_ITEMS}, "vocab"]
-    elif role == "ignore" or kind == Kind.EMPTY:
+    elif role == "ignore" or kind == ColumnKind.EMPTY:
         return
-    elif kind == Kind.LIST:
-        yield name, [{"split": joiner}, {"last": _LIST_ITEMS}, "vocab"]
+    elif kind == ColumnKind.LIST:
+        yield name, [{"split": joiner} if joiner else "list", {"last": _LIST_ITEMS}, "vocab"]
     elif role == "numerical":
-        numbers = numbers_of(values, False, "", {})
+        numbers = read_numbers(values, Findings())
         is_skewed = np.nanmin(numbers, initial=0) >= 0 and np.nanmax(numbers, initial=0) > 100
         yield name, [{"log": 1}, "standardize"] if is_skewed else ["standardize"]
     else:
-        yield name, ["number", "vocab"] if pa.types.is_floating(stored) else ["vocab"]
+        yield name, ["vocab"]
 
 
 def _clock_of(values: pa.Array) -> dict[str, Any] | None:
@@ -114,9 +112,9 @@ def _clock_of(values: pa.Array) -> dict[str, Any] | None:
     return None
 
 
-def _shown(sample: ColumnSample, file: LookedAt, at: int) -> str:
+def _shown(sample: ColumnSample, file: LogFile, at: int) -> str:
     """With escapes, so that no value can end the comment."""
-    if file.types and sample.stored_kind is not None:
+    if sample.stored_kind is not None:
         return ascii(str(file.types[at]))[1:-1]
     distinct = list(dict.fromkeys(filter(None, sample.values)))[:_SHOWN_VALUES]
     cut = (

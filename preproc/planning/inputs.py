@@ -1,4 +1,4 @@
-"""From the user's inputs to logs: found, ordered, and with their layout understood."""
+"""From the user's inputs to logs: found, ordered, and with their form and columns understood."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from clickprep_core.errors import InputError
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, run_on_threads
 from clickprep_core.text.dialect import Clues
@@ -17,42 +16,39 @@ from clickprep_core.text.guesses import is_value
 from preproc.features.recipe import Recipe
 from preproc.logs.discovery.listing import LOOKING_THREADS, Found, first_few
 from preproc.logs.discovery.order import find_logs
-from preproc.logs.header import OTHER_LABELS, Table
+from preproc.logs.header import OTHER_LABELS
 from preproc.logs.log import Log, Shard
-from preproc.logs.looking import LookedAt as LookedAt
-from preproc.logs.looking import look_at as look_at
-from preproc.logs.looking import with_shared_keys
-from preproc.planning.matching import ColumnRoles, follow, follow_saved
-from preproc.planning.roles import choose_roles, lacks_label
-from preproc.planning.signed_labels import with_signed_labels
+from preproc.logs.readers.base import LogFile
+from preproc.logs.readers.json_lines import with_shared_keys
+from preproc.logs.readers.registry import open_log
+from preproc.planning.roles import lacks_label
+from preproc.vocabulary.saved import SavedTransform
 
 _LIKELY_NAMES = frozenset({"label", *OTHER_LABELS} - {"y"})  # which is also a token for yes
 
 
-def look_at_logs(
+def open_logs(
     inputs: Mapping[str | None, Sequence[str | Path]],
     output: Path,
     recipe: Recipe,
-    names: Sequence[str],
-    splits_by_day: bool,
-    saved: ColumnRoles | None = None,
-) -> list[LookedAt]:
-    """`inputs` has paths by split, or under None. `names` are likely to be in a header. Keeps row order."""
-    look = cache(partial(look_at, recipe=recipe, names=names, saved=saved))
-    files = find_logs(
+    saved: SavedTransform | None = None,
+) -> list[LogFile]:
+    """Give the files in row order. `inputs` has paths by split, or under None."""
+    opened = cache(partial(open_log, options=recipe.text_options(), clues=_clues(recipe, saved)))
+    splits_by_day = saved is None or saved.is_extended
+    found = find_logs(
         inputs,
         output,
-        lambda test, train: lacks_label(look(test).table, look(train).table, recipe),
+        lambda test, train: lacks_label(opened(test).header, opened(train).header, recipe),
         reads_split_names=recipe.split is None,
         reads_dates=recipe.split == "last-day" or (recipe.split is None and splits_by_day),
     )
-    files = _without_descriptions(files)
-    looks = [partial(look, found.source) for found in files]
-    looked = run_on_threads(Stage("plan", looks, [1] * len(looks), "files"), LOOKING_THREADS)
-    looked = with_signed_labels(with_shared_keys(looked), recipe, saved)
+    found = _without_descriptions(found)
+    tasks = [partial(opened, each.source) for each in found]
+    files = with_shared_keys(run_on_threads(Stage("plan", tasks, [1] * len(tasks), "files"), LOOKING_THREADS))
     return [
-        replace(each, log=replace(each.log, day=found.day.name if found.day else None, split=found.split))
-        for found, each in zip(files, looked, strict=True)
+        replace(file, log=replace(file.log, day=each.day.name if each.day else None, split=each.split))
+        for each, file in zip(found, files, strict=True)
     ]
 
 
@@ -68,29 +64,6 @@ def _without_descriptions(files: Sequence[Found]) -> list[Found]:
     return others
 
 
-def first_roles(table: Table, recipe: Recipe, saved: ColumnRoles | None) -> ColumnRoles:
-    return follow_saved(saved, table, recipe) if saved else ColumnRoles(table, choose_roles(table, recipe))
-
-
-def bind_roles(
-    files: Sequence[LookedAt], first: ColumnRoles, recipe: Recipe, saved: ColumnRoles | None
-) -> list[Log]:
-    """Give every file's columns the roles that those of the first have."""
-    logs = []
-    for each in files:
-        layout = follow_saved(saved, each.table, recipe) if saved else follow(first, each.table, recipe)
-        if len(layout.columns.labels) != len(first.columns.labels):
-            raise InputError(
-                f"{each.table.place} and {first.table.place}: only one of them has labels; prepare them apart"
-            )
-        logs.append(each.log_of(layout.columns))
-        if logs[-1].has_virtual_columns:
-            from preproc.logs.virtual_columns import partition_numbers
-
-            partition_numbers(logs[-1])  # refuses a bad value before any work
-    return logs
-
-
 def limit_rows(logs: Sequence[Log], rows: int, count_good_rows: Callable[[Shard], int]) -> list[Log]:
     """The first rows of each day or named split, in equal shares, so that a trial has all the splits."""
     groups = [list(group) for _, group in itertools.groupby(logs, lambda each: (each.split, each.day))]
@@ -104,14 +77,27 @@ def limit_rows(logs: Sequence[Log], rows: int, count_good_rows: Callable[[Shard]
     return limited
 
 
-def clues_of(recipe: Recipe, saved_names: Sequence[str], saved: ColumnRoles | None) -> Clues:
+def _clues(recipe: Recipe, saved: SavedTransform | None) -> Clues:
+    """Gather what the recipe and a saved transform say about a file's columns, before it is read."""
     given = [part for spelled in recipe.column_names() for part in _parts(spelled)]
-    names = frozenset(name.lower() for name in (*saved_names, *given) if name and not is_value(name))
-    if saved is not None:  # new logs may lack the labels
-        widths = saved.table.width, saved.table.width - len(saved.columns.labels)
-        return Clues(names, _LIKELY_NAMES, saved.columns.labels, widths, expects_no_header=not saved_names)
-    labels = recipe.column_names(labels_only=True) or ["0"]
-    return Clues(names, _LIKELY_NAMES, tuple(int(at) for at in labels if re.fullmatch("[0-9]{1,9}", at)))
+    stored = (saved and saved.header.names) or ()
+    names = frozenset(name.lower() for name in (*stored, *given) if name and not is_value(name))
+    clues = Clues(
+        names, _LIKELY_NAMES, reads_only_named=recipe.features is not None or recipe.categorical is not None
+    )
+    if saved is None:
+        labels = recipe.column_names(labels_only=True) or ["0"]
+        return replace(clues, labels=tuple(int(at) for at in labels if re.fullmatch("[0-9]{1,9}", at)))
+    model, rules = saved.header, saved.plan.rules
+    positions = tuple(model.positions("labels", saved.plan.label_columns))
+    return replace(
+        clues,
+        labels=positions,
+        widths=(model.width, model.width - len(positions)),  # new logs may lack the labels
+        expects_no_header=not stored,
+        marks=(rules.decimal, rules.thousands) if rules.thousands or rules.decimal != "." else None,
+        reads_only_named=True,
+    )
 
 
 def _parts(spelled: str) -> list[str]:

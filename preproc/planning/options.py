@@ -1,14 +1,20 @@
-"""The keywords of `prepare`. Each is the command's flag of the same name; None means its default."""
-
-from __future__ import annotations
+"""The keywords of `prepare`, each declared once. Each is the command's flag of the same name."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar, get_type_hints
 
-from preproc.features.recipe import ColumnList, Recipe
+from preproc.engines.registry import ENGINES
+from preproc.features.settings import EVERYDAY, SPLITS_AND_ORDER, Flag, SharedSettings
 from transcode.formats.options import FormatOptions
+
+if TYPE_CHECKING:
+    from preproc.features.recipe import Recipe
+else:
+    Recipe = TypeVar("Recipe")  # the command line reads these annotations, and would wait for NumPy and Arrow
+
+PLACEMENT = "Where it runs"
 
 
 class ArrowStream(Protocol):
@@ -18,56 +24,54 @@ class ArrowStream(Protocol):
 
 
 Paths = str | Path | ArrowStream | Sequence[str | Path | ArrowStream]
+
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class PrepareOptions(TypedDict, total=False):
-    format: str | None
+class PrepareOptions(SharedSettings, total=False):
     format_options: FormatOptions | None
-    recipe: str | Path | Recipe | Mapping[str, Any] | None
-    vocabulary: str | Path | None
-    extend: str | Path | None
-    train: Paths | None
-    test: Paths | None
-    validation: Paths | None
+    recipe: Annotated[
+        str | Path | Recipe | Mapping[str, Any] | None,
+        Flag(
+            EVERYDAY,
+            "A YAML file, or terabyte, kaggle, mlperf, criteo_x4 or avazu_x4. Flags win over it.",
+            "NAME|FILE",
+        ),
+    ]
+    vocabulary: Annotated[
+        str | Path | None, Flag(EVERYDAY, "Encode with this dataset's vocabulary and recipe.", "DATASET")
+    ]
+    extend: Annotated[
+        str | Path | None, Flag(EVERYDAY, "The same, and give new tokens the next ids.", "DATASET")
+    ]
 
-    # Placement
-    engine: str | None
-    device: str | None
-    profile: str | Path | None
-    workers: int | None
-    memory_limit: int | str | None
-    scratch: str | Path | None
-    conf: Mapping[str, Any] | None
-    cluster: Any
+    train: Annotated[
+        Paths | None,
+        Flag(SPLITS_AND_ORDER, "Logs for train, in place of INPUT. Repeatable.", "INPUT", repeats=True),
+    ]
+    test: Annotated[Paths | None, Flag(SPLITS_AND_ORDER, "Logs for test.", "INPUT", repeats=True)]
+    validation: Annotated[Paths | None, Flag(SPLITS_AND_ORDER, "Logs for validation.", "INPUT", repeats=True)]
 
-    # These win over the recipe's
-    frequency_limit: int | str | None
-    max_cardinality: int | str | None
-    dense_log: bool | None
-    dense_offset: float | None
-    dense_missing: str | None
-    split: str | Sequence[float] | None
-    fit_on: str | None
-    shuffle: bool | None
-    seed: int | None
-    max_rows: int | None
-    on_bad_row: str | None
-    max_bad_share: float | None
-    label: ColumnList | None
-    numerical: ColumnList | None
-    categorical: ColumnList | None
-    ignore: ColumnList | None
-    num_numerical: int | None
-    separator: str | None
-    header: bool | None
-    decimal: str | None
-    pad_short_rows: bool | None
-    quoting: str | None
-    quoted_line_breaks: bool | None
-    thousands: str | None
-    missing: str | Sequence[str] | None
-    signed_labels: bool | None
+    engine: Annotated[str | None, Flag(PLACEMENT, choices=list(ENGINES), shown_default="local")]
+    device: Annotated[str | None, Flag(PLACEMENT, choices=("cpu", "gpu"), shown_default="cpu")]
+    workers: Annotated[int | None, Flag(PLACEMENT, shown_default="the usable cores")]
+    memory_limit: Annotated[
+        int | str | None, Flag(PLACEMENT, "Such as 2GB.", "SIZE", shown_default="half the usable memory")
+    ]
+    scratch: Annotated[
+        str | Path | None,
+        Flag(PLACEMENT, "For work in progress.", "DIR", shown_default="inside OUT, or for a URL in ~/.cache"),
+    ]
+    profile: Annotated[
+        str | Path | None, Flag(PLACEMENT, "laptop, one-gpu, dgx-2, dgx-a100 or a YAML file.", "NAME|FILE")
+    ]
+    cluster: Annotated[
+        Any, Flag(PLACEMENT, "Spark master or Dask scheduler.", "URL", aliases=("--master", "--scheduler"))
+    ]
+    conf: Annotated[
+        Mapping[str, Any] | None, Flag(PLACEMENT, "An engine setting. Repeatable.", "KEY=VALUE", repeats=True)
+    ]
 
 
 def with_options_listed(function: Function) -> Function:
@@ -75,8 +79,8 @@ def with_options_listed(function: Function) -> Function:
     signature = inspect.signature(function)
     own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
     keywords = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint.__forward_arg__)
-        for name, hint in PrepareOptions.__annotations__.items()
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in get_type_hints(PrepareOptions).items()
     ]
     function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
     return function

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 import yaml
 
 from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import Columns
 from preproc.features.recipe import ROLE_SETTINGS, Recipe
-from preproc.logs.column_kinds import Kind, guess_kind
-from preproc.logs.header import Table, bare_name, declared_role, is_index, is_label_name, usual_role
+from preproc.logs.column_kinds import ColumnKind, guess_kind
+from preproc.logs.header import (
+    CRITEO_DENSE,
+    CRITEO_FIELDS,
+    Header,
+    bare_name,
+    declared_role,
+    is_index,
+    is_label_name,
+    usual_role,
+)
 
 _ROLES = ("label", "numerical", "categorical")
-CRITEO_FIELDS, CRITEO_DENSE = 40, 13
 
 _OUTCOME = re.compile(
     r"((is|has|did)_?)?(clk|click|label|buy|bought|purchase|conver(t|sion)|install|attributed)(e?d)?"
@@ -25,47 +32,50 @@ _CODED = re.compile(  # names of columns whose whole numbers are no quantities
 )
 
 
-def choose_roles(table: Table, recipe: Recipe, needs_label: bool = True) -> Columns:
+def choose_roles(header: Header, recipe: Recipe, needs_label: bool = True) -> Columns:
     """What the recipe states, and for the rest what the names or Criteo's layout imply."""
-    stated = _stated(table, recipe)
-    free = [at for at in range(table.width) if not any(at in own for own in stated.values())]
-    if table.names is None or recipe.num_numerical is not None:
-        roles = _by_position(table, recipe, stated, free)
+    stated = _stated(header, recipe)
+    taken = {at for own in stated.values() for at in own} | _set_apart(header, recipe)
+    free = [at for at in range(header.width) if at not in taken]
+    if header.names is None or recipe.num_numerical is not None:
+        roles = _by_position(header, recipe, stated, free)
     else:
-        roles = _by_name(table, recipe, stated, free)
+        roles = _by_name(header, recipe, stated, free)
     if (len(set(roles["label"])) > 1 and "label" not in stated) or (needs_label and not roles["label"]):
-        raise unclear_roles(table, recipe, stated, "which column is the label")
+        raise unclear_roles(header, recipe, stated, "which column is the label")
     if not roles["numerical"] and not roles["categorical"]:
-        raise unclear_roles(table, recipe, stated, "which columns are features")
-    if all(at >= table.width for own in roles.values() for at in own):
-        raise InputError(f"{table.place}: the roles name only partition keys, and none of the file's columns")
-    labels, dense, tokens = (_in_field_order(table, roles[role]) for role in _ROLES)
+        raise unclear_roles(header, recipe, stated, "which columns are features")
+    if all(at >= header.width for own in roles.values() for at in own):
+        raise InputError(
+            f"{header.place}: the roles name only partition keys, and none of the file's columns"
+        )
+    labels, dense, tokens = (_in_field_order(header, roles[role]) for role in _ROLES)
     return Columns(labels, dense, tokens)
 
 
-def lacks_label(table: Table, labelled: Table, recipe: Recipe) -> bool:
-    """Tell whether `table` is like `labelled` without its label, as a contest's test file is."""
-    if table.width == labelled.width - 1 and not (table.names and labelled.names):
+def lacks_label(header: Header, labelled: Header, recipe: Recipe) -> bool:
+    """Tell whether `header` is like `labelled` without its label, as a contest's test file is."""
+    if header.width == labelled.width - 1 and not (header.names and labelled.names):
         return True
-    if not table.names or not labelled.names:
+    if not header.names or not labelled.names:
         return False
     stated = recipe.label if recipe.labels is None else recipe.column_names(labels_only=True)
     if stated is None:
         labels = [name for name in labelled.names if is_label_name(name)] or list(labelled.names)
     else:
         labels = [str(labelled.name_of(at)) for at in labelled.positions("label", stated)]
-    return not {name.lower() for name in labels} <= {name.lower() for name in table.names + table.keys}
+    return not {name.lower() for name in labels} <= {name.lower() for name in header.names + header.keys}
 
 
-def _stated(table: Table, recipe: Recipe) -> dict[str, list[int]]:
+def _stated(header: Header, recipe: Recipe) -> dict[str, list[int]]:
     settings = {role: getattr(recipe, role) for role in (*_ROLES, "ignore")}
-    stated = {role: table.positions(role, value) for role, value in settings.items() if value is not None}
+    stated = {role: header.positions(role, value) for role, value in settings.items() if value is not None}
     taken: dict[int, str] = {}
     for role, positions in stated.items():
         for at in positions:
             if taken.setdefault(at, role) != role:
                 raise InputError(
-                    f"{table.place}: column {table.name_of(at)!r} is given as {taken[at]} and as {role}"
+                    f"{header.place}: column {header.name_of(at)!r} is given as {taken[at]} and as {role}"
                 )
     if (
         recipe.num_numerical is not None
@@ -77,19 +87,35 @@ def _stated(table: Table, recipe: Recipe) -> dict[str, list[int]]:
     return stated
 
 
+def _set_apart(header: Header, recipe: Recipe) -> set[int]:
+    """Find the columns that are no features merely for being left over: the weight, and what is carried.
+
+    A carried column keeps a role that its name or Criteo's layout gives it.
+    """
+    weight = () if recipe.weight is None else header.positions("weight", recipe.weight)
+    is_in_layout = header.names is None and header.is_criteo
+    carried = () if recipe.carry is None or is_in_layout else header.positions("carry", recipe.carry)
+    names = {at: str(header.name_of(at)) for at in carried}
+    return {
+        *weight,
+        *(at for at, name in names.items() if not _role_by_name(name, {}) and not is_label_name(name)),
+    }
+
+
 def _by_position(
-    table: Table, recipe: Recipe, stated: dict[str, list[int]], free: list[int]
+    header: Header, recipe: Recipe, stated: dict[str, list[int]], free: list[int]
 ) -> dict[str, list[int]]:
     """The label comes first, then the dense columns, then the tokens."""
-    free = [at for at in free if not (table.names and is_index(table.names[at]))]
+    free = [at for at in free if not (header.names and is_index(header.names[at]))]
     if (
-        table.width == CRITEO_FIELDS + 1
+        header.width > CRITEO_FIELDS
+        and not header.names
+        and header.is_criteo
         and not stated
         and recipe.num_numerical is None
-        and not any(table.sample()[-1].values)
     ):
         free = free[:-1]  # Criteo's columns and a trailing separator
-    named = [at for at in free if table.names and bare_name(table.names[at]) == "label"]
+    named = [at for at in free if header.names and bare_name(header.names[at]) == "label"]
     label = stated.get("label", named or free[:1])
     free = [at for at in free if at not in label]
     if "numerical" in stated:
@@ -97,39 +123,39 @@ def _by_position(
     elif recipe.num_numerical is not None:
         if recipe.num_numerical > len(free):
             raise InputError(
-                table.doubt
-                or f"{table.place}: has {table.width} columns, too few for {recipe.num_numerical} dense ones"
+                header.likely_fault
+                or f"{header.place}: has {header.width} columns, too few for {recipe.num_numerical} dense ones"
             )
         dense = free[: recipe.num_numerical]
-    elif table.width == CRITEO_FIELDS and label == [0]:
+    elif header.width == CRITEO_FIELDS and label == [0]:
         dense = [at for at in free if at <= CRITEO_DENSE]
     elif "categorical" in stated:
         dense = []
     elif len(free) == CRITEO_FIELDS - 1:
         dense = free[:CRITEO_DENSE]
-    elif "label" in stated and not _holds_numbers(table, free):
+    elif "label" in stated and not _holds_numbers(header, free):
         dense = []
     else:
         raise unclear_roles(
-            table,
+            header,
             recipe,
             stated,
-            f"what its {table.width} columns hold (Criteo has 40); pass --num-numerical N",
+            f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N",
         )
     tokens = stated.get("categorical", [at for at in free if at not in dense])
     return {"label": label, "numerical": dense, "categorical": tokens}
 
 
 def _by_name(
-    table: Table, recipe: Recipe, stated: dict[str, list[int]], free: list[int]
+    header: Header, recipe: Recipe, stated: dict[str, list[int]], free: list[int]
 ) -> dict[str, list[int]]:
-    names = table.names or ()
+    names = header.names or ()
     usual = {at: _role_by_name(names[at], stated) for at in free if not is_index(names[at])}
     if "label" not in stated and "label" not in usual.values():
         usual |= {at: "label" for at in usual if is_label_name(names[at])}
     unknown = [at for at, role in usual.items() if not role]
     if unknown and not stated:
-        raise unclear_roles(table, recipe, stated, f"what column {names[unknown[0]]!r} holds")
+        raise unclear_roles(header, recipe, stated, f"what column {names[unknown[0]]!r} holds")
     usual |= dict.fromkeys(unknown, "categorical")
     return {role: stated.get(role, [at for at in usual if usual[at] == role]) for role in _ROLES}
 
@@ -143,68 +169,71 @@ def _role_by_name(name: str, stated: dict[str, list[int]]) -> str | None:
     return None if declared in stated else declared
 
 
-def _holds_numbers(table: Table, positions: Sequence[int]) -> bool:
-    sample = table.sample()
-    return any(guess_kind(sample[at]).kind in (Kind.NUMBER, Kind.BINARY) for at in positions)
+def _holds_numbers(header: Header, positions: Sequence[int]) -> bool:
+    sample = header.sample()
+    return any(guess_kind(sample[at]).kind in (ColumnKind.NUMBER, ColumnKind.BINARY) for at in positions)
 
 
-def _in_field_order(table: Table, positions: Sequence[int]) -> tuple[int, ...]:
+def _in_field_order(header: Header, positions: Sequence[int]) -> tuple[int, ...]:
     """File order, except that Criteo's usual names trade places to sort by their number."""
     ordered = sorted(set(positions))
-    usual = {at: role for at in ordered if at < table.width and (role := usual_role(str(table.name_of(at))))}
+    usual = {
+        at: role for at in ordered if at < header.width and (role := usual_role(str(header.name_of(at))))
+    }
     by_number = iter(sorted(usual, key=usual.__getitem__))
     return tuple(next(by_number) if at in usual else at for at in ordered)
 
 
-def unclear_roles(table: Table, recipe: Recipe, stated: Mapping[str, list[int]], what: str) -> InputError:
-    if table.doubt:
-        return InputError(table.doubt)
-    if not stated and _is_unlabelled_criteo([guess_kind(column).kind for column in table.sample()]):
+def unclear_roles(header: Header, recipe: Recipe, stated: Mapping[str, list[int]], what: str) -> InputError:
+    if header.likely_fault:
+        return InputError(header.likely_fault)
+    if not stated and _is_unlabelled_criteo([guess_kind(column).kind for column in header.sample()]):
         return InputError(
-            f"{table.place}: looks like Criteo without labels; encode it with --vocabulary DATASET, "
+            f"{header.place}: looks like Criteo without labels; encode it with --vocabulary DATASET, "
             "where DATASET was prepared from the labelled logs"
         )
-    roles = guess_roles(table, stated)
-    spelled = {role: [spelled_column(table, at) for at in own] for role, own in roles.items()}
-    defaults = asdict(Recipe())
-    settings = {n: v for n, v in asdict(recipe).items() if v != defaults[n] and n not in ROLE_SETTINGS}
+    roles = guess_roles(header, stated)
+    spelled = {role: [header.column_at(at) for at in own] for role, own in roles.items()}
+    settings = {name: value for name, value in recipe.stated.items() if name not in ROLE_SETTINGS}
     suggested = {**spelled, "label": next(iter(spelled["label"]), None), **settings}
     no_label = (
         "" if roles["label"] else " No column holds only 0 and 1; logs without labels need --vocabulary."
     )
-    no_header = " If its first row is data, pass --no-header." if table.has_guessed_header else ""
+    no_header = " If its first row is data, pass --no-header." if header.has_guessed_header else ""
     return InputError(
-        f"{table.place}: cannot tell {what}.{no_label}{no_header} Give roles with --label, --numerical, "
+        f"{header.place}: cannot tell {what}.{no_label}{no_header} Give roles with --label, --numerical, "
         "--categorical and --ignore, or save this as recipe.yaml, check it and pass --recipe recipe.yaml:\n\n"
         + yaml.safe_dump(suggested, default_flow_style=None, sort_keys=False, allow_unicode=True).rstrip()
     )
 
 
-def guess_roles(table: Table, stated: Mapping[str, list[int]]) -> dict[str, list[int]]:
+def guess_roles(header: Header, stated: Mapping[str, list[int]]) -> dict[str, list[int]]:
     """Complete the stated roles by the columns' names and sampled values."""
-    sample = table.sample()
+    sample = header.sample()
     kinds = [guess_kind(column).kind for column in sample]
     roles = {role: list(stated.get(role, ())) for role in ("label", "numerical", "categorical", "ignore")}
-    free = [at for at in range(table.width) if not any(at in own for own in roles.values())]
-    names = table.names or ("",) * table.width
-    candidates = [at for at in free if kinds[at] == Kind.BINARY and not (table.names and is_index(names[at]))]
+    free = [at for at in range(header.width) if not any(at in own for own in roles.values())]
+    names = header.names or ("",) * header.width
+    candidates = [
+        at for at in free if kinds[at] == ColumnKind.BINARY and not (header.names and is_index(names[at]))
+    ]
     if not roles["label"] and candidates:
         roles["label"] = [
-            max(candidates, key=lambda at: _merit_as_label(names[at], sample[at].values, at, table.width))
+            max(candidates, key=lambda at: _merit_as_label(names[at], sample[at].values, at, header.width))
         ]
     for at in free:
         if at not in roles["label"]:
-            is_unusable = sample[at].stored_kind is not None or (table.names and is_index(names[at]))
+            is_unusable = sample[at].stored_kind is not None or (header.names and is_index(names[at]))
             roles["ignore" if is_unusable else _role_of(names[at], kinds[at], sample[at].values)].append(at)
     return roles
 
 
-def _is_unlabelled_criteo(kinds: Sequence[Kind]) -> bool:
+def _is_unlabelled_criteo(kinds: Sequence[ColumnKind]) -> bool:
     return (
         len(kinds) == CRITEO_FIELDS - 1
-        and kinds[0] != Kind.BINARY
-        and set(kinds[:CRITEO_DENSE]) <= {Kind.NUMBER, Kind.BINARY, Kind.EMPTY}
-        and kinds[CRITEO_DENSE:].count(Kind.TOKEN) > len(kinds[CRITEO_DENSE:]) / 2
+        and kinds[0] != ColumnKind.BINARY
+        and set(kinds[:CRITEO_DENSE]) <= {ColumnKind.NUMBER, ColumnKind.BINARY, ColumnKind.EMPTY}
+        and kinds[CRITEO_DENSE:].count(ColumnKind.TOKEN) > len(kinds[CRITEO_DENSE:]) / 2
     )
 
 
@@ -213,21 +242,16 @@ def _merit_as_label(name: str, values: Sequence[str], at: int, width: int) -> tu
     return is_label_name(name), is_outcome, len(set(values)) > 1, at in (0, width - 1)
 
 
-def _role_of(name: str, kind: Kind, values: Sequence[str]) -> str:
-    if kind == Kind.BINARY and (is_label_name(name) or _OUTCOME.fullmatch(bare_name(name))):
+def _role_of(name: str, kind: ColumnKind, values: Sequence[str]) -> str:
+    if kind == ColumnKind.BINARY and (is_label_name(name) or _OUTCOME.fullmatch(bare_name(name))):
         return "ignore"  # a second outcome would give the label away
     named = (usual_role(name) or (declared_role(name),))[0]
-    is_numeric = kind in (Kind.NUMBER, Kind.EMPTY) or (kind == Kind.BINARY and values[0][-1].isdigit())
+    is_numeric = kind in (ColumnKind.NUMBER, ColumnKind.EMPTY) or (
+        kind == ColumnKind.BINARY and values[0][-1].isdigit()
+    )
     if named == "numerical" and is_numeric:
         return "numerical"
     has_fractions = any(re.search(r"[.,]\d*[1-9]|e-", value) for value in values)
-    if kind == Kind.NUMBER and (has_fractions or not (named or _CODED.fullmatch(bare_name(name)))):
+    if kind == ColumnKind.NUMBER and (has_fractions or not (named or _CODED.fullmatch(bare_name(name)))):
         return "numerical"
-    return "ignore" if kind == Kind.TIMESTAMP and has_fractions else "categorical"
-
-
-def spelled_column(table: Table, at: int) -> str | int:
-    """Use the name, unless it would not find the column."""
-    name = table.name_of(at)
-    is_plain = isinstance(name, str) and name == name.strip() != "" and (table.names or ()).count(name) <= 1
-    return name if is_plain else at
+    return "ignore" if kind == ColumnKind.TIMESTAMP and has_fractions else "categorical"

@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.tasks import heartbeat
-from preproc.logs.log import group_by_size
 from preproc.shuffle.gather import require_each_row_once
 from preproc.shuffle.permutation import positions_of
 from preproc.shuffle.records import ShufflePlan
@@ -24,7 +23,7 @@ from preproc.shuffle.scatter import Scattered
 from preproc.shuffle.table import Table
 from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
-from preproc.work.sizing import Sizing
+from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch
 
 _COPIES = 4  # of its rows that a task holds at once: as read, joined, sorted and serialised

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.errors import ClickprepError
 from clickprep_core.tasks import heartbeat
-from preproc.engines.contract import EncodedPart
+from preproc.features.fused import Values
 from preproc.shuffle import records as kernels
 from preproc.shuffle.permutation import positions_of
 from preproc.shuffle.records import OVERRUN, RecordLayout, ShufflePlan
@@ -21,6 +21,30 @@ from preproc.work.receipts import TaskFolder
 
 _WRITE_BYTES = 1 << 21  # the page cache takes large writes at half the cost
 _GUIDES_PER_BUCKET = 32
+
+
+@dataclass(frozen=True)
+class EncodedRows:
+    """Up to some tens of thousands of rows, in any order. The arrays may be reused for the next."""
+
+    ordinals: NDArray[np.int64]  # [rows]; see TokenSource
+    values: Values  # as the job's FusedPlan made them
+    ids: NDArray[np.int32]  # [tokens, at least rows]: a token's rank from 1, or 0 if it has none
+
+
+class StoredPart(Protocol):
+    """Some of the rows, before they are shuffled. Each row is in exactly one part."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def release(self) -> None:
+        """Free the disk space: the rows have been shuffled, and will not be read again."""
+
+
+class EncodedPart(StoredPart, Protocol):
+    def read(self) -> Iterator[EncodedRows]:
+        """Rows that carry no values should come in long runs of consecutive ordinals."""
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from preproc.engines.contract import EncodedPart
-from preproc.logs.log import group_by_size
 from preproc.shuffle.gather import gather
 from preproc.shuffle.records import RecordLayout, ShufflePlan
-from preproc.shuffle.scatter import Scattered, scatter
+from preproc.shuffle.scatter import EncodedPart, Scattered, scatter
 from preproc.work.receipts import TaskFolder
-from preproc.work.sizing import Sizing
+from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch
 
 _INDEX_BYTES = 8  # per record, while it is sorted

@@ -12,14 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.checksum import Checksum
-from clickprep_core.tasks import SharedItems, Stage
-from preproc.engines.contract import StoredPart
-from preproc.pipeline.job import Run
+from clickprep_core.tasks import Runner, SharedItems, Stage
 from preproc.shuffle.records import ShufflePlan
-from preproc.shuffle.scatter import Scattered
+from preproc.shuffle.scatter import Scattered, StoredPart
 from preproc.shuffle.shuffler import Shuffler
 from preproc.work.receipts import ResumableTask, TaskFolder
-from transcode.batch import SPLITS, Batch
+from preproc.work.scratch import Scratch
+from transcode.batch import SPLITS, Batch, MultiHot
 from transcode.formats.files import sync_pieces
 from transcode.writer import DatasetWriter, Part, Piece
 
@@ -28,16 +27,22 @@ from transcode.writer import DatasetWriter, Part, Piece
 class Written:
     pieces: list[Piece]
     clicks: dict[str, int]  # per split
+    zero_ids: NDArray[np.int64]  # [splits, slots], for slots without lists
     tallies: NDArray[np.int64]  # of the values
     runs: Sequence[Path]
     plan: ShufflePlan
 
 
 def shuffle_and_write(
-    parts: Sequence[StoredPart], shuffler: Shuffler, writer: DatasetWriter, seed: int | None, run: Run
+    parts: Sequence[StoredPart],
+    shuffler: Shuffler,
+    writer: DatasetWriter,
+    seed: int | None,
+    runner: Runner,
+    scratch: Scratch,
 ) -> Written:
     """Without a `seed`, train keeps the order of the input."""
-    engine, scratch, total = run.engine, run.scratch, sum(writer.rows.values())
+    total = sum(writer.rows.values())
     slices, bucket_rows = shuffler.divide([part.rows for part in parts])
     groups = [parts[at] for at in slices]
 
@@ -55,18 +60,21 @@ def shuffle_and_write(
         partial(_scatter, shuffler, group, plan, scratch.of_job("shuffle", at))
         for at, group in enumerate(groups)
     ]
-    scattered = engine.run(Stage("shuffle", scatters, [sum(part.rows for part in group) for group in groups]))
+    scattered = runner.run(Stage("shuffle", scatters, [sum(part.rows for part in group) for group in groups]))
     runs = SharedItems(path for each in scattered for path in each.runs)
     writes = [
-        _WriteTask(shuffler, writer, part, runs, plan, ends, scratch.of_job("write", at), run.sync)
+        _WriteTask(shuffler, writer, part, runs, plan, ends, scratch.of_job("write", at))
         for at, (part, ends) in enumerate(ranges.items())
     ]
-    written = engine.run(Stage("write", writes, [part.rows for part in ranges]))
-    clicks = dict.fromkeys(SPLITS, 0)
-    for part, (_, count) in zip(ranges, written, strict=True):
-        clicks[part.split] += count
+    written = runner.run(Stage("write", writes, [part.rows for part in ranges]))
+    counts = np.zeros((len(SPLITS), 1 + len(writer.schema.slots)), np.int64)
+    for part, (_, own) in zip(ranges, written, strict=True):
+        counts[SPLITS.index(part.split)] += own
+    clicks = dict(zip(SPLITS, counts[:, 0].tolist(), strict=True))
     pieces = [piece for own, _ in written for piece in own]
-    return Written(pieces, clicks, np.sum([each.tallies for each in scattered], axis=0), runs, plan)
+    return Written(
+        pieces, clicks, counts[:, 1:], np.sum([each.tallies for each in scattered], axis=0), runs, plan
+    )
 
 
 def _scatter(shuffler: Shuffler, parts: Sequence[StoredPart], plan: ShufflePlan, folder: Path) -> Scattered:
@@ -90,29 +98,37 @@ class _WriteTask:
     plan: ShufflePlan
     positions: tuple[int, int]
     folder: Path
-    sync: bool
 
-    def __call__(self) -> tuple[list[Piece], int]:
-        """The part's pieces and clicks. A receipt counts only while the staged bytes still match it."""
+    def __call__(self) -> tuple[list[Piece], NDArray[np.int64]]:
+        """Give the part's pieces, and count its clicks and each slot's ids of 0.
+
+        A receipt holds only while the staged bytes still match it.
+        """
         has_receipt = self.folder.exists()
-        pieces, clicks = ResumableTask(self.folder, self._write)()
+        pieces, counts = ResumableTask(self.folder, self._write)()
         if has_receipt and not all(map(self._is_intact, pieces)):
             return self._write(None)
-        return pieces, clicks
+        return pieces, counts
 
-    def _write(self, _: TaskFolder | None) -> tuple[list[Piece], int]:
-        clicks = 0
+    def _write(self, _: TaskFolder | None) -> tuple[list[Piece], NDArray[np.int64]]:
+        counts = np.zeros(1 + len(self.writer.schema.slots), np.int64)
 
         def batches() -> Iterator[Batch]:
-            nonlocal clicks
             for batch in self.shuffler.gather(self.runs, self.plan, *self.positions):
-                clicks += int(np.count_nonzero(batch.labels[:, 0]))
+                counts[0] += np.count_nonzero(batch.labels[:, 0])
+                counts[1:] += np.array(
+                    [
+                        0 if isinstance(ids, MultiHot) else len(ids) - np.count_nonzero(ids)
+                        for ids in batch.ids
+                    ],
+                    np.int64,
+                )
                 yield batch
 
         pieces = self.writer.write_part(self.part, batches())
-        if self.sync:
+        if self.writer.output.sync:
             sync_pieces(self.writer.staging, pieces)
-        return pieces, clicks
+        return pieces, counts
 
     def _is_intact(self, piece: Piece) -> bool:
         path = self.writer.staging / piece.name

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_arrow, to_numpy
-from preproc.features.arrow_lists import lists_of, stored_list
+from clickprep_core.arrow_arrays import lists_of, to_arrow, to_numpy
+from preproc.features.feature import stored_list
 from transcode.batch import Batch, MultiHot
 
 CARRIED = "carried "

@@ -15,11 +15,10 @@ from clickprep_core.arrow_arrays import string_offsets, to_arrow, to_numpy
 from clickprep_core.arrow_features import INTEGER_ENCODING
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import heartbeat
-from transcode.manifest import FORMAT_VERSION
 
 _SCHEMA = pa.schema(
     [("token", pa.string()), ("id", pa.int32()), ("count", pa.int64())],
-    metadata={"clickprep_format_version": str(FORMAT_VERSION)},
+    metadata={"clickprep_format_version": "1"},
 )
 _GROUP_BYTES = 8 << 20
 _ROW_BYTES = 24  # besides the token: its offset, id and count, and working space

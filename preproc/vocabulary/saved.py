@@ -1,72 +1,83 @@
-"""A finished dataset's vocabulary and rules, for encoding new logs the same way."""
+"""What a finished dataset has fitted, for serving it and for encoding new logs the same way."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, fields, replace
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.remote import is_url
-from clickprep_core.text.dialect import TextOptions
-from preproc.features.flags import features_of_flags
-from preproc.features.recipe import Recipe
-from preproc.planning.matching import ColumnRoles
-from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
+from preproc.features.compiler import plan_of_transform
+from preproc.features.plan import FeaturePlan
+from preproc.features.recipe import ROLE_SETTINGS, Recipe
+from preproc.logs.header import Column, Header
+from transcode.batch import Schema
+from transcode.formats.options import FormatOptions
+from transcode.formats.registry import FORMATS
+from transcode.manifest import MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import require_finished
+from transcode.statistics import SlotStatistics, StoredTransform
 
-if TYPE_CHECKING:
-    from preproc.features.plan import FeaturePlan
-
-# What decides ids and dense values. How files are read and split belongs to the new logs.
-_BINDING = ("frequency_limit", "max_cardinality", "fit_on", "dense_log", "dense_offset", "dense_missing")
-_BINDING_FEATURES = ("features", "vocabularies", "unknown")
-_INHERITED = (*_BINDING, *_BINDING_FEATURES, "labels", "missing", "shuffle", "seed")
+# What decides ids and values, and so cannot be stated otherwise. How files are read and split belongs to new logs.
+_FIXED = ("fit_on", "dense_log", "dense_offset", "dense_missing", "features", "labels", "weight")
+_LIMITS = ("frequency_limit", "max_cardinality", "vocabularies", "unknown")
+_INHERITED = (*_FIXED, *_LIMITS, "shuffle", "seed")
 _ROW_SETTINGS = ("where", "carry", "negatives")  # a further day is sampled as the earlier ones were
 
 
 @dataclass(frozen=True)
-class SavedVocabulary:
+class SavedTransform:
     folder: Path
     manifest: Manifest
+    transform: StoredTransform
     is_extended: bool = False  # the new logs add their tokens to it
     url: str | None = None  # what `folder` is a copy of
 
     @classmethod
-    def open(cls, dataset: str | Path, is_extended: bool = False) -> SavedVocabulary:
+    def open(cls, dataset: str | Path, is_extended: bool = False) -> SavedTransform:
+        """Also checks the vocabularies against their checksums."""
         if is_url(str(dataset)):
             mirror = Mirror.of(str(dataset))
             with mirror.naming_urls():
                 return replace(cls.open(mirror.fetch_vocabulary(), is_extended), url=mirror.url)
-        dataset = Path(dataset).expanduser()
-        require_finished(dataset)
-        manifest = Manifest.find(dataset)
-        if manifest is None or "layout" not in manifest.statistics:
-            raise InputError(
-                f"{dataset}: holds no vocabulary; name the output folder of `clickprep prepare` or `fit`"
-            )
-        manifest.require_sound_statistics(dataset)
-        saved = cls(dataset.absolute(), manifest, is_extended)
-        for name in saved.tables:
-            if not (dataset / name).is_file() or Checksum.of_file(dataset / name) != manifest.files.get(name):
-                raise InputError(
-                    f"{dataset / name}: is missing, or differs from its checksum in the manifest"
-                )
+        folder = Path(dataset).expanduser()
+        require_finished(folder)
+        saved = cls.of(folder, Manifest.find(folder), is_extended)
+        for name in saved.vocabularies:
+            if not (folder / name).is_file() or Checksum.of_file(folder / name) != saved.manifest.files.get(
+                name
+            ):
+                raise InputError(f"{folder / name}: is missing, or differs from its checksum in the manifest")
         return saved
+
+    @classmethod
+    def of(cls, folder: Path, manifest: Manifest | None, is_extended: bool = False) -> SavedTransform:
+        if manifest:
+            manifest.require_sound(folder)
+        if manifest is None or manifest.transform is None or "tokens" not in manifest.statistics:
+            raise InputError(
+                f"{folder}: holds no vocabulary; name the output folder of `clickprep prepare` or `fit`"
+            )
+        return cls(folder.absolute(), manifest, manifest.transform, is_extended)
 
     @property
     def place(self) -> str:
         return self.url or str(self.folder)
 
     @property
-    def tables(self) -> dict[str, dict[str, Any]]:
+    def vocabularies(self) -> dict[str, SlotStatistics]:
         """Each vocabulary's statistics, by the name of its file. The first slot that uses it has them."""
-        slots = reversed(list(enumerate(self.manifest.statistics["tokens"])))
-        named = {slot.get("vocabulary", vocabulary_name(index)): slot for index, slot in slots}
-        return {name: slot for name, slot in named.items() if name is not None}
+        return {
+            name: slot
+            for slot in reversed(self.manifest.statistics["tokens"])
+            if (name := slot["vocabulary"])
+        }
 
     @property
     def ancestors(self) -> list[str]:
@@ -75,43 +86,80 @@ class SavedVocabulary:
         return own + list(self.manifest.statistics.get("extends", []))
 
     @property
-    def layout(self) -> ColumnRoles:
-        return ColumnRoles.from_dict(self.manifest.statistics["layout"], self.place)
+    def header(self) -> Header:
+        """The columns of the logs that it was fitted on."""
+        layout = self.transform["layout"]
+        return Header(
+            self.place, layout["width"], tuple(layout["names"] or ()) or None, tuple(layout["keys"])
+        )
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe:
-        """As it was written. `manifest.transform` has the features as they were fitted."""
-        written = self.manifest.recipe
-        names = (*_INHERITED, *_ROW_SETTINGS) if self.is_extended else _INHERITED
-        return Recipe().updated({name: written[name] for name in names if name in written})
-
-    @property
-    def text_options(self) -> TextOptions:
-        """How its logs were written: what the recipe stated, and the marks found in all of them."""
-        written, names = dict(self.manifest.recipe), [field.name for field in fields(TextOptions)]
-        if (logs := self.manifest.inputs) and all("decimal" in each for each in logs):
-            written |= {mark: max(each[mark] for each in logs) or None for mark in ("decimal", "thousands")}
-        return Recipe().updated({name: written[name] for name in names if name in written}).text_options()
-
-    def fitted_settings(self) -> dict[str, Any]:
-        """The recipe's settings for the features as they were fitted, whether a recipe or flags gave them."""
-        return dict(self.manifest.transform or features_of_flags(self.recipe, self.layout.names()))
-
-    def plan(self) -> FeaturePlan:
-        from preproc.features.compiler import Header, compile_plan
-
+        """The settings that new logs inherit, as they were written."""
+        names: tuple[str, ...] = (*_INHERITED, *_ROW_SETTINGS) if self.is_extended else _INHERITED
+        names += ("missing",) if self.transform["values"]["missing"] else ()
         with errors_in(f"{self.place}/{MANIFEST_NAME}"):
-            return compile_plan(Recipe(**self.fitted_settings()), Header())
+            return Recipe().updated(
+                {name: value for name, value in self.manifest.recipe.items() if name in names}
+            )
 
-    def require_agreement(self, recipe: Recipe) -> None:
-        for name in (*_BINDING, *_BINDING_FEATURES):
-            saved, asked = getattr(self.recipe, name), getattr(recipe, name)
-            if _as_stored(saved) != _as_stored(asked) and str(saved) != str(asked):
-                raise InputError(
-                    f"{name} is {asked!r}, but the vocabulary in {self.place} was made with {saved!r}"
-                )
+    @cached_property
+    def plan(self) -> FeaturePlan:
+        with errors_in(f"{self.place}/{MANIFEST_NAME}"):
+            plan = plan_of_transform(self.transform, self.recipe)
+            if len(plan.categorical) != len(self.manifest.statistics["tokens"]):
+                raise InputError("damaged (statistics: they do not match the transform's features)")
+        return plan
+
+    def schema(self, has_default_names: bool = True) -> Schema:
+        """Give the dataset's schema. Under the role flags, features may keep their columns' names instead."""
+        plan = replace(self.plan, has_roles=self.plan.has_roles and has_default_names)
+        slots = list(zip(self.plan.categorical, self.manifest.statistics["tokens"], strict=True))
+        sizes = {feature.vocabulary: slot["cardinality"] for feature, slot in slots if feature.vocabulary}
+        return plan.schema(sizes, {feature.name: slot.get("longest", 1) for feature, slot in slots})
+
+    def format_and_options(
+        self, format: str | None, options: FormatOptions
+    ) -> tuple[str | None, FormatOptions]:
+        """Complete what was stated by the dataset's own format and layout, less the prefix of its paths."""
+        own = self.manifest.format if self.manifest.format in FORMATS else self.manifest.recipe.get("format")
+        if format not in (None, own):
+            return format, options
+        stored = {
+            name: value for name, value in self.manifest.format_options.items() if name != "path_prefix"
+        }
+        return own, FormatOptions(**stored | options.as_dict())
+
+    def agreed(self, recipe: Recipe) -> Recipe:
+        """Refuse a recipe that would change the fitted plan. Words for missing are added to the stored ones."""
+        written, stated = self.manifest.recipe, [name for name in ROLE_SETTINGS if name in recipe.stated]
+        for name in (*_FIXED, *(() if self.plan.has_roles else stated)):
+            saved = written.get(name) if name in ROLE_SETTINGS else getattr(self.recipe, name)
+            if _comparable(name, saved) != _comparable(name, getattr(recipe, name)):
+                raise self._differs(name, saved, getattr(recipe, name))
+        for old, new in zip(
+            self.plan.vocabularies, plan_of_transform(self.transform, recipe).vocabularies, strict=True
+        ):
+            is_raised = self.is_extended and (new.max_cardinality or math.inf) > (
+                old.max_cardinality or math.inf
+            )
+            if (
+                replace(new, limit=replace(new.limit, max_tokens=old.limit.max_tokens)) if is_raised else new
+            ) != old:
+                changed = [name for name in _LIMITS if getattr(recipe, name) != getattr(self.recipe, name)]
+                raise self._differs(changed[0], getattr(self.recipe, changed[0]), getattr(recipe, changed[0]))
+        words = recipe.text_options().missing
+        absent = [word for word in self.plan.rules.missing if word not in words]
+        return recipe.updated({"missing": [*absent, *words]}) if absent else recipe
+
+    def _differs(self, name: str, saved: Any, asked: Any) -> InputError:
+        return InputError(f"{name} is {asked!r}, but the vocabulary in {self.place} was made with {saved!r}")
 
 
-def _as_stored(setting: Any) -> Any:
-    """JSON has no tuples, and only text for keys."""
-    return json.loads(json.dumps(setting))
+def _comparable(name: str, setting: Any) -> Any:
+    """JSON has no tuples, and only text for keys. A label without steps may be written in three ways."""
+    if name == "labels" and setting is not None:
+        listed = [setting] if isinstance(setting, Column) else setting
+        setting = {label: listed[label] or [] if isinstance(listed, dict) else [] for label in listed}
+    stored = json.loads(json.dumps(setting))
+    return list(stored.items()) if isinstance(stored, dict) else stored

@@ -7,6 +7,7 @@ node: what many parts of a result share is stored once.
 from __future__ import annotations
 
 import json
+from collections import Counter
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from importlib import import_module
@@ -57,6 +58,8 @@ def _take_apart(value: Any) -> tuple[str, Any]:
     if kind in _SEQUENCES.values():
         return kind.__name__, value
     match value:
+        case Counter():
+            return "counter", [dict(value)]
         case dict():
             return "dict", [*value, *value.values()]
         case Path():
@@ -82,6 +85,8 @@ def _build(kind: str, parts: list[Any]) -> Any:
     match kind:
         case "dict":
             return dict(zip(parts, parts[len(parts) // 2 :], strict=False))
+        case "counter":
+            return Counter(*parts)
         case "path":
             return Path(*parts)
         case "range":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 # Tasks of the usual size are best: smaller ones lengthen the merge, and larger ones outgrow the cache.
@@ -45,3 +47,17 @@ class Sizing:
 def _power_of_two(rows: int) -> int:
     """Rounded down, so that mending one input leaves the cuts of the others, and their receipts, valid."""
     return 1 << max(rows.bit_length() - 1, 0)
+
+
+def group_by_size(sizes: Sequence[int], target: int | Callable[[int], int]) -> list[slice]:
+    """Runs of consecutive items that add up to about `target`, so that tiny ones share a task.
+
+    A function gives each run's target from the size of that run and all later ones.
+    """
+    cuts, total, left = [0], 0, sum(sizes)
+    for index, size in enumerate(sizes):
+        if total and total + size > 1.25 * (target(left) if callable(target) else target):
+            cuts.append(index)
+            total, left = 0, left - total
+        total += size
+    return [slice(*ends) for ends in itertools.pairwise([*cuts, len(sizes)])]

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from preproc.logs import tables as spool
+from preproc.logs import tables
 from tests.reference import contents
 
 TABLE = pa.table(
@@ -50,7 +50,7 @@ def as_stream(table):
     ],
 )
 def test_same_bytes(tmp_path, monkeypatch, convert):
-    monkeypatch.setattr(spool, "_GROUP_BYTES", 300)
+    monkeypatch.setattr(tables, "_GROUP_BYTES", 300)
     pq.write_table(TABLE, tmp_path / "log.parquet")
     options = {"recipe": RECIPE, "frequency_limit": 1, "format": "norm"}
     clickprep.prepare(tmp_path / "log.parquet", tmp_path / "file", **options)

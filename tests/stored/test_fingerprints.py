@@ -44,8 +44,8 @@ CASES = [
 def test_of_prepare(tmp_path, form, options, expected):
     FORMS[form](tmp_path / "logs")
     plan = clickprep.plan(tmp_path / "logs", tmp_path / "out", **options)
-    logs = (replace(log, source=replace(log.source, location="log", stamp="")) for log in plan.job.logs)
-    assert replace(plan, job=replace(plan.job, logs=tuple(logs))).fingerprint == expected
+    logs = (replace(log, source=replace(log.source, location="log", stamp="")) for log in plan.logs)
+    assert plan.with_logs(logs).fingerprint == expected
 
 
 def test_of_synth(tmp_path):

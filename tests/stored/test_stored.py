@@ -48,7 +48,7 @@ def test_a_dataset_opens_whole(stored, expected, format):
 
 
 def test_a_vocabulary_encodes_new_logs(stored, expected, tmp_path):
-    clickprep.prepare(stored / "log.tsv", tmp_path, vocabulary=stored / "norm")
+    clickprep.prepare(stored / "log.tsv", tmp_path, vocabulary=stored / "norm", format="split-binary")
     assert decoded(tmp_path, "test") == expected
 
 
@@ -67,7 +67,9 @@ def test_a_dataset_loads_as_a_transform(stored, fields, expected, format):
 
 def test_a_dataset_can_be_extended(stored, fields, expected, tmp_path):
     new = [["1", "5", "unseen", fields[0][3]]] * 2
-    clickprep.prepare(write_log(tmp_path / "log", new), tmp_path / "out", extend=stored / "raw", split="none")
+    clickprep.prepare(
+        write_log(tmp_path / "log", new), tmp_path / "out", extend=stored / "split-binary", split="none"
+    )
     assert served(tmp_path / "out", fields) == [row[1:] for row in expected]
     next_id = clickprep.open_dataset(stored / "raw").schema.slots[0].cardinality
     assert [row[2] for row in decoded(tmp_path / "out", "train")] == [next_id] * 2

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from clickprep.synthetic.spec_csv import fill_csv_files
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from dlrm.scripts.transcode import command as nvidias_transcode
+from tests.commands import run
 from tests.transcode.formats.datasets import SCHEMA, as_stored, random_batch, read, rows_of, write
 from tests.transcode.formats.decoders import decode, listed_files
 from transcode.batch import Slot
@@ -25,12 +24,15 @@ SPLITS = {
     split: as_stored(random_batch(SCHEMA, rows, seed=rows), "split-binary")
     for split, rows in {"train": 50, "test": 0, "validation": 7}.items()
 }
-
-
-def run(*arguments):
-    return subprocess.run(
-        [sys.executable, "-m", *map(str, arguments)], capture_output=True, text=True, check=False
-    )
+TRANSFORM = {
+    "labels": {},
+    "features": {"age": [{"from": "age"}, "number"]},
+    "weight": None,
+    "vocabularies": {},
+    "has_roles": False,
+    "values": {"decimal": ",", "thousands": ".", "missing": ["-"], "unquotes": True},
+    "layout": {"width": 1, "names": ["age"], "keys": []},
+}
 
 
 @pytest.fixture
@@ -42,7 +44,12 @@ def prepared(tmp_path):
     for name in ("vocabulary/cat_0.parquet", "model_size.json"):
         (folder / name).write_text(name)
         files[name] = Checksum.of_file(folder / name)
-    facts = {"labelled": False, "vocabulary_digest": "abc", "statistics": {"n": 1}, "recipe": {"seed": 3}}
+    facts = {
+        "labelled": False,
+        "vocabulary_digest": "abc",
+        "statistics": {"bad_rows": 1},
+        "recipe": {"seed": 3},
+    }
     rows = {split: len(batch) for split, batch in SPLITS.items()}
     Manifest("prepare", "print", "raw", rows, files, **facts).save(folder / "manifest.json")
     return folder
@@ -73,7 +80,7 @@ def test_multi_hot_from_one_norm_file_to_parquet_and_back(tmp_path):
 @pytest.mark.parametrize("has_all_rows", [True, False])
 def test_carried_columns_need_all_rows_and_the_transform_does_not(prepared, tmp_path, has_all_rows):
     carried = {f"{split}/carry.parquet": split.encode() for split in SPLITS}
-    origin = replace(Manifest.find(prepared), transform={"features": ["age"]})
+    origin = replace(Manifest.find(prepared), transform=TRANSFORM)
     for name, data in carried.items():
         (prepared / name).write_bytes(data)
         origin.files[name] = Checksum().extended(data)
@@ -87,7 +94,7 @@ def test_carried_columns_need_all_rows_and_the_transform_does_not(prepared, tmp_
 def test_the_vocabulary_and_what_goes_with_it_are_carried(prepared, tmp_path):
     manifest = transcode(prepared, tmp_path / "out", format="norm")
     assert (manifest.labelled, manifest.vocabulary_digest) == (False, "abc")
-    assert (manifest.statistics, manifest.recipe) == ({"n": 1}, {"seed": 3})
+    assert (manifest.statistics, manifest.recipe) == ({"bad_rows": 1}, {"seed": 3})
     assert (tmp_path / "out/vocabulary/cat_0.parquet").read_text() == "vocabulary/cat_0.parquet"
     assert "model_size.json" in manifest.files
 
@@ -155,7 +162,7 @@ def test_the_input_is_never_replaced(prepared, has_manifest, message):
 
 def test_command_line(prepared, tmp_path):
     raw = (prepared / "train/data.bin").rename(tmp_path / "rows.bin")
-    command = "clickprep", "transcode", raw, "-o", tmp_path / "out", "--format", "norm", "--key-bits", "64"
+    command = "transcode", raw, "-o", tmp_path / "out", "--format", "norm", "--key-bits", "64"
     refused = run(*command)
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
     assert "give its dimensions" in refused.stderr
@@ -174,7 +181,7 @@ def test_nvidias_scripts_from_the_example_spec_to_split_binary(tmp_path):
     )
     fill_csv_files(spec, text, rows=100, seed=0, overwrite=False)
     flags = ["--input", str(text), "--output", str(out), "--chunk_size", "7"]
-    done = run("dlrm.scripts.transcode", *flags)
+    done = run(*flags, command=nvidias_transcode)
     assert done.returncode == 0, done.stderr
     nvidias_transcode.main(flags, standalone_mode=False)  # a rerun is no error
     rows = decode(out, "train")

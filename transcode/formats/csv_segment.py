@@ -9,8 +9,8 @@ import numpy as np
 
 from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import Columns
-from clickprep_core.text.faults import decimal_hint
-from clickprep_core.text.reader import Block, Fault, lines_before, read_blocks
+from clickprep_core.text.faults import Fault, decimal_hint
+from clickprep_core.text.reader import Block, lines_before, read_blocks
 from transcode.batch import Batch, Schema
 from transcode.formats import base
 from transcode.formats.csv_file import CsvFile
@@ -57,7 +57,7 @@ class Segment:
         position, field = fault.bad_label
         if not field:
             return f"{names[position]} is empty; a transcoded dataset has no missing values"
-        hint = decimal_hint(field, self.file.dialect)
+        hint = decimal_hint(field, self.file.dialect.decimal)
         return f"{names[position]} holds {field[:40]!r}, which is not a finite number{hint}"
 
 

@@ -172,7 +172,7 @@ def is_up_to_date(
             f"{output} holds a dataset made from other inputs or settings; pass --overwrite to replace it"
         )
     try:
-        manifest.require_sound_statistics(str(output))
+        manifest.require_sound(str(output))
     except DamagedManifestError as error:
         log.warning(f"{error.fault}; making the dataset again")
         return False

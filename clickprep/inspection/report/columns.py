@@ -10,12 +10,12 @@ from operator import or_
 import numpy as np
 
 from clickprep.inspection.data_files import ANY_CARDINALITY, ANY_HOTNESS
-from clickprep.inspection.recorded import Recorded, SlotFigures, TokenCounts
+from clickprep.inspection.recorded import Recorded, first_sharers
 from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, LabelColumn, Means
 from clickprep.inspection.report.sample import Sample, distribution_of, means_of
-from clickprep.inspection.vocabularies import first_sharers
 from transcode.batch import Schema, Slot
 from transcode.formats.base import Extent
+from transcode.statistics import SlotStatistics
 
 Samples = dict[str, Sample]  # by split
 Rows = dict[str, int]  # of the splits that the manifest's figures hold for
@@ -43,10 +43,12 @@ def dense_columns(schema: Schema, recorded: Recorded, sample: Sample | None, row
     columns = []
     for at, name in enumerate(schema.dense):
         values = sample.dense[:, at] if sample else np.empty(0, np.float32)
-        is_counted = rows and name in recorded.dense
-        missing, clipped = (count / rows for count in recorded.dense[name]) if is_counted else (None, None)
+        figures = recorded.dense.get(name, {})
+        missing, clipped = (
+            (figures["missing"] / rows, figures["clipped"] / rows) if rows and figures else (None, None)
+        )
         non_finite = int(np.count_nonzero(~np.isfinite(values)))
-        source = recorded.columns.get(name)
+        source = figures.get("column")
         columns.append(DenseColumn(name, source, missing, clipped, non_finite, distribution_of(values)))
     return columns
 
@@ -70,11 +72,11 @@ def categorical_columns(
     is_partial = any(sample.is_partial for sample in samples.values())
 
     def column(at: int, slot: Slot, first: Slot) -> CategoricalColumn:
-        figures, counts = recorded.slots.get(slot.name, SlotFigures()), recorded.tokens.get(first.name)
+        figures, counts = recorded.slot(slot.name), recorded.counted.get(first.name)
         zero_shares = means_of(samples, lambda sample: sample.zero_share(at))
         found = CategoricalColumn(
             name=slot.name,
-            column=recorded.columns.get(slot.name),
+            column=figures.get("column"),
             cardinality=slot.cardinality,
             min_hot=slot.min_hot,
             max_hot=slot.max_hot,
@@ -82,12 +84,12 @@ def categorical_columns(
             hotness_is_estimate=is_partial and slot.max_hot != declared[at].max_hot,
             zero_share=next(iter(zero_shares.by_split.values()), None),
             shared_vocabulary=slot.vocabulary,
-            unknown_ids=figures.unknown,
-            new_tokens=recorded.slots.get(first.name, figures).new_tokens,
-            unknown_shares=_per_row(figures.unknown_rows, whole),
+            unknown_ids=figures.get("unknown", 0) if figures else None,
+            new_tokens=recorded.slot(first.name).get("new_tokens"),
+            unknown_shares=_per_row(figures.get("unknown_rows", {}), whole),
             zero_shares=zero_shares,
         )
-        if figures.longest is not None or not slot.is_one_hot:
+        if "longest" in figures or not slot.is_one_hot:
             found = _with_lengths(found, at, figures, samples, whole)
         return found if counts is None else _with_counts(found, counts)
 
@@ -102,21 +104,23 @@ def _per_row(counts: dict[str, int], whole: Rows) -> Means | None:
 
 
 def _with_lengths(
-    column: CategoricalColumn, at: int, figures: SlotFigures, samples: Samples, whole: Rows
+    column: CategoricalColumn, at: int, figures: SlotStatistics, samples: Samples, whole: Rows
 ) -> CategoricalColumn:
-    if figures.items and column.min_hot and not figures.unknown_rows:
+    if samples and "items" in figures and column.min_hot and "unknown_rows" not in figures:
         # Hashed lists are counted once they are padded. No item hashes to 0, so the zeros are the padding.
         return replace(column, list_lengths=means_of(samples, lambda s: (s.ids[at] - s.zeros[at]) / s.rows))
-    lengths = _per_row(figures.items, whole) or means_of(samples, lambda each: each.ids[at] / each.rows)
-    return replace(column, list_lengths=lengths, longest_list=figures.longest)
+    lengths = _per_row(figures.get("items", {}), whole) or means_of(
+        samples, lambda each: each.ids[at] / each.rows
+    )
+    return replace(column, list_lengths=lengths, longest_list=figures.get("longest"))
 
 
-def _with_counts(column: CategoricalColumn, counts: TokenCounts) -> CategoricalColumn:
-    values = counts.occurrences + counts.missing
+def _with_counts(column: CategoricalColumn, counts: SlotStatistics) -> CategoricalColumn:
+    values = sum(counts["histogram"]["occurrences"]) + counts["missing"]
     return replace(
         column,
-        frequency_limit=counts.frequency_limit,
-        distinct=sum(each.tokens for each in counts.histogram),
-        missing_share=counts.missing / values if values else None,
-        rare_share=counts.rare / values if values else None,
+        frequency_limit=counts["frequency_limit"],
+        distinct=counts["distinct"],
+        missing_share=counts["missing"] / values if values else None,
+        rare_share=counts["rare"] / values if values else None,
     )

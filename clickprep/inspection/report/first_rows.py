@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clickprep.inspection.recorded import vocabularies_of
 from clickprep.inspection.report.model import Row, Token
-from clickprep.inspection.vocabularies import vocabularies_of
 from clickprep_core.errors import InputError
 from transcode.batch import Ids, MultiHot
 from transcode.dataset import Dataset

@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clickprep.inspection.data_files import open_unsurveyed
-from clickprep.inspection.fitted import FIT_COMMAND, fitted_schema
-from clickprep.inspection.recorded import STATISTICS_ERRORS, Recorded, damaged_statistics
+from clickprep.inspection.recorded import FIT_COMMAND, Recorded
 from clickprep.inspection.report import columns
 from clickprep.inspection.report.first_rows import first_rows
 from clickprep.inspection.report.hugectr import hugectr_settings
@@ -22,6 +21,7 @@ from clickprep_core.machine import absolute
 from clickprep_core.messages import plural, printable
 from clickprep_core.remote import is_url
 from preproc.checks import check_result
+from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Schema
 from transcode.dataset import Dataset
 from transcode.formats.input_options import InputOptions
@@ -65,7 +65,7 @@ def inspect(
 
 
 def _fitted_report(folder: Path, manifest: Manifest, width: int) -> Report:
-    schema = fitted_schema(folder, manifest)
+    schema = SavedTransform.of(folder, manifest).schema(has_default_names=False)
     report = _report(folder, manifest, schema, Recorded.of_manifest(folder, manifest, schema), {}, width)
     note = (
         "`clickprep fit` wrote this transform, which has no rows. Use it with --vocabulary or load_transform."
@@ -109,9 +109,13 @@ def _report(
     labelled, first = manifest is None or manifest.labelled, next(iter(samples), None)
     slots = columns.with_sampled_sizes(schema.slots, samples)
     categorical = columns.categorical_columns(schema.slots, slots, recorded, samples, whole or {})
-    read_rows = sum(manifest.rows.values()) + recorded.dropped_negatives if manifest else 0
+    read_rows = sum(manifest.rows.values()) + recorded.overall.get("dropped_negatives", 0) if manifest else 0
     # A day's rows are counted before `where`, and its clicks after.
-    has_rates = labelled and all(list(recorded.is_binary.values())[:1]) and not recorded.dropped_rows
+    has_rates = (
+        labelled
+        and all(list(recorded.is_binary.values())[:1])
+        and not recorded.overall.get("dropped_rows", 0)
+    )
     return Report(
         path=str(folder),
         format="",
@@ -129,12 +133,12 @@ def _report(
         dense=columns.dense_columns(schema, recorded, samples[first] if first else None, read_rows),
         categorical=categorical,
         embedding_dim=width,
-        current=current_threshold(recorded.tokens, slots, width),
-        thresholds=threshold_curve(recorded.tokens, slots, width),
+        current=current_threshold(recorded.counted, slots, width),
+        thresholds=threshold_curve(recorded.counted, slots, width),
         first_rows=[],
         hugectr=None,
         notes=list(_notes(recorded, categorical, labelled)),
-        warnings=_warnings(folder, manifest) if manifest and recorded.is_binary else [],
+        warnings=check_result(folder, manifest) if manifest and recorded.is_binary else [],
         label_columns=columns.label_columns(schema, recorded, samples, whole or {}) if labelled else [],
         weight=columns.weight_column(schema, samples),
         steps=recorded.steps,
@@ -147,31 +151,24 @@ def _split(split: str, rows: int, labels: Sequence[LabelColumn], recorded: Recor
     return Period(split, rows, labels[0].means.by_split.get(split), split in labels[0].means.estimated)
 
 
-def _warnings(folder: Path, manifest: Manifest) -> list[str]:
-    try:
-        return check_result(folder, manifest)
-    except STATISTICS_ERRORS as error:
-        raise damaged_statistics(folder, error) from None
-
-
 def _notes(recorded: Recorded, slots: list[CategoricalColumn], labelled: bool) -> Iterator[str]:
     if not labelled:
         yield "The logs had no labels, so every label is 0."
-    if recorded.bad_rows:
-        yield f"Bad rows skipped: {recorded.bad_rows:,}; see {BAD_ROWS_NAME}."
-    if recorded.dropped_rows:
-        yield f"Rows of the logs that the recipe's conditions left out: {recorded.dropped_rows:,}."
-    if recorded.dropped_negatives:
-        dropped = plural(recorded.dropped_negatives, "row")
+    if recorded.overall.get("bad_rows", 0):
+        yield f"Bad rows skipped: {recorded.overall.get('bad_rows', 0):,}; see {BAD_ROWS_NAME}."
+    if recorded.overall.get("dropped_rows", 0):
+        yield f"Rows of the logs that the recipe's conditions left out: {recorded.overall.get('dropped_rows', 0):,}."
+    if recorded.overall.get("dropped_negatives", 0):
+        dropped = plural(recorded.overall.get("dropped_negatives", 0), "row")
         yield f"Sampling of negatives dropped {dropped} of train after fitting, so its click rate is above the logs'."
     if any(slot.cardinality_is_estimate or slot.hotness_is_estimate for slot in slots):
         yield (
             "The dataset does not state all sizes of its slots, so those marked ~ are what the sample holds, "
             "and may be too small. A --sample-rows as large as the largest split gives the true ones."
         )
-    if added := [each.new_tokens for each in recorded.slots.values() if each.new_tokens is not None]:
+    if added := [each["new_tokens"] for each in recorded.slots.values() if "new_tokens" in each]:
         yield f"It extends an earlier vocabulary by {plural(sum(added), 'new token')}; the earlier ids are unchanged."
-    elif slots and not recorded.tokens:
+    elif slots and not recorded.counted:
         yield (
             "There is no threshold curve: it needs the counts that `clickprep prepare` saves when it builds "
             "a vocabulary."

@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from clickprep.inspection.recorded import Recorded, SlotFigures
+from clickprep.inspection.recorded import Recorded, VocabularyFile
 from clickprep.inspection.verify.findings import Faults, recording_faults
 from clickprep.inspection.verify.occurrences import Occurrences
-from clickprep.inspection.vocabularies import Vocabulary
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.manifest import Manifest
@@ -19,7 +18,7 @@ from transcode.manifest import Manifest
 class Expected:
     """What the manifest says of a vocabulary."""
 
-    vocabulary: Vocabulary
+    vocabulary: VocabularyFile
     unknown: int | None  # None if only the file can tell
     generations: tuple[int, ...] | None  # the tokens in each sorted stretch, if that is known
     frequency_limit: int
@@ -27,21 +26,21 @@ class Expected:
     lost_some: bool  # `negatives` or `pad` dropped tokens after they were counted
 
     @classmethod
-    def of(cls, vocabulary: Vocabulary, recorded: Recorded) -> Expected:
+    def of(cls, vocabulary: VocabularyFile, recorded: Recorded) -> Expected:
         first = vocabulary.slots[0]
-        figures, counts = recorded.slots.get(first.name, SlotFigures()), recorded.tokens.get(first.name)
+        figures, unknown = recorded.slot(first.name), recorded.slot(first.name).get("unknown")
         generations, first_counted = None, None
-        if figures.unknown is not None:
-            generations = figures.generations or (first.cardinality - 1 - figures.unknown,)
-        if counts is not None:
-            first_counted = 1 + counts.unknown
-        elif figures.new_tokens is not None:
-            first_counted = first.cardinality - figures.new_tokens
-        longest = (recorded.slots.get(slot.name, SlotFigures()).longest or 0 for slot in vocabulary.slots)
-        is_cut = any(length > slot.max_hot for slot, length in zip(vocabulary.slots, longest, strict=True))
-        limit = counts.frequency_limit if counts else 1
-        lost_some = is_cut or recorded.dropped_negatives > 0
-        return cls(vocabulary, figures.unknown, generations, limit, first_counted, lost_some)
+        if unknown is not None:
+            generations = tuple(figures.get("generations", [first.cardinality - 1 - unknown]))
+        if "histogram" in figures:
+            first_counted = 1 + (unknown or 0)
+        elif "new_tokens" in figures:
+            first_counted = first.cardinality - figures["new_tokens"]
+        is_cut = any(recorded.slot(slot.name).get("longest", 0) > slot.max_hot for slot in vocabulary.slots)
+        lost_some = is_cut or recorded.overall.get("dropped_negatives", 0) > 0
+        return cls(
+            vocabulary, unknown, generations, figures.get("frequency_limit", 1), first_counted, lost_some
+        )
 
     def no_occurrences(self) -> Occurrences:
         return Occurrences(self.vocabulary.slots[0].cardinality, self.first_counted or 1)
@@ -49,8 +48,8 @@ class Expected:
 
 def counted_splits(manifest: Manifest | None, recorded: Recorded, whole: Collection[str]) -> list[str]:
     """List the splits that the vocabularies were counted over, if all of their rows are here."""
-    is_extension = any(each.new_tokens is not None for each in recorded.slots.values())
-    if manifest is None or not (recorded.tokens or is_extension):
+    is_extension = any("new_tokens" in each for each in recorded.slots.values())
+    if manifest is None or not (recorded.counted or is_extension):
         return []
     is_train = manifest.recipe.get("fit_on") == "train"
     counted = ["train"] if is_train else [split for split, rows in manifest.rows.items() if rows]
@@ -76,10 +75,12 @@ def describe_unchecked(expected: Sequence[Expected], recorded: Recorded, is_comp
     if not is_compared:
         yield "the vocabulary's counts, which are not known to be those of these rows"
         return
-    if recorded.extends:
+    if recorded.overall.get("extends"):
         yield "the counts of the tokens that were there before --extend, which are those of earlier logs"
     if names := [each.vocabulary.slots[0].name for each in expected if each.lost_some]:
-        cause = "`negatives` dropped rows" if recorded.dropped_negatives else "`pad` cut lists"
+        cause = (
+            "`negatives` dropped rows" if recorded.overall.get("dropped_negatives", 0) else "`pad` cut lists"
+        )
         yield f"the counts of {', '.join(names)} beyond an upper bound, as {cause} after counting"
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickprep.inspection.data_files import DataFile
-from clickprep.inspection.recorded import Recorded, SlotFigures
+from clickprep.inspection.recorded import Recorded
 from clickprep.inspection.verify.findings import Faults, recording_faults
 from clickprep.inspection.verify.keyset import KeysetCheck
 from clickprep.inspection.verify.occurrences import Occurrences
@@ -48,13 +48,14 @@ def recorded_figures(recorded: Recorded, slots: Sequence[Slot], split: str) -> d
     """Pick the manifest's figures that the rows of a split must give, named as in `RowTotals.figures`."""
     figures = {"clicks": recorded.clicks[split]} if split in recorded.clicks else {}
     for slot in slots:
-        own = recorded.slots.get(slot.name, SlotFigures())
-        if split in own.items and slot.min_hot == 0:
-            figures[f"items of {slot.name}"] = own.items[split]
+        own = recorded.slot(slot.name)
+        if split in own.get("items", {}) and slot.min_hot == 0:
+            figures[f"items of {slot.name}"] = own["items"][split]
         # Id 0 also stands for a missing token and for padding, and `pad` may cut the unknown item off.
-        is_plain = own.unknown and (own.longest or 0) <= slot.max_hot
-        if split in own.unknown_rows and (is_plain or slot.min_hot == 0):
-            figures[f"rows with an unknown {slot.name}"] = own.unknown_rows[split]
+        is_plain = own.get("unknown") and own.get("longest", 0) <= slot.max_hot
+        has_no_gaps = slot.min_hot == 0 and not own.get("missing_items")
+        if split in own.get("unknown_rows", {}) and (is_plain or has_no_gaps):
+            figures[f"rows with an unknown {slot.name}"] = own["unknown_rows"][split]
     return figures
 
 
@@ -116,8 +117,8 @@ def _check_range(file: DataFile, start: int, stop: int, totals: RowTotals) -> Fa
                     occurrences[slot.name].add_ids(values_of(ids))
                 if keyset:
                     keyset.add(slot.name, values_of(ids))
-                if (own := totals.recorded.slots.get(slot.name)) and own.unknown_rows:
-                    figures[f"rows with an unknown {slot.name}"] += _unknown_rows(ids, own.unknown or 0)
+                if "unknown_rows" in (own := totals.recorded.slot(slot.name)):
+                    figures[f"rows with an unknown {slot.name}"] += _unknown_rows(ids, own.get("unknown", 0))
                 figures[f"items of {slot.name}"] += len(values_of(ids))
             start += len(batch)
             heartbeat(len(batch) * width)

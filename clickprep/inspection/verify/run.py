@@ -14,8 +14,7 @@ from clickprep.inspection.data_files import (
     open_unsurveyed,
     stale_list_warning,
 )
-from clickprep.inspection.fitted import FIT_COMMAND, fitted_schema
-from clickprep.inspection.recorded import Recorded
+from clickprep.inspection.recorded import FIT_COMMAND, Recorded, find_vocabularies, vocabularies_of
 from clickprep.inspection.verify.checksums import check_checksums
 from clickprep.inspection.verify.counts import (
     Expected,
@@ -33,13 +32,13 @@ from clickprep.inspection.verify.findings import DamageError, Faults, Verificati
 from clickprep.inspection.verify.keyset import KeysetCheck, keyset_offsets, keyset_path
 from clickprep.inspection.verify.remote import verify_url
 from clickprep.inspection.verify.rows import RowTotals, check_rows, count_rows, recorded_figures
-from clickprep.inspection.vocabularies import find_vocabularies, vocabularies_of
 from clickprep_core.errors import InputError
 from clickprep_core.machine import absolute, worker_count
 from clickprep_core.messages import printable
 from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from feature_spec.document import load_spec
+from preproc.vocabulary.saved import SavedTransform
 from transcode.dataset import Dataset
 from transcode.formats.base import feature_names
 from transcode.formats.input_options import InputOptions
@@ -113,7 +112,7 @@ class _Verifier:
 
     def _check_fitted(self, folder: Path, manifest: Manifest) -> None:
         with recording_faults(folder / MANIFEST_NAME, self.faults):
-            schema = fitted_schema(folder, manifest)
+            schema = SavedTransform.of(folder, manifest).schema(has_default_names=False)
             recorded = Recorded.of_manifest(folder, manifest, schema)
             expected = [Expected.of(v, recorded) for v in find_vocabularies(folder, manifest, schema.slots)]
             check_vocabularies(expected, {}, [], self.faults, self.workers)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from clickprep_core.extras import require_extra
 from preproc.engines.placement import Placement
 
 if TYPE_CHECKING:
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 
 
 def check(placement: Placement) -> None:
-    require_extra("dask", "dask", "distributed")
     from preproc.engines.dask.engine import check_settings
     from preproc.engines.dask_cluster.cluster import check_cluster, local_shape
 

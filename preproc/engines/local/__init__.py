@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from clickprep_core.tasks import Result, Stage, run_on_threads
-from preproc.engines.contract import Encoding
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.local.processes import WorkerPool
 from preproc.engines.mapreduce.encoding import encode_with_kernels
 from preproc.engines.placement import Placement
-from preproc.job import Job
 from preproc.work.scratch import Scratch
 
 

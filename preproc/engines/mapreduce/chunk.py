@@ -19,11 +19,10 @@ from numpy.typing import NDArray
 from clickprep_core.kernels.intrinsics import copy_bytes, load32, store8, store16, store32
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.tasks import heartbeat
-from preproc.engines.contract import EncodedRows
 from preproc.engines.mapreduce.dictionary import Dictionary, write_dictionary
 from preproc.engines.mapreduce.table import TokenTables
-from preproc.features.fused import FusedPlan, Values
-from preproc.logs.reading import Rows
+from preproc.features.fused import FusedPlan, Rows, Values
+from preproc.shuffle.scatter import EncodedRows
 from preproc.work.arena import Arena
 from preproc.work.files import ScratchFile, read_into
 from transcode.batch import packed_id_bytes

@@ -13,32 +13,33 @@ from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.text.arrow_keys import keys_of
 from preproc.engines.mapreduce.chunk import Chunk, ChunkWriter
 from preproc.engines.mapreduce.dictionary import Dictionary, write_dictionary
-from preproc.logs.log import Shard
-from preproc.logs.reading import RowReader, Rows, ShardReport
+from preproc.engines.mapreduce.shared import MAX_ID
+from preproc.features.fused import FusedPlan, Rows
 from preproc.vocabulary.files import read_vocabulary
 from preproc.work.arena import Arena
 from preproc.work.receipts import TaskFolder
+from preproc.work.shards import ShardReport, TokenShard
 from preproc.work.sizing import Sizing
-from preproc.work.stages import MAX_ID, Counted
+from preproc.work.stages import ShardsRead
 
 
 def count_shards(
-    reader: RowReader, sizing: Sizing, shards: Sequence[Shard], task: TaskFolder
-) -> Counted[Chunk]:
+    features: FusedPlan, sizing: Sizing, shards: Sequence[TokenShard], task: TaskFolder
+) -> ShardsRead[Chunk]:
     """Parse the text, once. A chunk ends when its tables would outgrow the task's memory."""
-    counted = Counted[Chunk]([ShardReport() for _ in shards], [])
+    counted = ShardsRead[Chunk]([ShardReport() for _ in shards], [])
     room = sizing.working_bytes * 2 // 3  # the rest is for turning a table into a dictionary
 
     def read() -> Iterator[Rows]:
         for number, (shard, report) in enumerate(zip(shards, counted.reports, strict=True)):
-            yield from reader.read(shard, report, task.draft / f"bad-{number}")
+            yield from features.read(shard, report, task.draft / f"bad-{number}")
 
     with closing(read()) as blocks, task.create("dictionaries") as append_dictionary:  # type: ignore[type-var]
         block = next(blocks, None)
         while block is not None:
             name = f"rows-{len(counted.chunks)}"
             with task.create(name) as append:
-                writer = ChunkWriter(reader.features, len(block.keys), Arena.of_thread("count"), append)
+                writer = ChunkWriter(features, len(block.keys), Arena.of_thread("count"), append)
                 while block is not None and (
                     not writer.rows
                     or (writer.rows < 2 * sizing.task_rows and writer.bytes_after(block.size) <= room)

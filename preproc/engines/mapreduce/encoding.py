@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from clickprep_core.tasks import SharedItems, Stage
-from preproc.engines.contract import EncodedRows, Encoding, Engine, RankedColumn
+from preproc.engines.contract import Encoding, Engine, Job, RankedColumn
 from preproc.engines.mapreduce.chunk import Chunk
 from preproc.engines.mapreduce.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.mapreduce.dictionary import HASHES, Dictionary
@@ -31,13 +31,13 @@ from preproc.engines.mapreduce.merge import (
     merge_partition,
 )
 from preproc.engines.mapreduce.rank import Span, choose_cuts, rank_span, resolve_ids
+from preproc.engines.mapreduce.shared import count_only_first, joined_histogram, require_ids_fit, stages_for
 from preproc.engines.mapreduce.sorted_tokens import KeptTokens, SortedTokens
 from preproc.features.limits import TokenLimit
-from preproc.job import Job
-from preproc.logs.accounting import check_rows
+from preproc.shuffle.scatter import EncodedRows
 from preproc.work.receipts import TaskFolder, release
 from preproc.work.scratch import Scratch
-from preproc.work.stages import Stages, joined_histogram, require_ids_fit
+from preproc.work.stages import Stages
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,11 @@ class _Column:
 
 
 def encode_with_kernels(job: Job, scratch: Scratch, engine: Engine) -> Encoding:
-    stages = Stages.of(job, scratch, engine)
-    count = partial(count_shards, job.reader, stages.sizing)
-    shards, chunks = stages.read_logs("count", job.logs, count, job.reader)
+    stages = stages_for(job, scratch, engine)
+    count = partial(count_shards, job.features, stages.sizing)
+    shards, chunks = stages.read("count", job.source, count, job.features)
     ordinals = list(itertools.accumulate((chunk.rows for chunk in chunks), initial=0))
-    columns = _columns(job, chunks, ordinals, job.counted_rows(check_rows(job, shards)), stages)
+    columns = _columns(job, chunks, ordinals, job.counted_rows(shards), stages)
     partitions = _merge(columns, stages)
     kept, ids = _rank(columns, partitions, stages)
     ranked = [
@@ -93,8 +93,8 @@ def encode_with_kernels(job: Job, scratch: Scratch, engine: Engine) -> Encoding:
 def _columns(
     job: Job, chunks: list[Chunk], ordinals: list[int], counted_rows: int, stages: Stages
 ) -> list[_Column]:
-    by_chunk, counted = stages.count_only_first(
-        counted_rows, chunks, ordinals, lambda chunk, rows: partial(count_first_rows, chunk, rows)
+    by_chunk, counted = count_only_first(
+        stages, counted_rows, chunks, ordinals, lambda chunk, rows: partial(count_first_rows, chunk, rows)
     )
     by_column = [[each[column] for each in by_chunk] for column in range(job.token_count)]
     if job.saved_vocabulary is None:
@@ -136,7 +136,7 @@ def _rank(
         partial(choose_cuts, kept[index], size) for index, size in zip(several, span_bytes, strict=True)
     ]
     cuts = dict(
-        zip(several, stages.engine.run(Stage("cut", cutting, [1] * len(cutting), "columns")), strict=True)
+        zip(several, stages.runner.run(Stage("cut", cutting, [1] * len(cutting), "columns")), strict=True)
     )
     ranking = [_ranking(kept[index], cuts[index], columns[index].limit) for index in several]
     spans = dict(zip(several, stages.run("rank", ranking), strict=True))

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from clickprep_core.extras import require_extra
 from preproc.engines.gpu import require_gpu
 from preproc.engines.nvtabular.settings import Settings
 from preproc.engines.placement import Placement
@@ -24,7 +23,6 @@ def check(placement: Placement) -> None:
     settings = Settings.of(placement.settings)
     if placement.device == "gpu":
         require_gpu("nvtabular")
-    require_extra("nvtabular", "nvtabular")
     from preproc.engines.nvtabular.devices import check_device
 
     check_device(placement, settings)
@@ -35,3 +33,7 @@ def start(placement: Placement) -> Iterator[Engine]:
     from preproc.engines.nvtabular.engine import NVTabularEngine
 
     yield NVTabularEngine(placement, Settings.of(placement.settings))
+
+
+def copies_logs(placement: Placement) -> bool:
+    return True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from distributed import Client
 
 from clickprep_core.progress import log
 from clickprep_core.tasks import Result, Stage, run_on_threads
-from preproc.engines.contract import Encoding
+from preproc.engines.clean_parquet import SHARD_ROWS, token_names
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.dask_cluster.cluster import check_workers
 from preproc.engines.dask_cluster.stages import await_workers, failures_explained, run_on_cluster
 from preproc.engines.nvtabular import devices, workflows
@@ -27,13 +28,9 @@ from preproc.engines.nvtabular.settings import Settings
 from preproc.engines.nvtabular.spelling import Spelling
 from preproc.engines.nvtabular.vocabulary import Vocabulary, adopt, longest_saved, rank
 from preproc.engines.placement import Placement
-from preproc.job import Job
-from preproc.logs.accounting import check_rows
-from preproc.logs.conversion import SHARD_ROWS, token_names
-from preproc.logs.log import cut_into_shards
-from preproc.logs.reading import ShardResult
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
+from preproc.work.shards import ShardResult, cut_into_shards
 
 _MOST_PARTITION_BYTES = 2_000_000_000  # cuDF and Arrow index a string column with 32 bits
 
@@ -58,7 +55,7 @@ class NVTabularEngine:
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         shards, clean = self._convert(job, scratch)
-        counted_rows = job.counted_rows(check_rows(job, shards))
+        counted_rows = job.counted_rows(shards)
 
         def encode(folder: TaskFolder) -> Encoding:
             size = self.settings.partition_fraction * devices.worker_bytes(self.placement)
@@ -77,12 +74,11 @@ class NVTabularEngine:
         return encoding
 
     def _convert(self, job: Job, scratch: Scratch) -> tuple[list[ShardResult], list[CleanShard]]:
-        shards = cut_into_shards(job.logs, SHARD_ROWS)
-        reading = ("nvtabular", job.reader.bad_rows)
-        folders = [scratch.of_input(replace(shard, log_index=0), reading) for shard in shards]
+        shards = cut_into_shards(job.source, SHARD_ROWS)
+        folders = [scratch.of_input("nvtabular", shard) for shard in shards]
         scratch.keep_only_inputs(folders)
         tasks = [
-            ResumableTask(folder, partial(clean_shard, shard, job.reader.bad_rows))
+            ResumableTask(folder, partial(clean_shard, shard, job.features.number_count, job.token_count))
             for shard, folder in zip(shards, folders, strict=True)
         ]
         clean = self.run(Stage("convert", tasks, [shard.stored_bytes for shard in shards], "B"))

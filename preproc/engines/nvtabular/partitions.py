@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickprep_core.tasks import heartbeat
+from preproc.engines.clean_parquet import convert_shard, token_names
 from preproc.engines.nvtabular.spelling import Spelling, longest
-from preproc.logs.conversion import convert_shard, token_names
-from preproc.logs.log import Shard, group_by_size
-from preproc.logs.reading import BadRowRule, ShardReport
 from preproc.work.receipts import TaskFolder
+from preproc.work.shards import ShardReport, TokenShard
+from preproc.work.sizing import group_by_size
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,10 @@ class Partition:
         return pa.table({n: spellings[n].spell(table[n]) if n in spellings else table[n] for n in columns})
 
 
-def clean_shard(shard: Shard, rule: BadRowRule, folder: TaskFolder) -> CleanShard:
-    report = convert_shard(shard, rule, folder.draft, "rows")
+def clean_shard(shard: TokenShard, numbers: int, tokens: int, folder: TaskFolder) -> CleanShard:
+    report = convert_shard(shard, numbers, tokens, folder.draft, "rows")
     file = folder.final / "rows.parquet"
-    names = token_names(len(shard.log.columns.tokens))
+    names = token_names(tokens)
     groups, lengths = [], [0] * len(names)
     with pq.ParquetFile(folder.draft / file.name) as source:
         for index in range(source.num_row_groups):
@@ -64,8 +64,7 @@ def clean_shard(shard: Shard, rule: BadRowRule, folder: TaskFolder) -> CleanShar
             table = source.read_row_group(index, names, use_threads=False)
             lengths = [max(length, longest(table[name])) for length, name in zip(lengths, names, strict=True)]
             rows = source.metadata.row_group(index).num_rows
-            numbers = 8 * (1 + len(shard.log.columns.numbers))
-            groups.append(RowGroup(file, index, rows, table.nbytes + rows * numbers))
+            groups.append(RowGroup(file, index, rows, table.nbytes + 8 * rows * (1 + numbers)))
     return CleanShard(report, file, tuple(group for group in groups if group.rows), tuple(lengths))
 
 

@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from clickprep_core.extras import require_extra
 from preproc.engines.placement import Placement
+from preproc.engines.spark.settings import uses_sql
 
 if TYPE_CHECKING:
     from preproc.engines.contract import Engine
 
 
 def check(placement: Placement) -> None:
-    require_extra("spark", "pyspark")
     from preproc.engines.spark.checks import check_placement
 
     check_placement(placement)
@@ -26,7 +25,6 @@ def check(placement: Placement) -> None:
 @contextmanager
 def start(placement: Placement) -> Iterator[Engine]:
     from preproc.engines.spark.session import open_cluster, open_executors
-    from preproc.engines.spark.settings import uses_sql
 
     if uses_sql(placement):
         from preproc.engines.spark.sql_engine import SqlEngine
@@ -40,3 +38,7 @@ def start(placement: Placement) -> Iterator[Engine]:
         with open_executors(placement) as executors:
             executors.check()
             yield TaskEngine(executors)
+
+
+def copies_logs(placement: Placement) -> bool:
+    return uses_sql(placement)

@@ -8,13 +8,13 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, functions
 
 from clickprep_core.errors import ClickprepError
+from preproc.engines.clean_parquet import number_names
+from preproc.engines.contract import Job
 from preproc.engines.spark.cluster import Cluster
 from preproc.engines.spark.remote import EncodedFile
 from preproc.engines.spark.rows import CleanRows
 from preproc.engines.spark.tables import checksum_table, table_files, table_in, write_table
 from preproc.engines.spark.vocabulary import RankedVocabulary, SavedVocabulary, explode_tokens
-from preproc.job import Job
-from preproc.logs.conversion import number_names
 from preproc.work.receipts import TaskFolder
 
 _MOST_BROADCAST_COLUMNS = 64  # each is a join, and Spark plans a long chain of them slowly

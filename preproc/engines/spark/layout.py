@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame, functions
 
+from clickprep_core.remote import is_url
 from clickprep_core.text.dialect import MAX_LINE_BYTES, Columns
-from clickprep_core.text.source import is_url
 from preproc.logs.log import Log
+from preproc.logs.readers.text import plain_dialect
 
 _SEPARATOR_PATTERNS = {"\t": "\t", ",": ",", ";": ";", "|": r"\|"}  # Java splits on these without a regex
 # Printable ASCII less the quote and the separator. In a class, the plugin takes no escapes but of \ ^ - [ ] + .
 _TOKEN_PATTERNS = {"\t": "[ !#-~]*", ",": r"[ !#-+\-.-~]*", ";": "[ !#-:<-~]*", "|": "[ !#-z{}~]*"}
 # With at most 15 digits, the digits and the power of ten are exact as doubles, so their quotient rounds once.
 _NUMBER_PATTERN = r"(?:-?[0-9]{1,15}|-?[0-9]{1,7}\.[0-9]{1,8})?"
+# Among tokens that are joined by quotes, which no clean token holds.
+_RESPELLED_PATTERN = r'" *(?:-?[0-9]+\.0+|True|TRUE|False|FALSE) *\r?"'
 _POWERS_OF_TEN = f"array({', '.join(f'1e{power}D' for power in range(1, 9))})"
 _MOST_FIELDS = 256  # Java matches a pattern by recursion
 # cuDF unrolls counted repeats, and keeps about 20 bytes of state per instruction for each row of a batch.
@@ -30,18 +33,13 @@ class LineFormat:
     fields: int
     has_header: bool
     columns: Columns
+    is_exact: bool  # if not, a line is clean only if its tokens have their one spelling
 
     @classmethod
     def of(cls, log: Log) -> LineFormat | None:
         """None for a log that is plainly not for Spark's scan."""
-        dialect = log.dialect
-        if (
-            dialect is None
-            or not log.is_plain_text
-            or is_url(log.source.location)
-            or log.max_rows is not None
-            or log.needs_shared_reader
-        ):
+        dialect = plain_dialect(log)
+        if dialect is None or not log.reader.extent(log.source) or is_url(log.source.location):
             return None
         is_simple = (
             dialect.separator in _SEPARATOR_PATTERNS and dialect.decimal == "." and not dialect.padding
@@ -53,7 +51,7 @@ class LineFormat:
             stream.seek(log.source.size - 1)
             if stream.read(1) != b"\n":
                 return None
-        return cls(dialect.separator, dialect.fields, has_header, log.columns)
+        return cls(dialect.separator, dialect.fields, has_header, log.columns, log.rules.is_exact)
 
     def is_clean(self) -> Column:
         special = dict.fromkeys(self.columns.numbers, _NUMBER_PATTERN)
@@ -62,7 +60,14 @@ class LineFormat:
         # A newline ends the pattern because `$` also matches before some other characters.
         pattern = "^" + _SEPARATOR_PATTERNS[self.separator].join(fields) + r"\r?\n"
         ended = functions.concat("line", functions.lit("\n"))
-        return ended.rlike(pattern) & (functions.octet_length("line") < MAX_LINE_BYTES)
+        is_clean = ended.rlike(pattern) & (functions.octet_length("line") < MAX_LINE_BYTES)
+        if self.is_exact or not self.columns.tokens:
+            return is_clean
+        fields_of_line = functions.split("line", _SEPARATOR_PATTERNS[self.separator])
+        # A line that is cut short lacks some of the fields, and is not clean anyway.
+        tokens = (functions.get(fields_of_line, at) for at in self.columns.tokens)
+        joined = functions.concat_ws('"', functions.lit(""), *tokens, functions.lit(""))
+        return is_clean & ~joined.rlike(_RESPELLED_PATTERN)
 
     @property
     def gpu_batch_rows(self) -> int:

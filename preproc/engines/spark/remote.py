@@ -12,12 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickprep_core.arrow_arrays import to_numpy
-from preproc.engines.contract import EncodedRows
+from preproc.engines.clean_parquet import convert_shard
 from preproc.features.fused import FusedPlan
-from preproc.logs.conversion import convert_shard
-from preproc.logs.log import Shard
-from preproc.logs.reading import BadRowRule, ShardResult
+from preproc.shuffle.scatter import EncodedRows
 from preproc.work.receipts import TaskFolder, release
+from preproc.work.shards import ShardResult, TokenShard
 
 _BATCH_FIELDS = 1 << 20
 _BATCH_TOKENS = 1 << 16
@@ -25,10 +24,12 @@ _TEXT_BLOCK_BYTES = 1 << 20
 _READ_BUFFER_BYTES = 1 << 16  # per column; without one, Arrow reads a whole row group at once
 
 
-def convert(shards: dict[int, Shard], rule: BadRowRule, task: TaskFolder) -> dict[int, ShardResult]:
+def convert(
+    shards: dict[int, TokenShard], numbers: int, tokens: int, task: TaskFolder
+) -> dict[int, ShardResult]:
     """Rewrite each shard as <its key>.parquet."""
     return {
-        piece: ShardResult(shard, convert_shard(shard, rule, task.draft, str(piece)), task.final)
+        piece: ShardResult(shard, convert_shard(shard, numbers, tokens, task.draft, str(piece)), task.final)
         for piece, shard in shards.items()
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
@@ -10,17 +11,20 @@ from pyspark.sql import DataFrame
 
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
+from preproc.engines.clean_parquet import SHARD_ROWS, number_names, token_names
+from preproc.engines.contract import Job
 from preproc.engines.spark.cluster import Cluster
 from preproc.engines.spark.remote import convert
 from preproc.engines.spark.scan import Piece, Scan, scan_logs
 from preproc.engines.spark.tables import FILE_NAME, read_lookup, table_files, write_lookup
-from preproc.job import Job
-from preproc.logs.conversion import SHARD_ROWS, number_names, token_names
-from preproc.logs.log import Shard, cut_into_shards, group_by_size
-from preproc.logs.reading import ShardReport, ShardResult
+from preproc.logs.log import Log, Shard
+from preproc.logs.source import LogSource
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
+from preproc.work.shards import ShardReport, ShardResult
+from preproc.work.sizing import group_by_size
 
+_Converted = tuple[int, int, ShardResult]  # the place of its whole shard in the source, and its piece
 _SHIFTS = ("piece", "shift")  # a row's ordinal is its `row` plus its piece's shift
 
 
@@ -49,48 +53,61 @@ class CleanRows:
 
 
 def read_rows(cluster: Cluster, job: Job, scratch: Scratch) -> CleanRows:
-    scan = ResumableTask(scratch.of_job("scan"), partial(scan_logs, cluster, job))()
+    logs = job.source.logs if isinstance(job.source, LogSource) else ()  # only files can be scanned
+    scan = ResumableTask(scratch.of_job("scan"), partial(scan_logs, cluster, logs))()
     converted = _convert_others(cluster, job, scan, scratch)
-    return ResumableTask(scratch.of_job("number rows"), partial(_number_rows, job, scan, converted))()
+    return ResumableTask(scratch.of_job("number rows"), partial(_number_rows, logs, scan, converted))()
 
 
-def _convert_others(cluster: Cluster, job: Job, scan: Scan, scratch: Scratch) -> dict[int, ShardResult]:
-    """By piece number, which is negative to differ from those of the scan."""
-    shards = [shard for shard in cut_into_shards(job.logs, SHARD_ROWS) if shard.log_index not in scan.pieces]
-    if not shards:
-        return {}
-    others = len(job.logs) - len(scan.pieces)
-    log.info(f"{others} of {len(job.logs)} logs are not plain, clean text; converting them on CPUs")
+def _convert_others(cluster: Cluster, job: Job, scan: Scan, scratch: Scratch) -> list[_Converted]:
+    """Pieces are numbered from -1 down, to differ from those of the scan."""
+    others = {at: shard for at, shard in enumerate(job.source.shards) if at not in scan.pieces}
+    if not others:
+        return []
+    if isinstance(job.source, LogSource):
+        log.info(
+            f"{len(others)} of {len(job.source.logs)} logs are not plain, clean text; converting them on CPUs"
+        )
+    places, shards = zip(
+        *((at, piece) for at, own in others.items() for piece in own.cut(SHARD_ROWS)), strict=True
+    )
     numbered = [(-1 - index, shard) for index, shard in enumerate(shards)]
     groups = [dict(numbered[run]) for run in group_by_size([s.estimated_rows for s in shards], SHARD_ROWS)]
+    shape = job.features.number_count, job.token_count
     tasks = [
-        ResumableTask(scratch.of_job("convert", index), partial(convert, group, job.reader.bad_rows))
+        ResumableTask(scratch.of_job("convert", index), partial(convert, group, *shape))
         for index, group in enumerate(groups)
     ]
     weights = [sum(shard.stored_bytes for shard in group.values()) for group in groups]
-    results = cluster.executors.run(Stage("convert", tasks, weights, "B"))
-    return {piece: result for group in results for piece, result in group.items()}
+    results = [
+        each
+        for group in cluster.executors.run(Stage("convert", tasks, weights, "B"))
+        for each in group.items()
+    ]
+    return [(place, *each) for place, each in zip(places, results, strict=True)]
 
 
-def _number_rows(job: Job, scan: Scan, converted: dict[int, ShardResult], task: TaskFolder) -> CleanRows:
+def _number_rows(logs: Sequence[Log], scan: Scan, converted: list[_Converted], task: TaskFolder) -> CleanRows:
     found = [
-        (_scanned_shard(job, index, pieces, task.final), pieces) for index, pieces in scan.pieces.items()
+        (index, _scanned_shard(logs[index], index, pieces, task.final), pieces)
+        for index, pieces in scan.pieces.items()
     ]
     found += [
-        (result, [Piece(n, 0, result.report.rows, result.report.clicks)]) for n, result in converted.items()
+        (place, result, [Piece(n, 0, result.report.rows, result.report.clicks)])
+        for place, n, result in converted
     ]
-    found.sort(key=lambda pair: (pair[0].shard.log_index, pair[0].shard.start))
+    found.sort(key=lambda each: each[0])
     shifts, ordinal = [], 0
-    for _, pieces in found:
+    for _, _, pieces in found:
         for piece in pieces:
             shifts.append((piece.number, ordinal - piece.first_row))
             ordinal += piece.rows
     write_lookup(task.draft / "shifts.parquet", _SHIFTS, shifts)
-    files = [result.folder / f"{piece}.parquet" for piece, result in converted.items() if result.report.rows]
-    return CleanRows([result for result, _ in found], scan, files, task.final / "shifts.parquet")
+    files = [result.folder / f"{piece}.parquet" for _, piece, result in converted if result.report.rows]
+    return CleanRows([result for _, result, _ in found], scan, files, task.final / "shifts.parquet")
 
 
-def _scanned_shard(job: Job, index: int, pieces: list[Piece], folder: Path) -> ShardResult:
+def _scanned_shard(scanned: Log, index: int, pieces: list[Piece], folder: Path) -> ShardResult:
     rows, clicks = sum(piece.rows for piece in pieces), sum(piece.clicks for piece in pieces)
-    lines = rows + (job.logs[index].names is not None)
-    return ShardResult(Shard(job.logs[index], index), ShardReport(rows, clicks, lines), folder)
+    lines = rows + (scanned.reader.names is not None)
+    return ShardResult(Shard(scanned, index), ShardReport(rows, clicks, lines), folder)

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
@@ -23,7 +23,6 @@ from preproc.engines.spark.cluster import Cluster, location
 from preproc.engines.spark.layout import LineFormat
 from preproc.engines.spark.remote import count_crlf
 from preproc.engines.spark.tables import FILE_NAME, checksum_table, table_in, write_table
-from preproc.job import Job
 from preproc.logs.log import Log
 from preproc.work.receipts import TaskFolder
 
@@ -58,12 +57,12 @@ class Scan:
             yield layout.parse(lines, "piece", "row")
 
 
-def scan_logs(cluster: Cluster, job: Job, task: TaskFolder) -> Scan:
-    layouts = {index: layout for index, log in enumerate(job.logs) if (layout := LineFormat.of(log))}
+def scan_logs(cluster: Cluster, logs: Sequence[Log], task: TaskFolder) -> Scan:
+    layouts = {index: layout for index, log in enumerate(logs) if (layout := LineFormat.of(log))}
     numbers = {layout: number for number, layout in enumerate(dict.fromkeys(layouts.values()))}
     links = task.draft / "links"
     if not layouts or not _link_logs(
-        job, {index: links / str(numbers[each]) for index, each in layouts.items()}
+        logs, {index: links / str(numbers[each]) for index, each in layouts.items()}
     ):
         return Scan(task.final, {}, {})
 
@@ -75,7 +74,7 @@ def scan_logs(cluster: Cluster, job: Job, task: TaskFolder) -> Scan:
             write_table(reduce(DataFrame.union, frames), task, "uncompressed")  # hashed tokens hardly shrink
         return _measure_pieces(cluster, table_in(task.draft))
 
-    pieces = _vouched_pieces(cluster, job, cluster.query("read", scan))
+    pieces = _vouched_pieces(cluster, logs, cluster.query("read", scan))
     shutil.rmtree(links)
     if not pieces:
         shutil.rmtree(table_in(task.draft))
@@ -83,12 +82,12 @@ def scan_logs(cluster: Cluster, job: Job, task: TaskFolder) -> Scan:
     return Scan(task.final, {numbers[layouts[index]]: layouts[index] for index in pieces}, pieces)
 
 
-def _link_logs(job: Job, folders: Mapping[int, Path]) -> bool:
+def _link_logs(logs: Sequence[Log], folders: Mapping[int, Path]) -> bool:
     """Spark hides or unpacks files by their names, so it gets links, each named after its log's first piece."""
     for index, folder in folders.items():
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            (folder / str(index << _OFFSET_BITS)).symlink_to(Path(job.logs[index].source.location).absolute())
+            (folder / str(index << _OFFSET_BITS)).symlink_to(Path(logs[index].source.location).absolute())
         except OSError:  # the filesystem has no links
             shutil.rmtree(folder.parent)
             return False
@@ -123,9 +122,9 @@ def _measure_pieces(cluster: Cluster, table: Path) -> list[Row]:
     return cluster.read_parquet(_LINES, table).groupBy("piece").agg(*map(functions.expr, measures)).collect()
 
 
-def _vouched_pieces(cluster: Cluster, job: Job, measured: list[Row]) -> dict[int, list[Piece]]:
+def _vouched_pieces(cluster: Cluster, logs: Sequence[Log], measured: list[Row]) -> dict[int, list[Piece]]:
     pieces, with_cr = defaultdict(list), set()
-    unseen = [log.source.size - _first_byte(log) for log in job.logs]  # bytes that no line accounts for
+    unseen = [log.source.size - _first_byte(log) for log in logs]  # bytes that no line accounts for
     for number, first, last, count, clean, size, has_cr, clicks in sorted(measured):
         index = number >> _OFFSET_BITS
         pieces[index].append(Piece(number, first, count, clicks))
@@ -136,7 +135,7 @@ def _vouched_pieces(cluster: Cluster, job: Job, measured: list[Row]) -> dict[int
     # A byte a row may be the CRs, or something else that the reader dropped. Only the file can tell.
     for index, found in pieces.items():
         if index not in with_cr and unseen[index] == sum(piece.rows for piece in found):
-            unseen[index] -= _count_crlf(cluster, job.logs[index])
+            unseen[index] -= _count_crlf(cluster, logs[index])
     return {index: found for index, found in pieces.items() if not unseen[index]}
 
 
@@ -149,4 +148,4 @@ def _count_crlf(cluster: Cluster, log: Log) -> int:
 
 
 def _first_byte(log: Log) -> int:
-    return log.dialect.first_byte if log.dialect else 0
+    return log.reader.extent(log.source).start

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from clickprep_core.tasks import Result, Stage
-from preproc.engines.contract import Encoding
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.spark.cluster import Cluster
 from preproc.engines.spark.encoding import encode_rows
 from preproc.engines.spark.rows import CleanRows, read_rows
 from preproc.engines.spark.vocabulary import RankedVocabulary, SavedVocabulary, rank_tokens
-from preproc.job import Job
-from preproc.logs.accounting import check_rows
 from preproc.work.receipts import ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
+from preproc.work.shards import estimated_rows
 
 
 @dataclass(frozen=True)
@@ -33,12 +32,12 @@ class SqlEngine:
         return self.cluster.executors.run(stage)
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        with self.cluster.shuffles_sized_for(sum(log.estimated_rows for log in job.logs) * job.token_count):
+        with self.cluster.shuffles_sized_for(estimated_rows(job.source) * job.token_count):
             return self._encode(job, scratch)
 
     def _encode(self, job: Job, scratch: Scratch) -> Encoding:
         rows = read_rows(self.cluster, job, scratch)
-        counted = job.counted_rows(check_rows(job, rows.shards))
+        counted = job.counted_rows(rows.shards)
         vocabulary = self._vocabulary(job, rows, counted, scratch) if job.token_count else None
         parts = ResumableTask(
             scratch.of_job("encode"), partial(encode_rows, self.cluster, job, rows, vocabulary)

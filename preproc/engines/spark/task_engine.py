@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from clickprep_core.tasks import Result, Stage
-from preproc.engines.contract import Encoding
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.spark.executors import Executors
-from preproc.job import Job
 from preproc.work.scratch import Scratch
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 
-from clickprep_core.extras import require_extra
 from preproc.engines.contract import Engine
 from preproc.engines.placement import Placement
 
 
 def check(placement: Placement) -> None:
-    require_extra("torch", "torch")
     from preproc.engines.torch.budget import check_placement
 
     check_placement(placement)

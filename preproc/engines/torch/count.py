@@ -19,13 +19,13 @@ from preproc.engines.torch.chunk import Chunk, ChunkArrays, NewChunk, count_toke
 from preproc.engines.torch.devices import Devices, Staging, Stream
 from preproc.engines.torch.dictionary import Dictionaries, Dictionary, Stored, dictionary_tensors
 from preproc.engines.torch.parsing import DenseTable
-from preproc.engines.torch.reading import ShardReader
+from preproc.engines.torch.reading import read_shard
 from preproc.engines.torch.tokens import Text, Tokens, number_tokens
-from preproc.logs.log import Shard
-from preproc.logs.reading import RowReader, Rows, ShardReport
+from preproc.features.fused import FusedPlan, Rows
 from preproc.vocabulary.files import first_id, read_vocabulary
 from preproc.work.receipts import TaskFolder
-from preproc.work.stages import Counted
+from preproc.work.shards import ShardReport, TokenShard
+from preproc.work.stages import ShardsRead
 
 
 class _HostRows(NamedTuple):
@@ -42,15 +42,15 @@ class _HostRows(NamedTuple):
 
 
 def count_shards(
-    reader: RowReader, table: DenseTable, devices: Devices, shards: Sequence[Shard], task: TaskFolder
-) -> Counted[Chunk]:
-    counted = Counted[Chunk]([ShardReport() for _ in shards], [])
+    features: FusedPlan, table: DenseTable, devices: Devices, shards: Sequence[TokenShard], task: TaskFolder
+) -> ShardsRead[Chunk]:
+    counted = ShardsRead[Chunk]([ShardReport() for _ in shards], [])
     room = devices.budget.device_bytes // 2  # rows from the shared reader wait on the host, which has less
 
     def read(staging: Staging) -> Iterator[NewChunk | Rows]:
         for number, (shard, report) in enumerate(zip(shards, counted.reports, strict=True)):
-            yield from ShardReader(
-                shard, reader, report, task.draft / f"bad-{number}", table, devices, staging
+            yield from read_shard(
+                shard, features, report, task.draft / f"bad-{number}", table, devices, staging
             )
 
     def write(chunk: NewChunk) -> None:

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from preproc.engines.contract import EncodedRows, Encoding, RankedColumn
+from preproc.engines.contract import Encoding, Job, RankedColumn
 from preproc.engines.mapreduce.merge import EntryIds
+from preproc.engines.mapreduce.shared import count_only_first, joined_histogram, require_ids_fit
 from preproc.engines.torch.chunk import Chunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.torch.devices import Devices, Staging, Stream
@@ -21,10 +22,9 @@ from preproc.engines.torch.merge import match_partition, merge_partition
 from preproc.engines.torch.parsing import DenseTable
 from preproc.engines.torch.rank import KeptTokens, number_partitions, resolve_ids
 from preproc.features.fused import Values
-from preproc.job import Job
-from preproc.logs.accounting import check_rows
+from preproc.shuffle.scatter import EncodedRows
 from preproc.work.receipts import release
-from preproc.work.stages import Stages, joined_histogram, require_ids_fit
+from preproc.work.stages import Stages
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,16 @@ class EncodedChunk:
 
 def encode_with_tensors(job: Job, stages: Stages, devices: Devices) -> Encoding:
     table = DenseTable.of(job.features.dense, devices.budget.window_bytes)
-    count = partial(count_shards, job.reader, table, devices)
-    shards, chunks = stages.read_logs("count", job.logs, count, job.reader)
+    count = partial(count_shards, job.features, table, devices)
+    shards, chunks = stages.read("count", job.source, count, job.features)
     ordinals = list(itertools.accumulate((chunk.rows for chunk in chunks), initial=0))
-    counted_rows = job.counted_rows(check_rows(job, shards))
-    by_chunk, counted = stages.count_only_first(
-        counted_rows, chunks, ordinals, lambda chunk, rows: partial(count_first_rows, chunk, rows, devices)
+    counted_rows = job.counted_rows(shards)
+    by_chunk, counted = count_only_first(
+        stages,
+        counted_rows,
+        chunks,
+        ordinals,
+        lambda chunk, rows: partial(count_first_rows, chunk, rows, devices),
     )
     by_column = [list(own) for own in zip(*by_chunk, strict=True)]
     if job.saved_vocabulary is None:

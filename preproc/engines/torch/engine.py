@@ -16,16 +16,15 @@ from dataclasses import dataclass
 import torch
 
 from clickprep_core.tasks import Result, Stage, run_on_threads
-from preproc.engines.contract import Encoding
+from preproc.engines.contract import Encoding, Job
+from preproc.engines.mapreduce.shared import stages_for
 from preproc.engines.placement import Placement
 from preproc.engines.torch.budget import plan_budget
 from preproc.engines.torch.devices import Devices, memory_failures_explained
 from preproc.engines.torch.encoding import encode_with_tensors
 from preproc.engines.torch.shuffle import DeviceShuffler
-from preproc.job import Job
 from preproc.shuffle.records import RecordLayout
 from preproc.work.scratch import Scratch
-from preproc.work.stages import Stages
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class TorchEngine:
         return run_on_threads(stage, self.slots)
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        return encode_with_tensors(job, Stages.of(job, scratch, self), self.devices)
+        return encode_with_tensors(job, stages_for(job, scratch, self), self.devices)
 
     def shuffler(self, layout: RecordLayout) -> DeviceShuffler:
         return DeviceShuffler(self.devices, layout)

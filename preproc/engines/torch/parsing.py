@@ -10,12 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from clickprep_core.text.dialect import MAX_LINE_BYTES, Padding
+from clickprep_core.text.dialect import MAX_LINE_BYTES, Dialect, Padding
 from clickprep_core.text.keys import ONE_PER_BYTE
 from preproc.engines.torch.devices import Stream
 from preproc.engines.torch.tokens import Text, Tokens
 from preproc.features.fused import DenseRule
 from preproc.logs.log import Log
+from preproc.logs.readers.text import plain_dialect
 
 _LF, _CR, _QUOTE, _ZERO, _MINUS = b'\n\r"0-'
 _LOWEST_INTEGER, _MOST_INTEGERS = -16, 1 << 20
@@ -53,15 +54,13 @@ class Parsed(NamedTuple):
     tokens: Tokens  # column after column
 
 
-def can_parse(log: Log) -> bool:
-    """Whether the log's lines may be plain."""
-    dialect = log.dialect
+def parsable_dialect(log: Log) -> Dialect | None:
+    """Give the log's dialect if its lines may be plain."""
+    dialect = plain_dialect(log)
     return (
-        dialect is not None
-        and len(dialect.separator.encode()) == 1
-        and dialect.padding != Padding.FOUND
-        and log.max_rows is None
-        and not log.needs_shared_reader
+        dialect
+        if dialect and len(dialect.separator.encode()) == 1 and dialect.padding != Padding.FOUND
+        else None
     )
 
 
@@ -74,7 +73,9 @@ def mark_fields(text: Tensor, separator: str) -> tuple[Tensor, list[int]]:
 
 
 def split_fields(text: Tensor, is_end: Tensor, rows: int, odd_bytes: int, log: Log) -> Split | None:
-    """None unless every line has all its fields, a label of 0 or 1, and no odd byte but a CR at its end."""
+    """None unless every line has all its fields, a label of 0 or 1, tokens in their one spelling, and no odd
+    byte but a CR at its end.
+    """
     ends = is_end.nonzero().view(-1).int()
     starts = torch.cat([ends.new_zeros(1), ends[:-1] + 1]).view(rows, -1)
     ends = ends.view(rows, -1)
@@ -87,11 +88,27 @@ def split_fields(text: Tensor, is_end: Tensor, rows: int, odd_bytes: int, log: L
     is_plain = (text[newlines] == _LF) & (line_bytes >= log.width) & (line_bytes < MAX_LINE_BYTES)
     for at in log.columns.labels:
         is_plain &= (lengths[:, at] == 1) & (text[starts[:, at]] >> 1 == _ZERO >> 1)
+    if not log.rules.is_exact and log.columns.tokens:
+        tokens = list(log.columns.tokens)
+        is_plain &= ~_may_be_respelled(text, starts[:, tokens], lengths[:, tokens], log.rules.decimal).any(1)
     checks = torch.stack([is_plain.count_nonzero(), has_cr.count_nonzero()])
     plain_rows, crs, *longest = torch.cat([checks, lengths.amax(0).long()]).tolist()
     if (plain_rows, crs) != (rows, odd_bytes):
         return None
     return Split(text, starts, lengths, max((longest[at] for at in log.columns.tokens), default=0))
+
+
+def _may_be_respelled(text: Tensor, starts: Tensor, lengths: Tensor, decimal: str) -> Tensor:
+    """Find tokens such as `7.0` and `True`. It also finds a few others, such as `v1.0`, which is merely slower."""
+    stops = starts + lengths
+    first, last = text[starts], text[(stops - 1).clamp_(min=0)]
+    is_word = ((first == ord("T")) & (lengths == 4)) | ((first == ord("F")) & (lengths == 5))
+    is_mark = (text[:-1] == ord(".")) | (text[:-1] == ord(decimal))
+    fractions = (
+        (is_mark & (text[1:] == _ZERO)).nonzero().view(-1).int()
+    )  # where a fraction of zeros may begin
+    has_fraction = torch.searchsorted(fractions, stops) > torch.searchsorted(fractions, starts)
+    return (is_word & ((last == ord("e")) | (last == ord("E")))) | (has_fraction & (last == _ZERO))
 
 
 def parse_fields(split: Split, log: Log, table: DenseTable, stream: Stream) -> Parsed:

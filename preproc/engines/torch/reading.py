@@ -19,34 +19,52 @@ from clickprep_core.text.reader import TextReader, open_reader
 from preproc.engines.torch.budget import chunk_cost
 from preproc.engines.torch.chunk import ChunkArrays, NewChunk, count_tokens
 from preproc.engines.torch.devices import Devices, Staging
-from preproc.engines.torch.parsing import DenseTable, can_parse, mark_fields, parse_fields, split_fields
-from preproc.features.fused import TooLargeError
+from preproc.engines.torch.parsing import (
+    DenseTable,
+    mark_fields,
+    parsable_dialect,
+    parse_fields,
+    split_fields,
+)
+from preproc.features.fused import FusedPlan, Rows, TooLargeError
 from preproc.logs.log import Shard
-from preproc.logs.reading import RowReader, Rows, ShardReport, report_block
+from preproc.logs.readers.text import with_rules_applied
+from preproc.work.shards import ShardReport, TokenShard
 
 
 class _TooManyFieldsError(Exception):
     """The text's fields are so short that it does not fit on the device."""
 
 
+def read_shard(
+    shard: TokenShard,
+    features: FusedPlan,
+    report: ShardReport,
+    bad_rows_file: Path,
+    table: DenseTable,
+    devices: Devices,
+    staging: Staging,
+) -> Iterator[NewChunk | Rows]:
+    """Read the good rows in order. Each item reuses the arrays of the one before."""
+    if isinstance(shard, Shard) and (dialect := parsable_dialect(shard.log)):
+        return _TextShard(shard, features, report, bad_rows_file, table, devices, staging).read(dialect)
+    return features.read(shard, report, bad_rows_file)
+
+
 @dataclass(frozen=True)
-class ShardReader:
+class _TextShard:
     shard: Shard
-    shared: RowReader
+    features: FusedPlan
     report: ShardReport
     bad_rows_file: Path
     table: DenseTable
     devices: Devices
     staging: Staging
 
-    def __iter__(self) -> Iterator[NewChunk | Rows]:
-        """The good rows in order. Each item reuses the arrays of the one before."""
+    def read(self, dialect: Dialect) -> Iterator[NewChunk | Rows]:
         log, start = self.shard.log, self.shard.start
-        if log.dialect is None or not can_parse(log):
-            yield from self.shared.read(self.shard, self.report, self.bad_rows_file)
-            return
         size = self.devices.budget.window_bytes
-        opened = open_reader(log.source, log.dialect, log.columns, start, self.shard.stop)
+        opened = open_reader(log.source, dialect, log.columns, start, self.shard.stop)
         with opened as reader, self.staging.lending():
             buffer = self.staging.empty(max(size, MAX_LINE_BYTES + 1) + 2 * MARGIN, np.uint8)
             for window in read_windows(reader.stream, buffer, reader.size, size):
@@ -72,10 +90,11 @@ class ShardReader:
             yield from self._read_lines(text[:middle], False, reader)
             yield from self._read_lines(text[middle:], is_unterminated, reader)
             return
-        for block in reader.parse(pa.BufferReader(text[:-1] if is_unterminated else text)):
-            report_block(block, self.shard, self.shared.bad_rows, self.report, self.bad_rows_file)
+        for parsed in reader.parse(pa.BufferReader(text[:-1] if is_unterminated else text)):
+            block = with_rules_applied(parsed, self.shard.log)
+            self.shard.add_to_report(block, self.report, self.bad_rows_file)
             if len(block):
-                yield self.shared.rows_of(block, self.shard)
+                yield self.features.rows_of(block, self.shard)
 
     def _parse(self, lines: NDArray[np.uint8], dialect: Dialect) -> NewChunk | None:
         """None if any line is not plain, good text."""
@@ -100,7 +119,7 @@ class ShardReader:
             if np.isinf(raw).any():
                 return None
             try:
-                values[odd_rows], odd_tallies = self.shared.features.values(values[odd_rows, :1], raw)
+                values[odd_rows], odd_tallies = self.features.values(values[odd_rows, :1], raw)
             except TooLargeError:
                 return None
             tallies += odd_tallies

@@ -16,12 +16,12 @@ from torch import Tensor
 from preproc.engines.torch.chunk import Chunk, ChunkArrays
 from preproc.engines.torch.devices import Devices, Staging, Stream
 from preproc.engines.torch.encoding import EncodedChunk
-from preproc.logs.log import group_by_size
 from preproc.shuffle.gather import read_buckets, require_each_row_once
 from preproc.shuffle.permutation import encipher, low_bits_of, round_keys
 from preproc.shuffle.records import RecordLayout, ShufflePlan
 from preproc.shuffle.scatter import Scattered
 from preproc.work.receipts import TaskFolder
+from preproc.work.sizing import group_by_size
 from transcode.batch import Batch, narrowest_id_type
 
 _ID_TYPES = {1: torch.int8, 2: torch.int16, 4: torch.int32}

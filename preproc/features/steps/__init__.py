@@ -1,16 +1,15 @@
 """The steps of a feature, by their names in a recipe. docs/recipes.md has a row for each."""
 
 from preproc.features.steps import ids, labels, lists, numbers, reading, time
-from preproc.features.steps import numbers as scaling
 from preproc.features.steps.base import Step
 
 # fmt: off
 STEPS: dict[str, type[Step]] = {step.name: step for step in (
-    reading.Number, reading.Items, time.Time,
-    lists.Split, lists.First, lists.Last, lists.Pad,
+    reading.Number, reading.Lower, time.Time,
+    lists.Items, lists.Split, lists.Compact, lists.First, lists.Last, lists.Pad,
     ids.Vocab, ids.Hash, ids.Buckets, ids.Quantiles,
-    numbers.Fill, numbers.Clip, numbers.Log, numbers.LogSquared,
-    scaling.Scale, scaling.Standardize, scaling.MinMax,
+    numbers.Fill, numbers.Clip, numbers.Logarithm, numbers.LogSquared,
+    numbers.Scale, numbers.Standardize, numbers.MinMax,
     labels.AtLeast, labels.OneOf,
 )}
 # fmt: on

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,13 +15,13 @@ from msgspec import Meta
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
-from clickprep_core.arrow_arrays import string_offsets
+from clickprep_core.arrow_arrays import items_of, shaped_like, string_offsets
 from clickprep_core.errors import InputError
 from clickprep_core.xxh64 import xxh64
-from preproc.features.arrow_lists import items_of, shaped_like
 from preproc.features.moments import Moments
-from preproc.features.steps.base import Findings, Kind, Numbers, Step
+from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.numbers import Finite
+from preproc.logs.values import Findings, Numbers
 
 HASH_SEED = 42  # that of Spark SQL's xxhash64
 MOST_IDS = 2**31 - 2
@@ -101,4 +102,8 @@ class Quantiles(Step):
         return [index * count // self.count for index in range(1, self.count)]
 
     def fitted(self, moments: Moments, ranked: Sequence[float]) -> Step:
-        return Buckets(tuple(sorted(set(ranked))))
+        bounds = sorted(set(ranked))
+        if bounds == [moments.least] and moments.most > moments.least:
+            # Every value is at or above that bound. So cut just above it, which sets the commonest value apart.
+            bounds = [math.nextafter(moments.least, math.inf)]
+        return Buckets(tuple(bounds))

@@ -11,19 +11,23 @@ import pyarrow.compute as pc
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import string_offsets
-from clickprep_core.text.dialect import Dialect
-from preproc.features.steps.base import Findings, Kind, Numbers, Step
+from clickprep_core.arrow_arrays import is_null, to_arrow
+from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.numbers import Finite
-from preproc.features.steps.reading import read_numbers
-from preproc.logs.values import numbers_of
+from preproc.logs.values import (
+    EXACT_WHOLE,
+    Findings,
+    Numbers,
+    parse_numbers,
+    read_numbers,
+    read_tokens,
+)
 
 _Choice = str | bool | int | float | None
 Choices = Annotated[_Choice | tuple[_Choice, ...], Meta(description="a value, or a list of values")]
 
 # YAML reads these words as true or false, Norway's NO among them.
 _WORDS = {True: ("true", "yes", "on", "1"), False: ("false", "no", "off", "0")}
-_EXACT_WHOLE = 2**53
 
 
 @dataclass(frozen=True)
@@ -55,25 +59,39 @@ class OneOf(Step):
     choices: Choices
 
     name = "one_of"
-    kinds = {Kind.TOKEN: Kind.LABEL}
+    kinds = dict.fromkeys((Kind.COLUMN, Kind.TOKEN, Kind.NUMBER), Kind.LABEL)
 
-    def apply(self, values: pa.Array, findings: Findings) -> Numbers:
-        is_missing = np.diff(string_offsets(values)) == 0
-        return np.where(is_missing, np.nan, is_among(values, self.choices, findings.dialect))
+    def apply(self, values: pa.Array | Numbers, findings: Findings) -> Numbers:
+        column = to_arrow(values) if isinstance(values, np.ndarray) else values
+        is_match, is_missing = find_choices(column, self.choices, findings, holds_numbers=False)
+        return np.where(is_missing, np.nan, is_match)
 
 
-def is_among(tokens: pa.Array, choices: Choices, dialect: Dialect | None) -> NDArray[np.bool_]:
-    """Text is compared byte for byte, and numbers by their value. None stands for a missing token."""
-    texts: list[str | None] = []
+def find_choices(
+    column: pa.Array, choices: Choices, findings: Findings, holds_numbers: bool
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Tell which values are among those that a recipe lists, and which are missing.
+
+    Text is compared as tokens are, numbers by their value, and None stands for a missing value. If a choice is a
+    number, or the column `holds_numbers`, the words for a missing number are missing too.
+    """
+    listed = choices if isinstance(choices, tuple) else (choices,)
+    texts: list[str] = []
     numbers = []
-    for choice in choices if isinstance(choices, tuple) else [choices]:
+    for choice in listed:
         if isinstance(choice, bool):
             texts += [spell(word) for word in _WORDS[choice] for spell in (str.lower, str.title, str.upper)]
-        elif isinstance(choice, float) or (isinstance(choice, int) and abs(choice) < _EXACT_WHOLE):
+        elif isinstance(choice, float) or (isinstance(choice, int) and abs(choice) < EXACT_WHOLE):
             numbers.append(choice)
-        else:
-            texts.append(None if choice in (None, "") else str(choice))
-    matches: NDArray[np.bool_] = np.array(pc.is_in(tokens, pa.array(texts, pa.string())), bool)
-    if numbers:
-        matches |= np.isin(numbers_of(tokens, False, "", None, dialect), numbers)
-    return matches
+        elif choice not in (None, ""):
+            texts.append(str(choice))
+    is_float = pa.types.is_floating(column.type)  # any float can be compared, though a large one is no token
+    tokens = read_tokens(column, findings.apart() if is_float else findings)
+    is_match = np.array(
+        pc.is_in(tokens, read_tokens(pa.array(texts, pa.string()), Findings(rules=findings.rules))), bool
+    )
+    is_missing = is_null(tokens)
+    if numbers or holds_numbers:
+        values = parse_numbers(column, findings)
+        is_match, is_missing = is_match | np.isin(values, numbers), np.isnan(values)
+    return is_match | (is_missing & any(choice in (None, "") for choice in listed)), is_missing

@@ -7,16 +7,41 @@ from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_list, to_arrow, to_numpy
-from preproc.features.arrow_lists import MOST_ITEMS, list_offsets, lists_of, offsets_of, without_empty_items
-from preproc.features.steps.base import Findings, Kind, Step
-from preproc.features.steps.reading import Items, Token
+from clickprep_core.arrow_arrays import (
+    list_offsets,
+    lists_of,
+    offsets_of,
+    to_arrow,
+    to_numpy,
+    without_null_items,
+)
+from clickprep_core.text.dialect import MAX_LINE_BYTES
+from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.reading import plain_token
+from preproc.logs.lists import read_lists
+from preproc.logs.python_values import plain_value
+from preproc.logs.values import Findings, ValueRules
 
+MOST_ITEMS = 10_000  # in one row's list
 Length = Annotated[int, Meta(ge=1, le=MOST_ITEMS)]
+
+
+@dataclass(frozen=True)
+class Items(Step):
+    """Take a column that holds lists already, as arrays or as text in brackets."""
+
+    name = "list"
+    kinds = {Kind.COLUMN: Kind.LIST}
+
+    def apply(self, values: pa.Array, findings: Findings) -> pa.Array:
+        return read_lists(values, findings)
+
+    def apply_one(self, value: Any, findings: Findings) -> Any:
+        items = _plain_items(value, findings.rules, None)
+        return super().apply_one(value, findings) if items is None else items
 
 
 @dataclass(frozen=True)
@@ -24,22 +49,26 @@ class Split(Step):
     separator: Annotated[str, Meta(min_length=1, description='a separator in quotes, such as "|"')]
 
     name = "split"
-    kinds = {Kind.COLUMN: Kind.LIST}
+    kinds = Items.kinds
 
     def apply(self, values: pa.Array, findings: Findings) -> pa.Array:
-        if is_list(values.type):
-            return Items().apply(values, findings)
-        text = Token().apply(values, findings)
-        lists = pc.split_pattern(text, self.separator)
-        has_spaces = pc.any(pc.match_substring(text, " ")).as_py()
-        items = pc.ascii_trim(lists.flatten(), " ") if has_spaces else lists.flatten()
-        return without_empty_items(list_offsets(lists), items)
+        return read_lists(values, findings, self.separator)
 
     def apply_one(self, value: Any, findings: Findings) -> Any:
-        if isinstance(value, list | tuple | np.ndarray):
-            return Items().apply_one(value, findings)
-        text = Token().apply_one(value, findings) or ""
-        return [trimmed for item in text.split(self.separator) if (trimmed := item.strip(" "))]
+        items = _plain_items(value, findings.rules, self.separator)
+        return super().apply_one(value, findings) if items is None else items
+
+
+@dataclass(frozen=True)
+class Compact(Step):
+    name = "compact"
+    kinds = {Kind.LIST: Kind.LIST}
+
+    def apply(self, values: pa.Array, findings: Findings) -> pa.Array:
+        return without_null_items(values)
+
+    def apply_one(self, value: list[str | None], findings: Findings) -> list[str]:
+        return list(filter(None, value))
 
 
 @dataclass(frozen=True)
@@ -97,3 +126,17 @@ def _cut(lists: pa.Array, starts: NDArray[Any], lengths: NDArray[Any]) -> pa.Arr
         return lists
     places = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1], dtype=np.int32)
     return lists_of(offsets, items.take(to_arrow(places)))
+
+
+def _plain_items(value: Any, rules: ValueRules, separator: str | None) -> list[str | None] | None:
+    """Read one list of the commonest kinds. None leaves it to `read_lists`."""
+    if type(value) is str and separator and len(value) < MAX_LINE_BYTES // 4:
+        if (text := value.strip(" ")).startswith(("[", '"')):
+            return None
+        value = text.split(separator) if text else None
+    if (value := plain_value(value)) is None:
+        return []
+    if type(value) is not list:
+        return None
+    tokens = ["" if item is None else plain_token(item, rules) for item in value]
+    return None if None in tokens else [token or None for token in tokens if token or separator != " "]

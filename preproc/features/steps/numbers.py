@@ -15,7 +15,8 @@ from msgspec import Meta
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.errors import InputError
 from preproc.features.moments import Moments
-from preproc.features.steps.base import Findings, Numbers, Step
+from preproc.features.steps.base import Step
+from preproc.logs.values import Findings, Numbers
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max, description="a number")]
 
@@ -69,7 +70,7 @@ class Clip(Step):
 
 
 @dataclass(frozen=True)
-class Log(Step):
+class Logarithm(Step):
     offset: Annotated[float, Meta(gt=-1e15, lt=1e15, description="the number to add first, such as 1")]
 
     name = "log"
@@ -137,4 +138,8 @@ class MinMax(Step):
     needs_fitting = True
 
     def fitted(self, moments: Moments, ranked: Sequence[float]) -> Step:
+        if moments.count and math.isinf(moments.most - moments.least):
+            raise InputError(
+                f"min_max: the span from {moments.least:g} to {moments.most:g} is beyond float64"
+            )
         return Scale((moments.least, moments.most - moments.least) if moments.count else (0, 0))

@@ -6,28 +6,25 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_arrow
+from clickprep_core.arrow_arrays import plain_array, to_arrow
 from clickprep_core.text.dates import ISO_8601, parse_dates, pattern_of
-from clickprep_core.text.dialect import MISSING_WORDS
-from preproc.features.steps.base import Findings, Kind, Numbers, Step
-from preproc.features.steps.reading import Token
-from preproc.logs.values import numbers_of
+from preproc.features.steps.base import Kind, Step
+from preproc.logs.python_values import EPOCH, is_mixed, microseconds_of, parts_of, value_at
+from preproc.logs.values import Findings, Numbers, parse_numbers, read_tokens
 
 Unit = Literal["s", "ms", "us", "ns"]
 _PER_SECOND = {None: 1, "s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 _COMPACT_DATES = 1990_01_01, 2099_12_31
-EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{3}|\.\d{6})?Z?", re.ASCII)
 Part = Literal["hour", "weekday", "weekend", "day", "month"]
 _DAY_SECONDS = 86_400
@@ -47,16 +44,11 @@ class Clock:
 
     def read(self, column: pa.Array, findings: Findings) -> Numbers:
         """NaN where a time is missing or bad."""
-        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-            seconds = _seconds_of(column)
-        elif self.format is None and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-            seconds = self._from_numbers(numbers_of(column, False, "", None, None), findings)
-        else:
-            seconds = self._from_text(Token().apply(column, findings), findings)
+        seconds = self._seconds(plain_array(column), findings)
         is_bad = (seconds < _EARLIEST) | (seconds >= _LATEST)
         advice = "give `format`, or for a number `unit: ms`, us or ns"
         expected = f"in the format {self.format}" if self.format else f"in ISO 8601 or Unix seconds; {advice}"
-        findings.refuse(is_bad, lambda row: f"{str(column[row])[:40]!r} is not a time {expected}")
+        findings.refuse(is_bad, lambda row: f"{str(value_at(column, row))[:40]!r} is not a time {expected}")
         return np.where(is_bad, np.nan, seconds)
 
     def read_plain(self, value: Any) -> float | None:
@@ -68,24 +60,32 @@ class Clock:
                 with suppress(ValueError):
                     value = datetime.fromisoformat(value.removesuffix("Z"))
         if type(value) is datetime:
-            time = value if value.tzinfo else value.replace(tzinfo=timezone.utc)
-            seconds = (time - EPOCH) // timedelta(microseconds=1) / 1e6
+            seconds = microseconds_of(value) / 1e6
         elif type(value) in (int, float) and self.format is None and _COMPACT_DATES[1] < value < 2**63:
             seconds = float(value) / _PER_SECOND[self.unit]
         else:
             return None
         return seconds if _EARLIEST <= seconds < _LATEST else None
 
+    def _seconds(self, column: pa.Array, findings: Findings) -> Numbers:
+        if is_mixed(column.type):
+            parts, filled = parts_of(column)
+            return np.choose(filled, [self._seconds(part, findings) for part in parts])
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return _seconds_of(column)
+        if self.format is None and (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            return self._from_numbers(parse_numbers(column, findings), findings)
+        return self._from_text(read_tokens(column, findings), findings)
+
     def _from_text(self, text: pa.Array, findings: Findings) -> Numbers:
         """Infinity where the text is no time."""
         if self.format is not None:
             seconds = parse_dates(text, pattern_of(self.format))
-            is_missing = pc.is_in(pc.ascii_lower(text), pa.array([None, *MISSING_WORDS]))
-            return np.where(np.array(is_missing, bool), np.nan, seconds)
+            return np.where(np.isnan(parse_numbers(text, findings)), np.nan, seconds)
         for zone in (None, "UTC"):  # Arrow is quick where all are written alike
             with suppress(pa.ArrowInvalid):
                 return _seconds_of(text.cast(pa.timestamp("us", zone)))
-        seconds = self._from_numbers(numbers_of(text, False, "", None, findings.dialect), findings)
+        seconds = self._from_numbers(parse_numbers(text, findings), findings)
         others = np.flatnonzero(np.isinf(seconds))
         seconds[others] = parse_dates(text.take(to_arrow(others)), ISO_8601)
         return seconds
@@ -107,7 +107,7 @@ def _seconds_of(times: pa.Array) -> Numbers:
         times = times.cast(pa.timestamp("ms"))
     if times.type.unit == "ns":
         times = times.cast(pa.timestamp("us", times.type.tz), safe=False)
-    return numbers_of(times.view(pa.int64()), False, "", None, None) / _PER_SECOND[times.type.unit]
+    return parse_numbers(times.view(pa.int64()), Findings()) / _PER_SECOND[times.type.unit]
 
 
 class TimeOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -149,8 +149,7 @@ class Time(Step):
     def apply_one(self, value: Any, findings: Findings) -> Any:
         if value is None:
             return math.nan
-        dialect = findings.dialect
-        seconds = None if dialect and dialect.missing else self.clock.read_plain(value)
+        seconds = None if findings.rules.missing else self.clock.read_plain(value)
         if seconds is None:
             return super().apply_one(value, findings)
         time, part = EPOCH + timedelta(seconds=math.floor(seconds)), self.part

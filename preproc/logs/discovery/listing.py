@@ -16,10 +16,10 @@ from pathlib import Path, PurePosixPath
 from clickprep_core.errors import InputError
 from clickprep_core.network import network_failures
 from clickprep_core.progress import log
-from clickprep_core.remote import url_filesystem
+from clickprep_core.remote import is_url, url_filesystem
 from clickprep_core.tasks import Stage, run_on_threads
 from clickprep_core.text.archives import Listing
-from clickprep_core.text.source import Source, is_url
+from clickprep_core.text.source import Source
 from feature_spec.model import SPEC_NAME
 from preproc.logs.discovery.days import Day, day_of, natural_order
 from preproc.logs.discovery.patterns import PROSE_OR_CODE

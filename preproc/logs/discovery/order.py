@@ -13,7 +13,8 @@ from pathlib import Path
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
-from clickprep_core.text.source import Source, is_url
+from clickprep_core.remote import is_url
+from clickprep_core.text.source import Source
 from preproc.logs.discovery.days import Day, as_dates, check_days, dated_days, require_distinct, warn_of_gaps
 from preproc.logs.discovery.listing import Found, first_few, list_files
 from preproc.logs.discovery.patterns import HOUR, SPLIT_WORDS, SUBMISSION

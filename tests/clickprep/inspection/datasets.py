@@ -1,7 +1,6 @@
 """Damaging datasets, and running the command line."""
 
 import json
-import logging
 import zlib
 
 import numpy as np
@@ -10,9 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from clickprep.cli import cli
 from clickprep.inspection.verify import DamageError
-from clickprep_core.command_line import run_command
 
 DENSE, TOKENS = 2, 4
 FORMATS = ("split-binary", "norm", "raw", "parquet", "csv")
@@ -53,12 +50,3 @@ def edit_table(path, change, **settings):
     columns = table.to_pydict()
     change(columns)
     pq.write_table(pa.table(columns, table.schema), path, **settings)
-
-
-def run(capsys, *arguments):
-    """The exit status, standard output and standard error."""
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as stopped:
-        patch.setattr("clickprep_core.command_line.log", logging.Logger("apart"))
-        patch.setattr("signal.signal", lambda *_: None)
-        run_command(cli, list(map(str, arguments)))
-    return stopped.value.code or 0, *capsys.readouterr()

@@ -12,7 +12,8 @@ import pytest
 import clickprep
 from clickprep.inspection.report import sample
 from clickprep.inspection.report.hugectr import as_python
-from tests.clickprep.inspection.datasets import DENSE, FORMATS, TOKENS, edit_table, run
+from tests.clickprep.inspection.datasets import DENSE, FORMATS, TOKENS, edit_table
+from tests.commands import outcome
 from tests.reference import decoded, ranked, write_log
 from tests.transcode.formats.datasets import write
 from transcode.batch import Batch, Schema
@@ -227,12 +228,12 @@ def test_file_lists_after_a_move_and_under_a_prefix(prepared, copied):
     assert (settings.reader["source"], settings.notes) == (["/data/train/_file_list.txt"], [])
 
 
-def test_the_command_prints_json_with_no_nan_in_it(prepared, tmp_path, capsys):
+def test_the_command_prints_json_with_no_nan_in_it(prepared, tmp_path):
     path = shutil.copy(prepared("raw") / "test/data.bin", tmp_path / "rows.bin")
     with path.open("r+b") as file:
         file.write(np.array([np.nan, np.inf], np.float32).tobytes())
     flags = "--json", "--html", tmp_path / "page.html", "--dense-dim", DENSE, "--num-slots", TOKENS
-    status, output, _ = run(capsys, "inspect", path, *flags)
+    status, output, _ = outcome("inspect", path, *flags)
     report = json.loads(output, parse_constant=pytest.fail)
     assert (status, report["clickprep_format_version"], report["splits"][0]["rows"]) == (0, 1, 250)
     assert (report["dense"][0]["non_finite"], report["first_rows"][0]["dense"][0]) == (1, None)
@@ -240,8 +241,8 @@ def test_the_command_prints_json_with_no_nan_in_it(prepared, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("flag", ["--rows", "--embedding-dim", "--sample-rows"])
-def test_bad_numbers_are_refused(prepared, capsys, flag):
-    status, _, errors = run(capsys, "inspect", prepared(), flag, -1)
+def test_bad_numbers_are_refused(prepared, flag):
+    status, _, errors = outcome("inspect", prepared(), flag, -1)
     assert (status, errors.startswith(f"error: {flag} must be at least")) == (2, True)
 
 

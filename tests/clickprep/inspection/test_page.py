@@ -7,7 +7,7 @@ import pytest
 
 import clickprep
 from clickprep.inspection.report.geometry import Axis
-from tests.clickprep.inspection.datasets import run
+from tests.commands import outcome
 from tests.reference import write_log
 
 MARKUP, CONTROL = "</td><script>alert(1)</script>&amp;", "\x1b[2J\x9b\u202e"
@@ -47,7 +47,7 @@ def test_the_page_has_its_plots_and_loads_nothing(prepared, tmp_path):
         assert 0 < corners[0][1] < corners[-1][1] < 300
 
 
-def test_tokens_and_names_stay_text(tmp_path, capsys):
+def test_tokens_and_names_stay_text(tmp_path):
     rows = [["label", f"n{MARKUP}", f"a{CONTROL}", MARKUP], *[["1", "2", CONTROL, MARKUP]] * 4]
     dataset = tmp_path / f"<b>{CONTROL}"
     log = write_log(tmp_path / f"<i>{CONTROL}", rows)
@@ -55,11 +55,11 @@ def test_tokens_and_names_stay_text(tmp_path, capsys):
     page = Page(clickprep.inspect(dataset), tmp_path)
     assert not page.all("script") + page.all("b") + page.all("i")
     assert {MARKUP, f'"{MARKUP}"', r'"\x1b[2J\x9b\u202e"'} <= set(page.texts)
-    text, as_json = run(capsys, "inspect", dataset)[1], run(capsys, "inspect", dataset, "--json")[1]
+    text, as_json = outcome("inspect", dataset)[1], outcome("inspect", dataset, "--json")[1]
     assert json.loads(as_json)["first_rows"][0]["tokens"] == [CONTROL, MARKUP]
-    intact = run(capsys, "verify", dataset)[1]
+    intact = outcome("verify", dataset)[1]
     (dataset / "vocabulary/cat_0.parquet").unlink()
-    errors = [run(capsys, command, dataset)[2] for command in ("verify", "inspect")]
+    errors = [outcome(command, dataset)[2] for command in ("verify", "inspect")]
     for output in (page.source, text, as_json, intact, *errors):
         assert "[2J" in output
         assert output.replace("\n", "").isprintable()

@@ -16,8 +16,8 @@ from tests.clickprep.inspection.datasets import (
     faults_of,
     poke,
     reseal,
-    run,
 )
+from tests.commands import outcome
 from transcode.formats.input_options import InputOptions
 
 ROWS = {"train": 1000, "test": 250, "validation": 250}
@@ -56,14 +56,14 @@ def test_one_flipped_byte_in_any_file_is_caught(copied, format):
         (dataset / name).write_bytes(whole)
 
 
-def test_the_command_names_every_damaged_file_and_exits_with_2(copied, capsys):
+def test_the_command_names_every_damaged_file_and_exits_with_2(copied):
     dataset = copied()
-    status, output, _ = run(capsys, "verify", dataset)
+    status, output, _ = outcome("verify", dataset)
     assert (status, f"{dataset}: intact (1,500 rows" in output) == (0, True)
     (dataset / "train/cat_0.bin").unlink()
     (dataset / "test/label.bin").write_bytes(b"\0")
     poke(dataset / "vocabulary/cat_2.parquet", np.uint8, 0, 0)
-    assert run(capsys, "verify", dataset) == (
+    assert outcome("verify", dataset) == (
         2,
         "",
         f"error: {dataset}: damage in 3 files\n"
@@ -127,7 +127,7 @@ def test_rows_and_clicks_are_those_of_the_manifest(copied):
     edit_manifest(dataset, lambda manifest: manifest["rows"].update(train=1001))
     assert faults_of(dataset) == {"manifest.json": "gives 1001 rows for train, but its files hold 1000"}
     edit_manifest(dataset, lambda manifest: manifest["statistics"].update(tokens=[7]))
-    assert faults_of(dataset)["manifest.json"].startswith("damaged statistics")
+    assert faults_of(dataset)["manifest.json"].startswith("damaged (statistics")
 
 
 @pytest.mark.parametrize(
@@ -180,11 +180,11 @@ def test_bare_norm_has_each_damaged_file_named(copied):
     }
 
 
-def test_a_bare_raw_file_takes_its_dimensions_from_flags(prepared, tmp_path, capsys):
+def test_a_bare_raw_file_takes_its_dimensions_from_flags(prepared, tmp_path):
     path = shutil.copy(prepared("raw") / "test/data.bin", tmp_path / "rows.bin")
-    status, _, errors = run(capsys, "verify", path)
+    status, _, errors = outcome("verify", path)
     assert (status, "--dense-dim" in errors) == (2, True)
-    assert run(capsys, "verify", path, "--dense-dim", DENSE, "--slot-sizes", "4,99,99,99")[0] == 0
+    assert outcome("verify", path, "--dense-dim", DENSE, "--slot-sizes", "4,99,99,99")[0] == 0
     options = InputOptions(dense_dim=DENSE, slot_sizes=[3, 99, 99, 99])
     assert (
         "holds id 3, outside its cardinality" in faults_of(path, tmp_path, input_options=options)["rows.bin"]

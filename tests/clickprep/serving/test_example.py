@@ -20,7 +20,7 @@ def test_a_week_a_request_and_an_eighth_day(tmp_path, monkeypatch, capsys):
     old, extended, new_item = names["transform"], names["extended"], {"item": "item-58"}
     as_unknown = clickprep.load_model("week.npz", extended).predict(extended.encode(new_item))
     assert as_unknown == names["model"].predict(old.encode(new_item))
-    with pytest.raises(clickprep.InputError, match="ids outside the model's 0 to "):
+    with pytest.raises(clickprep.InputError, match="pass its transform to load_model"):
         names["model"].predict(extended.encode(new_item))
     with pytest.raises(clickprep.InputError, match="another vocabulary"):
         clickprep.load_model("day-8.npz", old)

@@ -24,6 +24,13 @@ TOKENS = [
     '" b"',
     '"x""y"',
     "7",
+    "7.0",
+    "-0.0",
+    "1.10",
+    "True",
+    "TRUE",
+    "true",
+    "İz",
     "-12",
     "007",
     "null",
@@ -60,7 +67,10 @@ ONE_FILE = clickprep.FormatOptions(part_files=1)
 
 def random_events(draw, count):
     def items():
-        return [draw.choice(["", "a", " b", "7", "-12", "é ", "New York"]) for _ in range(draw.randrange(6))]
+        return [
+            draw.choice(["", "a", " b", "7", "7.0", "False", "-12", "é ", "New York"])
+            for _ in range(draw.randrange(6))
+        ]
 
     return [
         {
@@ -93,13 +103,16 @@ def random_feature(draw):
             [{"from": "stamp"}, {"time": {"part": draw.choice(PARTS), "format": "%y%m%d%H"}}],
         ]
     )
-    cuts, pad = some({"first": 3}, {"last": 2}), some({"pad": draw.choice([1, 3])})
+    cuts, pad = (
+        some({"first": 3}, {"last": 2}, "compact", "lower", "exact"),
+        some({"pad": draw.choice([1, 3])}),
+    )
     return draw.choice(
         [
-            [{"from": draw.choice(["token", ["token", "other"]])}, to_ids],
+            [{"from": draw.choice(["token", ["token", "other"]])}, *some("lower", "exact"), to_ids],
             [{"from": "items"}, {"split": "|"}, *cuts, to_ids, *pad],
             [*number, *arithmetic],
-            [*number, *arithmetic, draw.choice([to_ids, {"buckets": [0, 2.5]}, {"quantiles": 4}])],
+            [*number, *arithmetic, "exact", draw.choice([to_ids, {"buckets": [0, 2.5]}, {"quantiles": 4}])],
             draw.choice([[*number, {"at_least": 3}], [{"from": "token"}, {"one_of": ["b", 7]}]]),
         ]
     )
@@ -167,7 +180,7 @@ def test_random_recipes_and_rows(tmp_path, seed, request, monkeypatch):
 
     mixed = [{c: draw.choice(forms_of(c, text)) for c, text in event.items()} for event in events]
     sparse = [{"Row": 1} | {c.upper(): v for c, v in row.items() if v is not None} for row in mixed]
-    lists = [event | {"items": event["items"].split("|")} for event in events]
+    lists = [event | {"items": event["items"].split("|") if event["items"] else []} for event in events]
     for rows in (events, mixed, sparse):
         assert row_by_row(transform, rows) == prepared
     for rows in (events, mixed, sparse, lists, pa.Table.from_pylist(events), pa.Table.from_pylist(lists)):

@@ -2,6 +2,9 @@
 
 import json
 import math
+import tracemalloc
+from datetime import datetime, timedelta, timezone
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,8 @@ import clickprep
 from clickprep import InputError
 from tests.recipe_reference import columns_of, make_events
 from tests.reference import make_rows, write_log
+
+DEEP_LIST = reduce(lambda inner, _: [inner], range(3000), [])
 
 
 @pytest.fixture(scope="module")
@@ -26,21 +31,25 @@ def transform(shop):
         ("price", "1_000", "price: '1_000' is not a finite number"),
         ("price", "١٢", "price: '١٢' is not a finite number"),
         ("price", math.inf, "price: inf is not a finite number"),
-        ("price", [1.0], "price has the type list"),
+        ("price", [1.0], "price: has the type list"),
         ("age", 10**400, "age: '1000"),
-        ("user_id", 1.5, "user_id: the token 1.5 is a float"),
+        ("user_id", 1e17, "user_id: the token 1e.17 is a float"),
         ("user_id", np.float32(2**25), "user_id: the token 33554432.0 is a float"),
         ("user_id", "\ud800", "user_id: the token is not UTF-8"),
         ("user_id", b"\xff", "user_id: the token is not UTF-8"),
-        ("user_id", object(), "user_id: cannot read a value of the type object"),
-        ("user_id", {"a": 1}, "user_id has the type struct"),
-        ("history", ["a", 0.5], "history: the token 0.5 is a float"),
-        ("history", [["a"]], "history: a list cannot hold lists"),
+        ("user_id", object(), "user_id: has the type object"),
+        ("user_id", {"a": 1}, "user_id: has the type dict"),
+        ("history", ["a", 1e17], "history: the token 1e.17 is a float"),
+        ("history", [["a"]], "history: has the type list"),
+        ("history", "[[1], [2]]", "history: cannot read the list .* a list cannot hold lists"),
+        ("history", "[1 2 ... 9]", "history: cannot read the list .* NumPy printed only some"),
+        ("price", DEEP_LIST, "price: has the type list"),
+        ("ts", datetime.min.replace(tzinfo=timezone(timedelta(hours=5))), "hour: .* is not a time"),
         ("ts", "2026-02-30T10:00:00", "hour: '2026-02-30T10:00:00' is not a time"),
         ("ts", 20260301, "hour: 20260301 may be a date or seconds"),
         ("ts", 1772409599000, "hour: '1772409599000' is not a time"),
     ],
-    ids=lambda value: ascii(value)[:12],
+    ids=lambda value: "deep" if value is DEEP_LIST else ascii(value)[:12],
 )
 def test_a_bad_value_names_its_feature_and_its_row(transform, column, value, message):
     with pytest.raises(InputError, match=f"^{message}"):
@@ -66,7 +75,13 @@ def test_the_limits_of_prepare_hold(fitted, steps, value, message):
     ("rows", "message"),
     [
         ({}, "no feature reads any of the keys"),
-        ({"user": "u1"}, r"no feature reads any of the keys \['user'\]; they read 'price'"),
+        ({"who": "u1"}, r"no feature reads any of the keys \['who'\]; they read 'price'"),
+        ({"age": 1, "userId": "u1"}, "no feature reads 'userId', and 'user_id' is absent"),
+        (
+            [{"age": 1}, {"age": 2, "histroy": []}],
+            "row 1: no feature reads 'histroy', and 'history' is absent",
+        ),
+        (pa.table({"age": [1], "cost": [2]}), "the table has no column 'price'"),
         ([{"age": 1}, {"user": "u1"}], "row 1: no feature reads"),
         (pa.table({"user": ["u1"]}), "no feature reads"),
         ({"AGE": 1, "Age": 2}, "'AGE' and 'Age' both stand for the column 'age'"),
@@ -132,7 +147,7 @@ def test_a_column_of_lists_and_one_of_flags(tmp_path):
     features = {"tags": ["vocab"], "new": ["vocab"], "is_new": [{"from": "new"}]}
     clickprep.fit(table, tmp_path, recipe={"features": features, "frequency_limit": 1, "split": "none"})
     transform = clickprep.load_transform(tmp_path)
-    rows = [{"tags": np.array([7, 8]), "new": np.True_}, {"tags": [" 8", ""], "new": False}, {"new": True}]
+    rows = [{"tags": np.array([7, 8]), "new": np.True_}, {"tags": [" 8.0"], "new": False}, {"new": True}]
     expected = {"label": [0, 0, 0], "is_new": [1, 0, 1], "tags": [[2, 1], [1], []], "new": [1, 2, 1]}
     for batch in (transform.encode(table), transform.encode(rows)):
         assert columns_of(batch, transform.schema) == expected
@@ -210,3 +225,18 @@ def test_decode(transform):
     ]:
         with pytest.raises(InputError, match=message):
             transform.decode(name, value)
+
+
+def test_memory_does_not_grow_with_the_keys_of_requests(transform):
+    tracemalloc.start()
+    for number in range(20):
+        transform.encode({"age": 1, f"{number}{'k' * 1_000_000}": 1})
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3_000_000
+
+
+def test_a_key_that_the_logs_had_is_no_misspelling(transform):
+    assert transform.encode({"age": 1, "request_id": "r", "trace": "x", "sample_weight": 2}).ids[
+        0
+    ].tolist() == [0]

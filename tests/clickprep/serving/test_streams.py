@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 
 import clickprep
-from preproc.logs import tables as spool
+from preproc.logs import tables
 
 
 def test_only_a_few_batches_of_a_stream_are_held_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "_GROUP_BYTES", 1 << 20)
+    monkeypatch.setattr(tables, "_GROUP_BYTES", 1 << 20)
     schema = pa.schema({"label": pa.int64(), "C1": pa.string(), "notes": pa.string()})
     before, held = pa.total_allocated_bytes(), []
 

@@ -63,8 +63,8 @@ def test_flags_must_not_contradict_the_saved_model(dataset, trained):
 
 
 def test_a_newer_version_is_refused(dataset, trained, tmp_path):
-    header = np.array(json.dumps({"clickprep_checkpoint_version": 3}))
-    with pytest.raises(InputError, match="format version 3 is newer"):
+    header = np.array(json.dumps({"clickprep_checkpoint_version": 4}))
+    with pytest.raises(InputError, match="format version 4 is newer"):
         scored(dataset, rewritten(trained[0], tmp_path / "new.npz", header=header))
 
 

@@ -153,9 +153,9 @@ def test_a_checkpoint_without_a_layout_scores_the_first_label_and_knows_no_paddi
     result = clickprep.train(write_dataset(ragged, rows), save_checkpoint_path=tmp_path / "new", **STEPS)
     with np.load(tmp_path / "new") as archive:
         header = json.loads(archive["header"].item())
-        del header["layout"]
+        del header["layout"], header["inputs"]["digest"]
+        header["clickprep_checkpoint_version"], header["inputs"]["vocabulary_digest"] = 1, None
         np.savez(tmp_path / "old.npz", **{**archive, "header": json.dumps(header)})
-    assert header["clickprep_checkpoint_version"] == 1
     fixed = Schema(("a", "b"), (), (Slot("list", 8, 2, 2, "shared"), Slot("size", 8, vocabulary="shared")))
     dataset = write_dataset(fixed, replace(rows, labels=labelled(a=CLICKS, b=SIZES)[1].labels))
     old = clickprep.train(dataset, mode="test", load_checkpoint_path=tmp_path / "old.npz", **SCORING)

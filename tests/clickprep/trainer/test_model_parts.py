@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from clickprep.trainer.defaults import fitted_settings
 from clickprep.trainer.metrics import Scores
 from clickprep.trainer.settings import checked_settings
+from clickprep.trainer.targets import Target
 from clickprep_core.presets import find_preset
 from feature_spec.yaml_file import load_yaml
 from transcode.batch import Schema, Slot
@@ -83,7 +84,7 @@ def test_the_nvidia_preset_builds_nvidias_model():
         24,
         "sgd",
     )
-    model = Dlrm(CRITEO, settings, ModelLayout.plain("label", 26))
+    model = Dlrm(CRITEO, settings, ModelLayout.of(CRITEO, (Target("label"),)))
     shapes = [tuple(weights.shape) for weights in model.mlp_parameters() if weights.ndim == 2]
     assert shapes == [
         (1024, 480),

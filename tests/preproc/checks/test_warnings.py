@@ -16,7 +16,7 @@ FLAGS = {"label": "click", "numerical": "age"}
 PRICES = [f"{n * 0.37:.2f}" for n in ROWS]
 BASKETS = ["|".join(f"b{(n + at) % 7}" for at in range(1 + n % 4)) for n in ROWS]
 LOGGED = [f"{math.log(n + 1):.5f}" for n in ROWS]
-RESPELLED = [f"{n % 5}.0" if n > 150 else n % 5 for n in ROWS]
+RESPELLED = [f"00{n % 5}" if n > 150 else n % 5 for n in ROWS]
 
 
 def write(path, columns, header=True):
@@ -89,10 +89,10 @@ def test_columns_without_a_header_are_named_by_position(warnings, tmp_path):
 
 
 def test_a_spelling_in_a_log_that_is_not_sampled_shows_in_the_vocabulary(warnings, tmp_path):
-    spellings = ["4", "4.0", "4", "4", "4"]
+    spellings = ["4", "004", "4", "4", "4"]
     days = [write(tmp_path / f"day_{n}", {**SOUND, "x": [each] * 200}) for n, each in enumerate(spellings)]
     [warning] = warnings(days, **FLAGS)
-    assert "'4' and '4.0'" in warning
+    assert "'4' and '004'" in warning
 
 
 def test_numbers_of_a_table_have_one_spelling(warnings, tmp_path):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
+from preproc.pipeline import executors
 from tests.preproc.engines.setups import all_setups
 from tests.recipe_reference import (
     RECIPE,
@@ -73,7 +75,7 @@ def test_tokens_rank_by_count_then_by_bytes(prepare, tmp_path):
         "0",
         "00",
         "00000000",
-        "1.0",
+        "1.10",
         "1e3",
         "B",
         "None",
@@ -91,6 +93,41 @@ def test_tokens_rank_by_count_then_by_bytes(prepare, tmp_path):
     assert vocabulary(dataset, 0) == [("z", 3), ("0a", 2), ("0b", 2), *((token, 1) for token in once)]
     assert [row[1] for row in decoded(dataset, "train")] == [*range(23, 3, -1), 1, 1, 1, 3, 3, 2, 2, 0]
     assert vocabulary(dataset, 1) == []
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("odd", ["7.0", "True"])
+def test_a_token_has_one_spelling_though_the_engine_parses_the_rest(prepare, tmp_path, odd):
+    rows = [["1", "2.0", token, "v1.5"] for token in ["7", "true", "007", "1.10"] * 5]
+    days = write_days(tmp_path / "logs", [rows, [*rows, ["0", "1", odd, "v1.5"]], rows])
+    dataset = prepare(days, num_numerical=1, frequency_limit=1)
+    counts = {"007": 15, "1.10": 15, "7": 15 + (odd == "7.0"), "true": 15 + (odd == "True")}
+    assert dict(vocabulary(dataset, 0)) == counts
+
+
+FUSED_PLANS = {
+    "flags": {"num_numerical": 2, "dense_missing": "log-offset", "missing": "-1", "max_cardinality": 9},
+    "recipe": {"recipe": {"labels": [0], "features": {"1-2": [{"log": 1}], "3-11": ["vocab"]}}},
+}
+
+
+@pytest.mark.parametrize("plan", FUSED_PLANS)
+def test_one_pass_gives_what_the_stages_give(prepare, tmp_path, monkeypatch, plan):
+    log, options = write_log(tmp_path / "log", make_rows(300, dense=2, tokens=9)), FUSED_PLANS[plan]
+    with monkeypatch.context() as patch:
+        patch.setattr(executors, "encode_in_stages", None)
+        fused = prepare(log, frequency_limit=2, **options)
+    monkeypatch.setattr(executors, "fused_job", lambda pipeline: None)
+    staged = clickprep.prepare(log, tmp_path / "staged", frequency_limit=2, **options)
+    assert contents(fused) == contents(tmp_path / "staged")
+    own = clickprep.Manifest.find(fused)
+    assert replace(own, engine="local", device="cpu", shared_reader_rows=None) == staged
+
+
+def test_lists_that_are_all_empty(prepare, tmp_path):
+    log = write_log(tmp_path / "log", [["row", "seen"], *([str(row), ""] for row in range(9))])
+    recipe = {"features": {"seen": [{"split": "|"}, "vocab"]}, "split": "none"}
+    assert read_columns(prepare(log, recipe=recipe, format="norm"))["seen"] == [[]] * 9
 
 
 def test_dense_values(prepare, tmp_path):

@@ -26,7 +26,7 @@ def run(tmp_path):
         defaults = {"format": "parquet", "shuffle": False, "frequency_limit": 1, "split": "none"}
         stated = yaml.safe_load(text)
         options = {key: value for key, value in defaults.items() if key not in stated} | options
-        if options["format"] == "parquet":
+        if options.get("format") == "parquet":
             options.setdefault("format_options", clickprep.FormatOptions(part_files=1))
         output = tmp_path / f"out-{next(numbers)}"
         inputs = tmp_path / "log.csv" if isinstance(log, dict | str) else log

@@ -61,7 +61,7 @@ def test_in_the_recipe(refusal, recipe, message):
         ),
         ("features: {x: [time: day]}", "1772323200000", "'1772323200000' is not a time in ISO"),
         ("features: {x: [time: day]}", "20260301", "20260301 may be a date or seconds"),
-        ("features: {x: [split: a, vocab]}", "ba" * 10_001, "10,001 items, and the limit is 10,000"),
+        ("features: {x: [split: a, vocab]}", "ba" * 10_000 + "b", "10,001 items, and the limit is 10,000"),
         ("features: {row: []}\nlabels: [x]", "2", "the label '2' is not 0 or 1"),
         ("features: {row: []}\nlabels: {x: [at_least: 4]}", "", "the label is missing"),
         ("features: {row: []}\nweight: x", "-1", "the weight is missing or below 0"),

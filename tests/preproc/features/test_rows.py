@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from preproc.pipeline import derive
-from preproc.pipeline import staged as build
+from preproc.logs.log import Shard
+from preproc.pipeline import staged
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.recipe_reference import (
     RECIPE,
@@ -204,14 +204,14 @@ def test_a_rerun_keeps_derived_rows_unless_the_recipe_changed(tmp_path):
     log = write_log(tmp_path / "log.tsv", as_rows(EVENTS))
 
     def prepare(recipe, output="out"):
-        with patch.object(derive, "read_raw", wraps=derive.read_raw) as read:
+        with patch.object(Shard, "raw_blocks", autospec=True, side_effect=Shard.raw_blocks) as read:
             clickprep.prepare(log, tmp_path / output, recipe=recipe, format="parquet", overwrite=True)
         return read.called
 
     changed = RECIPE | {"features": RECIPE["features"] | {"url": [{"hash": 11}]}}
     for recipe, reads_again in ((RECIPE, False), (changed, True)):
         with (
-            patch.object(build, "_kept_rows", side_effect=KeyboardInterrupt),
+            patch.object(staged, "_kept_rows", side_effect=KeyboardInterrupt),
             pytest.raises(KeyboardInterrupt),
         ):
             prepare(RECIPE)

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from clickprep_core.xxh64 import xxh64
 from preproc.features.moments import Moments
-from preproc.features.steps.base import Findings
 from preproc.features.steps.reading import Spell
 from preproc.features.steps.time import Clock
-from preproc.pipeline import fit as fitting
+from preproc.logs.values import Findings
+from preproc.pipeline import fit
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.recipe_reference import hashed, read_columns, run_features
 
@@ -38,8 +38,26 @@ from tests.recipe_reference import hashed, read_columns, run_features
         ("[buckets: [0, 10]]", ["-1", "0", "9.9", "10", ""], [1, 2, 2, 3, 0]),
         ("[quantiles: 4]", ["1", "1", "1", "1", "1", "2", "3", "4", ""], [2, 2, 2, 2, 2, 2, 3, 3, 0]),
         ("[number, vocab]", ["123.0", "123", "5", ""], [1, 1, 2, 0]),
-        ("[VOCAB]", ["123.0", "123", "123"], [2, 1, 1]),
-        ("[split: '|', vocab]", ["b| a ||b", "", " | ", "a"], [[2, 1, 2], [], [], [1]]),
+        (
+            "[number, vocab]",
+            ["5120000000000000001", "+05120000000000000001.0", "5120000000000000002"],
+            [1, 1, 2],
+        ),
+        ("[VOCAB]", ["123.0", "123", "007", "7", "1.10", "1.1"], [1, 1, 2, 5, 4, 3]),
+        ("[vocab]", ["True", "TRUE", "true", "tRUE", "-0.0", "0"], [1, 1, 1, 3, 2, 2]),
+        ("[exact, vocab]", ["123.0", "123", "123", "True", "true"], [2, 1, 1, 3, 4]),
+        ("[lower, vocab]", ["Oslo", "OSLO", "Ås", "ås", "ÅS"], [2, 2, 1, 1, 1]),
+        ("[quantiles: 10]", ["0"] * 19 + ["400"], [1] * 19 + [2]),
+        ("[split: '|', compact, vocab]", ["b| a ||b", "", " | ", "a"], [[2, 1, 2], [], [], [1]]),
+        ("[vocab]", ["[7, 8]", "[]", "['7', None]", "[7. nan 8.]"], [[1, 2], [], [1, 0], [1, 0, 2]]),
+        (
+            "[split: ',', vocab]",
+            ['["a,b", null]', "[np.str_('a,b'), np.True_]", "c,d"],
+            [[1, 0], [1, 4], [2, 3]],
+        ),
+        ("[split: '|', vocab]", ["[a|b]", "[a]|[b]"], [[3, 4], [1, 2]]),
+        ("[exact, split: ',', vocab]", ["[7, 8]"], [[2, 1]]),
+        ("[split: '|', vocab]", ["b| a ||b", "", " | ", "a"], [[2, 1, 0, 2], [], [0, 0], [1]]),
         ("[split: ', ', last: 2, vocab, pad: 3]", ["c, a, b", "a"], [[1, 2, 0], [1, 0, 0]]),
         ("[split: ' ', first: 1, vocab, pad: 1]", ["a  b", ""], [1, 0]),
         ("[hash: 1000]", ["Spark", ""], [hashed("Spark", 1000), 0]),
@@ -139,7 +157,7 @@ def test_chains_of_steps_in_tiny_tasks(run, chains, draw):
     }
     recipe = {"frequency_limit": 2, "features": features}
     with tiny_tasks(task_rows=16), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "_HISTOGRAM_BITS", 2)
+        patch.setattr(fit, "_HISTOGRAM_BITS", 2)
         found = read_columns(run({"x": fields}, recipe, split="0.8,0.2,0"))
     expected = run_features(recipe, [{"x": field} for field in fields], [row < 24 for row in range(30)])
     assert {name: found[name] for name in features} == {name: own[:24] for name, own in expected.items()}

@@ -207,7 +207,10 @@ def test_a_number_beyond_float16_is_named_where_it_stands(prepare, refusal, tmp_
     dataset = clickprep.open_dataset(prepare(saved(tmp_path, text), **options))
     assert {value for batch in dataset.batches("train") for value in batch.dense[:, 1].tolist()} == {65504}
     message = refusal(saved(tmp_path, text + "1,50,65520,a\n"), **options)
-    assert "log:8: column 2 (income) holds 65520, beyond float16; pass --dense-log, or use norm," in message
+    assert (
+        "log:8: column 2 (income): 65520 is beyond float16; take its log, as --dense-log does, or use norm,"
+        in message
+    )
 
 
 def test_new_logs_are_read_by_the_saved_columns(prepare, tmp_path):

@@ -85,7 +85,7 @@ def test_long_ids_beside_floats_stay_exact(prepare, tmp_path):
         (b'{"won": 1, "bid', "log:61: is not JSON"),
         (b"null", "log:61: expected an object with the key 'won'"),
         (b'{"won": 1}{"won": 0}', "log:61: is not JSON: Extra data"),
-        (b'{"won": 2}', "log:61: column 0 (won): the label '2' is not 0 or 1"),
+        (b'{"won": 2}', "log:61: column 0 (won): the label 2 is not 0 or 1"),
         (b'{"won": 1, "bid": "high"}', "log:61: column 1 (bid): 'high' is not a finite number"),
         (b'{"won": 1, "town": "\xe9"}', "log:61: column 2 (town): the token is not UTF-8"),
     ],

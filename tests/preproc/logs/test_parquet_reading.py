@@ -9,14 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickprep_core.errors import InputError
-from clickprep_core.text.dialect import Columns
+from clickprep_core.text.dialect import Clues, Columns, TextOptions
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
-from preproc.logs.log import Log, Shard
-from preproc.logs.raw_block import read_raw
+from preproc.logs.log import Shard
 from preproc.logs.readers.parquet import batches, blocks, file, footer
-from preproc.logs.readers.parquet.reader import describe_parquet, read_parquet, rows_before
-from preproc.logs.reading import read_unchecked
+from preproc.logs.readers.registry import open_log
 
 ROWS, BUDGET = 2000, 100_000
 URLS = [f"{'u' * 1000}{row % 7}" for row in range(ROWS)]
@@ -36,20 +34,28 @@ def small_budgets(monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_BYTES", BUDGET)
 
 
+def shard_of(path):
+    log = open_log(Source.at(path), TextOptions(), Clues()).log
+    return Shard(replace(log, columns=Columns(tokens=tuple(range(log.width)))), 0)
+
+
+def read_parquet(shard):
+    return shard.log.reader.arrays(shard, shard.log.positions)
+
+
 @pytest.fixture
 def shard(tmp_path):
     def of(columns, **options):
         table, path = pa.table(columns), tmp_path / "log.parquet"
         pq.write_table(table, path, **options)
-        wanted = Columns(tokens=tuple(range(table.num_columns)))
-        return Shard(Log(Source.at(path), wanted, tuple(columns), None, len(table)), 0)
+        return shard_of(path)
 
     return of
 
 
 def tokens_and_faults(shard):
     rows, faults = [], []
-    for block in read_unchecked(shard):
+    for block in shard.log.reader.blocks(shard):
         rows += [[token_of(key, block.text).decode() for key in keys] for keys in block.keys.T[: len(block)]]
         faults += block.faults
     return rows, faults
@@ -74,14 +80,14 @@ def test_narrow_categories_that_differ_by_row_group(tmp_path):
     with pq.ParquetWriter(path, pa.schema({"a": kind})) as writer:
         for first in range(0, 300, 100):
             writer.write_table(pa.table({"a": pa.array(map(str, range(first, first + 100))).cast(kind)}))
-    shard = Shard(Log(Source.at(path), Columns(tokens=(0,)), ("a",), None, 300), 0)
+    shard = shard_of(path)
     assert tokens_and_faults(shard) == ([[str(number)] for number in range(300)], [])
 
 
 def test_a_bad_dictionary_entry_is_a_fault_in_each_of_its_rows(shard):
     rows, faults = tokens_and_faults(shard({"a": [b"x", b"\xff", b"y", b"\xff"], "b": list("pqrs")}))
     assert rows == [["x", "p"], ["y", "r"]]
-    assert [(fault.line, fault.text) for fault in faults] == [(2, b"\xff\tq"), (4, b"\xff\ts")]
+    assert [(fault.line, fault.text) for fault in faults] == [(2, b"\\xff\tq"), (4, b"\\xff\ts")]
 
 
 def test_an_index_beyond_the_dictionary_is_damage(shard):
@@ -104,7 +110,7 @@ LARGE_WHEN_READ = {
 @pytest.mark.parametrize("case", LARGE_WHEN_READ)
 def test_blocks_stay_small(shard, case):
     columns, options = LARGE_WHEN_READ[case]
-    read = list(read_raw(shard(columns, **options), 1 << 20))
+    read = list(shard(columns, **options).raw_blocks(1 << 20))
     assert max(sum(array.get_total_buffer_size() for array in block.arrays) for block in read) < 3 * BUDGET
     assert [value for block in read for value in block.arrays[0].to_pylist()] == columns["a"]
 
@@ -131,7 +137,11 @@ def test_a_large_footer_is_parsed_in_sections(shard, monkeypatch, options, group
     part = replace(whole, start=3, stop=9)
 
     def read():
-        return describe_parquet(whole.log.source), rows_before(part), *map(tokens_and_faults, (whole, part))
+        return (
+            shard_of(whole.log.source.location),
+            part.log.reader.lines_before(part),
+            *map(tokens_and_faults, (whole, part)),
+        )
 
     expected = read()
     monkeypatch.setattr(footer, "SECTION_BYTES", 10_000)
@@ -148,7 +158,7 @@ def test_a_damaged_large_footer_is_read_or_refused(shard, monkeypatch):
     for at in random.integers(-2000, -8, 200):
         Path(source.location).write_bytes(sound[:at] + random.bytes(3) + sound[at + 3 :])
         try:
-            describe_parquet(source)
+            open_log(source, TextOptions(), Clues())
         except InputError as error:
             refusals.add(str(error).partition(" (")[0])
     assert refusals == {f"{source.name}: the Parquet data is cut short or damaged"}

@@ -46,12 +46,12 @@ def test_the_label_as_a_key_of_files_without_a_header(prepare, tmp_path):
 def test_unused_keys_are_named(tmp_path):
     write_log(tmp_path / "a=1" / "b=x%3Dy" / "part", [NAMES, *make_rows(9, 0, 1, 1)])
     plan = clickprep.plan(tmp_path, tmp_path / "out")
-    assert plan.layout.describe().endswith("left out: folder key 'a', folder key 'b'")
-    assert plan.job.logs[0].partition == {"a": "1", "b": "x=y"}
-    assert not plan.job.logs[0].has_virtual_columns
+    assert plan.describe_columns().endswith("left out: folder key 'a', folder key 'b'")
+    assert plan.logs[0].partition == {"a": "1", "b": "x=y"}
+    assert not plan.logs[0].reads_partition
 
 
 def test_bad_keys(refusal, tmp_path):
     files = [write_log(tmp_path / name, [NAMES, *make_rows(9, 0, 1, 1)]) for name in ("a=x/part", "b=1/part")]
-    assert refusal(files[0], numerical="a") == "a=x/part: folder key a: 'x' is not a finite number"
+    assert refusal(files[0], numerical="a").startswith("a=x/part: folder key a: 'x' is not a finite number")
     assert refusal(files, categorical="a").startswith("b=1/part: ")

@@ -20,7 +20,7 @@ def write(folder, names):
 
 
 def planned(inputs, folder, **options):
-    logs = clickprep.plan(inputs, folder / "out", **options).job.logs
+    logs = clickprep.plan(inputs, folder / "out", **options).logs
     return [(log.source.name.removeprefix(f"{folder}/"), log.split or log.day) for log in logs]
 
 

@@ -10,30 +10,30 @@ from click.testing import CliRunner
 
 import clickprep
 from clickprep.commands.prepare import command
-from preproc.logs.column_kinds import ColumnSample, Kind, guess_kind
+from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
 from tests.reference import make_rows, write_log
 
 ROWS = [[f"u{at % 3}", str(at * 1.5), str(at % 2), str(at % 4 // 3)] for at in range(12)]
 
 
 def roles(log, **options):
-    return list(clickprep.plan(log, log.parent / "out", **options).layout.names().values())
+    return list(clickprep.plan(log, log.parent / "out", **options).pipeline.features.columns_by_role.values())
 
 
 @pytest.mark.parametrize(
     ("values", "kind", "joiner"),
     [
-        (["", "NA"], Kind.EMPTY, None),
-        (["0.0", "1.0"], Kind.BINARY, None),
-        (["True", "false"], Kind.BINARY, None),
-        (["0", "1", ""], Kind.NUMBER, None),
-        (["-3", "2.5", "1e-3", "null"], Kind.NUMBER, None),
-        (["007", "12"], Kind.TOKEN, None),
-        (["new york", "san jose", "rome"], Kind.TOKEN, None),
-        (["a|b", "b|c|a", "c"], Kind.LIST, "|"),
-        (["[1, 2]", "[3]"], Kind.LIST, ","),
-        (["2024-01-02T03:04:05Z"], Kind.TIMESTAMP, None),
-        (["1700000000", "1700000060"], Kind.TIMESTAMP, None),
+        (["", "NA"], ColumnKind.EMPTY, None),
+        (["0.0", "1.0"], ColumnKind.BINARY, None),
+        (["True", "false"], ColumnKind.BINARY, None),
+        (["0", "1", ""], ColumnKind.NUMBER, None),
+        (["-3", "2.5", "1e-3", "null"], ColumnKind.NUMBER, None),
+        (["007", "12"], ColumnKind.TOKEN, None),
+        (["new york", "san jose", "rome"], ColumnKind.TOKEN, None),
+        (["a|b", "b|c|a", "c"], ColumnKind.LIST, "|"),
+        (["[1, 2]", "[3]"], ColumnKind.LIST, None),
+        (["2024-01-02T03:04:05Z"], ColumnKind.TIMESTAMP, None),
+        (["1700000000", "1700000060"], ColumnKind.TIMESTAMP, None),
     ],
 )
 def test_kinds(values, kind, joiner):

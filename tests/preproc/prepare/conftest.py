@@ -1,11 +1,10 @@
 import itertools
 import logging
-import subprocess
-import sys
 
 import pytest
 
 import clickprep
+from tests import commands
 
 
 @pytest.fixture
@@ -44,8 +43,4 @@ def notices(caplog, monkeypatch):
 
 @pytest.fixture
 def command():
-    def run(*arguments, **keywords):
-        argv = [sys.executable, "-m", "clickprep", *map(str, arguments)]
-        return subprocess.run(argv, capture_output=True, text=True, **keywords)
-
-    return run
+    return commands.run

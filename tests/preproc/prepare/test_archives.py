@@ -93,13 +93,13 @@ def test_worker_processes_unpack_and_read_ahead(prepare, tmp_path):
 def test_the_disk_estimate_includes_the_unpacked_members(tmp_path):
     files = days(4)
     planned = plan(packed(tmp_path, "tar.gz", files | {"README": b"words"}), tmp_path / "out")
-    assert unpacking.copied_bytes(planned.job.logs) == sum(map(len, files.values()))
+    assert unpacking.copied_bytes(planned.logs) == sum(map(len, files.values()))
     assert planned.disk_need().scratch > sum(map(len, files.values()))
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar.gz"])
 def test_a_members_place_is_no_part_of_the_fingerprint(tmp_path, kind):
-    member = plan(packed(tmp_path, kind, days(2)), tmp_path / "out").job.logs[0].source
+    member = plan(packed(tmp_path, kind, days(2)), tmp_path / "out").logs[0].source
     bare = source.Source(member.location, member.size, member.stamp, member.packing, member.member)
     assert member.entry is not None
     assert repr(member) == repr(bare)

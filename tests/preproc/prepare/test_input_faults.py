@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickprep_core.text.dialect import MAX_COLUMNS, MAX_LINE_BYTES
-from preproc.logs.accounting import TERABYTE_DAY_ROWS, terabyte_differences
+from preproc.logs.source import TERABYTE_DAY_ROWS, terabyte_differences
 from tests.preproc.prepare.test_input_forms import (
     KAGGLE,
     NAMES,
@@ -138,7 +138,7 @@ def test_fault(refusal, tmp_path, fault):
         ({"I1": [1.5, math.inf]}, "log:2: column 1 (I1): inf is not a finite number"),
         ({"I1": ["1", "one"]}, "log:2: column 1 (I1): 'one' is not a finite number"),
         ({"C1": [b"a", b"\xff"]}, "log:2: column 2 (C1): the token is not UTF-8 text"),
-        ({"C1": [1.0, 1.5]}, "log:2: column 2 (C1): the token 1.5 is a float but no exact whole number"),
+        ({"C1": [1.5, 1e17]}, "log:2: column 2 (C1): the token 1e+17 is a float too large to be exact"),
         ({"C1": [[1], [2]]}, "log: column 'C1' has the type list"),
     ],
 )

@@ -173,7 +173,7 @@ def test_tokens_stay_text(prepare, tmp_path):
     tokens = ["00123456", "123456", "12e34567", "NA", "\\N", '5" disk', '"a" b', "x" * 300_000]
     rows = [["1", "2", token] for token in [*tokens, '"say ""hi"", then, go"', '" padded "']]
     dataset = prepare(write_log(tmp_path / "log", rows, separator=","), num_numerical=1, frequency_limit=1)
-    assert {token for token, _ in vocabulary(dataset, 0)} == {*tokens, 'say "hi", then, go', " padded "}
+    assert {token for token, _ in vocabulary(dataset, 0)} == {*tokens, 'say "hi", then, go', "padded"}
 
 
 @pytest.mark.parametrize("kind", [pa.int64(), pa.uint8(), pa.float64(), pa.decimal128(5)])

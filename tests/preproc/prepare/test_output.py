@@ -35,7 +35,7 @@ def test_layout(log, output):
     sizes = {f"_c{14 + i}": spec["feature_spec"][f"cat_{i}.bin"]["cardinality"] - 1 for i in range(26)}
     assert json.loads((output / "model_size.json").read_text()) == sizes
     manifest = json.loads((output / "manifest.json").read_text())
-    assert (manifest["clickprep_format_version"], manifest["recipe"]["frequency_limit"]) == (1, 15)
+    assert (manifest["clickprep_format_version"], manifest["recipe"]["frequency_limit"]) == (2, 15)
     for name, entry in manifest["files"].items():
         assert entry == {
             "size": (output / name).stat().st_size,
@@ -108,8 +108,8 @@ def test_a_manifest_cannot_have_files_outside_deleted(log, output):
 
 
 def test_a_newer_format_version_is_refused(log, output):
-    write_log(output / "manifest.json", [['{"clickprep_format_version": 2}']])
-    with pytest.raises(clickprep.InputError, match="format version 2 is newer"):
+    write_log(output / "manifest.json", [['{"clickprep_format_version": 3}']])
+    with pytest.raises(clickprep.InputError, match="format version 3 is newer"):
         clickprep.prepare(log, output)
 
 

@@ -194,5 +194,5 @@ def test_dense_options():
     raw = np.array([[math.nan, -7.5, 0]])
     assert DenseRule(missing="log-offset").apply(raw)[0][0, 0] == np.float32(math.log(3))
     assert DenseRule(log=False).apply(raw)[0].tolist() == [[0, -7.5, 0]]
-    with pytest.raises(clickprep.InputError, match=r"dense column 0 holds 1e\+39, beyond float32"):
+    with pytest.raises(clickprep.InputError, match=r"dense column 0: 1e\+39 is beyond float32"):
         DenseRule(log=False).apply(np.array([[1e39]]))

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 
 import clickprep
-from preproc.logs import reading
+from preproc.logs.log import Shard
 from preproc.planning import disk
 from preproc.work import scratch
 from tests.preproc.prepare.interrupted import SIZES
@@ -65,7 +65,10 @@ def interrupt(logs, output):
 def rerun(logs, output):
     def run(**options):
         """Returns the names of the days that were parsed."""
-        with tiny_tasks(**SIZES), patch.object(reading, "read_shard", wraps=reading.read_shard) as read:
+        with (
+            tiny_tasks(**SIZES),
+            patch.object(Shard, "blocks", autospec=True, side_effect=Shard.blocks) as read,
+        ):
             clickprep.prepare(logs, output, **OPTIONS | options)
         return {call.args[0].log.day for call in read.call_args_list}
 
@@ -227,11 +230,11 @@ def test_the_old_dataset_stays_until_the_new_one_is_complete(prepare, interrupt,
 
 
 def test_an_input_that_grows_during_the_run_is_refused(logs, output):
-    def read_then_append(shard, *others, read=reading.read_shard):
+    def read_then_append(shard, *others, read=Shard.blocks):
         yield from read(shard, *others)
         with (logs / "day_0").open("a") as file:
             file.write("\n")
 
-    with patch.object(reading, "read_shard", read_then_append), pytest.raises(clickprep.InputError) as raised:
+    with patch.object(Shard, "blocks", read_then_append), pytest.raises(clickprep.InputError) as raised:
         clickprep.prepare(logs, output, **OPTIONS)
     assert "day_0: changed while it was being read" in str(raised.value)

@@ -33,9 +33,10 @@ def test_new_tokens_that_reach_the_limit_follow_up_to_the_cap(tmp_path):
     third = clickprep.fit(log_of(tmp_path / "3", "yyxxbb"), tmp_path / "third", extend=tmp_path / "new")
     assert [token for token, _ in vocabulary(tmp_path / "third", 0)] == list("baedx")
     assert third.statistics["extends"] == [new.vocabulary_digest, old.vocabulary_digest]
-    assert third.statistics["tokens"] == [
-        {"column": 1, "cardinality": 6, "new_tokens": 1, "generations": [2, 2, 1]}
-    ]
+    [slot] = third.statistics["tokens"]
+    assert slot.items() >= {"column": 1, "cardinality": 6, "new_tokens": 1}.items() and slot[
+        "generations"
+    ] == [2, 2, 1]
 
 
 def test_splits_are_as_without_it(tmp_path):

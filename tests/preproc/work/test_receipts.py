@@ -26,7 +26,7 @@ def test_results_come_back_whole_and_share_what_they_shared():
 
 
 @pytest.mark.parametrize(
-    "kind", ["os:mkdir", "preproc.work.deletion:delete_folder", "preproc.work.deletion:Path", "preproc.x:Y"]
+    "kind", ["os:mkdir", "preproc.work.files:delete_folder", "preproc.work.files:Path", "preproc.x:Y"]
 )
 def test_only_our_records_are_built(kind, tmp_path):
     with pytest.raises(ValueError):

@@ -6,22 +6,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clickprep_core.text.dialect import Columns, Dialect
+from clickprep_core.text.dialect import Dialect
 from clickprep_core.text.source import Source
 from preproc.logs.log import Log
+from preproc.logs.readers.parquet.reader import ParquetReader
+from preproc.logs.readers.text import DelimitedReader
+from preproc.logs.source import LogSource
+from preproc.logs.splits import SplitRule
+from preproc.logs.values import ValueRules
+from preproc.work.shards import estimated_rows, group_shards
 from preproc.work.sizing import Sizing
-from preproc.work.stages import group_shards
 
 
 def log_of(rows, form="plain"):
     source = Source("log", 50 + 200 * rows, "", () if form == "plain" else (form,))
     if form == "parquet":
-        return Log(source, Columns((0,), (), ()), ("label",), None, rows, row_groups=1 + rows // 70_000)
-    return Log(source, Columns((0,), (), ()), None, Dialect("\t", 40, first_byte=50), rows)
+        return Log(source, ParquetReader(("label",), 1 + rows // 70_000), rows, ValueRules())
+    return Log(source, DelimitedReader(Dialect("\t", 40, first_byte=50)), rows, ValueRules())
 
 
 def groups_of(logs, slots):
-    return group_shards(logs, Sizing.choose(sum(log.estimated_rows for log in logs), 40, slots, 10**9))
+    source = LogSource(tuple(logs), SplitRule("", ()))
+    return group_shards(source, Sizing.choose(estimated_rows(source), 40, slots, 10**9))
 
 
 @given(

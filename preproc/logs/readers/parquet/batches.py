@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from clickprep_core.arrow_arrays import is_list
+from clickprep_core.arrow_arrays import is_list, is_text, plain_type
 from preproc.logs.readers.parquet.file import ParquetLog
-from preproc.logs.values import is_text, plain_type
 
 _BATCH_BYTES = 16 << 20
 _DICTIONARY_BYTES = 8 << 20  # for all columns together, as stored; Arrow holds several copies

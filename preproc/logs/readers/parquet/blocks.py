@@ -19,7 +19,7 @@ from clickprep_core.text.arrow_keys import SLACK, keys_of, string_bytes, token_k
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.reader import Block
 from preproc.logs.raw_block import RawBlock
-from preproc.logs.values import Faults, tokens_of
+from preproc.logs.values import Findings, ValueRules, read_tokens
 
 _BLOCK_BYTES = 8 << 20  # with all dictionaries spelled out
 _SHORT_TOKEN_BYTES = 32  # a dictionary of such tokens is not worth sizing row by row
@@ -28,15 +28,16 @@ _SHORT_TOKEN_BYTES = 32  # a dictionary of such tokens is not worth sizing row b
 class Dictionaries:
     """Those of a batch's token columns, which all its blocks share."""
 
-    def __init__(self, tokens: Sequence[pa.Array]) -> None:
+    def __init__(self, tokens: Sequence[pa.Array], rules: ValueRules) -> None:
+        self._rules = rules
         self._values = {at: own.dictionary for at, own in enumerate(tokens) if _is_dictionary(own)}
 
     @cached_property
     def keys(self) -> tuple[dict[int, NDArray[np.int64]], NDArray[np.uint8]] | None:
         """By column, the keys of the entries, with the text that they point into. None if an entry is bad."""
-        faults: Faults = {}
-        strings = [tokens_of(values, "", faults) for values in self._values.values()]
-        if faults or not any(map(len, strings)):
+        findings = Findings(rules=self._rules)
+        strings = [read_tokens(values, findings) for values in self._values.values()]
+        if findings.faults or not any(map(len, strings)):
             return None
         keys, text = keys_of(strings)
         ends = np.cumsum([len(own) for own in strings])
@@ -50,14 +51,14 @@ class DictionaryBlock(RawBlock):
     def as_block(self, columns: Columns) -> Block:
         values = len(self.arrays) - len(columns.tokens)
         if self.dictionaries.keys is None:
-            return self._spelled_out().as_block(columns)
+            return self.with_arrays(self.arrays, self.places).as_block(columns)
         tables, text = self.dictionaries.keys
-        tokens, faults = self.arrays[values:], dict[int, str]()
-        plain = {at: tokens_of(own, "", faults) for at, own in enumerate(tokens) if at not in tables}
-        numbers = replace(self, arrays=self.arrays[:values], places=self.places[:values])
-        block = numbers._spelled_out().as_block(replace(columns, tokens=()))
-        if faults or block.faults:  # a bad row is shown with all its fields
-            return self._spelled_out().as_block(columns)
+        tokens, findings = self.arrays[values:], Findings(rules=self.rules)
+        plain = {at: read_tokens(own, findings) for at, own in enumerate(tokens) if at not in tables}
+        numbers = self.with_arrays(self.arrays[:values], self.places[:values])
+        block = numbers.as_block(replace(columns, tokens=()))
+        if findings.faults or block.faults:  # a bad row is shown with all its fields
+            return self.with_arrays(self.arrays, self.places).as_block(columns)
         keys, used = np.empty((len(tokens), len(self)), np.int64), len(text)
         for at, table in tables.items():
             _look_up(table, tokens[at], keys[at])
@@ -66,10 +67,6 @@ class DictionaryBlock(RawBlock):
         for at, strings in plain.items():
             used = token_keys(strings, keys[at], text, used)
         return replace(block, keys=keys, text=text)
-
-    def _spelled_out(self) -> RawBlock:
-        arrays = [own.dictionary_decode() if _is_dictionary(own) else own for own in self.arrays]
-        return RawBlock(arrays, self.places, self.lines, self.faults, self.next_line, self.stored_offset)
 
 
 def cut_batch(batch: pa.RecordBatch, most_rows: int) -> Iterator[pa.RecordBatch]:

@@ -14,7 +14,7 @@ import pytest
 import clickprep
 from clickprep_core.errors import ClickprepError
 from clickprep_core.tasks import Stage
-from preproc.engines import start_engine
+from preproc.engines.contract import start_engine
 from preproc.engines.placement import Placement
 from tests.preproc.engines.dask_setups import scheduler, workers
 from tests.reference import contents, make_rows, write_days

@@ -104,7 +104,7 @@ def test_a_rerun_does_not_count_again(engine, logs, tmp_path, monkeypatch, caplo
 
 def test_a_fault_inside_the_workflow_keeps_its_message(engine, tmp_path):
     log = write_log(tmp_path / "log", [["0", "1e300", "a"]] * 3)
-    with pytest.raises(clickprep.InputError, match=r"dense column 0 holds 1e\+300, beyond float16"):
+    with pytest.raises(clickprep.InputError, match=r"dense column 0: 1e\+300 is beyond float16"):
         clickprep.prepare(log, tmp_path / "dataset", num_numerical=1, dense_log=False, **engine)
 
 

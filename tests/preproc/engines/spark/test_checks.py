@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from clickprep_core.errors import InputError
 from clickprep_core.presets import CONF
 from feature_spec.yaml_file import load_yaml
-from preproc.engines import check_engine
+from preproc.engines.contract import check_engine
 from preproc.engines.placement import resolve_placement
 from preproc.engines.spark import gpu, settings
 

@@ -5,7 +5,6 @@ import json
 import math
 import random
 import re
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,18 +16,20 @@ import clickprep
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
-from preproc.engines import start_engine
+from preproc.engines.contract import Job, start_engine
 from preproc.engines.placement import resolve_placement
 from preproc.features.fused import NoValues
 from preproc.features.limits import TokenLimit
-from preproc.job import Job
 from preproc.logs.log import Log, Shard
-from preproc.logs.reading import BadRowRule, RowReader, ShardReport, read_shard
+from preproc.logs.readers.parquet.reader import ParquetReader
+from preproc.logs.readers.text import DelimitedReader
+from preproc.logs.source import LogSource
 from preproc.logs.splits import SplitRule
-from preproc.planning.planner import plan
+from preproc.logs.values import ValueRules
 from preproc.vocabulary.files import write_vocabulary
 from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch
+from preproc.work.shards import ShardReport
 from tests.preproc.engines.spark_setups import SQL
 from tests.reference import assert_follows_rules, contents, make_rows, vocabulary, write_days, write_log
 
@@ -73,14 +74,20 @@ def damaged_lines(count):
         yield bytes(line)
 
 
-def shared_reading(log, rule, folder):
+def log_at(path):
+    return Log(
+        Source.at(path), DelimitedReader(Dialect("\t", 4)), 3, ValueRules(), Columns((0,), (1,), (2, 3))
+    )
+
+
+def shared_reading(log, folder):
     return [
         (
             label,
             None if math.isnan(number) else number,
             *(token_of(key, block.text).decode() for key in block.keys[:, row]),
         )
-        for block in read_shard(Shard(log, 0), rule, ShardReport(), folder / "bad")
+        for block in Shard(log, 0).blocks(ShardReport(), folder / "bad")
         for row, ([label], [number]) in enumerate(
             zip(block.labels.tolist(), block.numbers.tolist(), strict=True)
         )
@@ -93,12 +100,9 @@ def test_spark_vouches_only_for_logs_that_it_reads_as_the_shared_reader_does(ses
     logs = []
     for index, line in enumerate([*CLEAN_LINES, *ODD_LINES, *damaged_lines(60)]):
         (tmp_path / str(index)).write_bytes(GOOD + line + b"\n" + GOOD)
-        logs.append(
-            Log(Source.at(tmp_path / str(index)), Columns((0,), (1,), (2, 3)), None, Dialect("\t", 4), 3)
-        )
-    job = replace(plan(tmp_path / "0", tmp_path / "unused", num_numerical=1).job, logs=tuple(logs))
+        logs.append(log_at(tmp_path / str(index)))
     with engine_on(session) as engine:
-        scan = ResumableTask(tmp_path / "scan", partial(scan_logs, engine.cluster, job))()
+        scan = ResumableTask(tmp_path / "scan", partial(scan_logs, engine.cluster, logs))()
 
     assert set(scan.pieces) & set(range(len(CLEAN_LINES) + len(ODD_LINES))) == set(range(len(CLEAN_LINES)))
     assert len(scan.pieces) > len(CLEAN_LINES) + 10
@@ -107,7 +111,7 @@ def test_spark_vouches_only_for_logs_that_it_reads_as_the_shared_reader_does(ses
     for index, [piece] in scan.pieces.items():
         rows = [row for row in scanned if row["piece"] == piece.number]
         found = [(row["number_0"], row["number_1"], row["token_0"], row["token_1"]) for row in rows]
-        assert found == shared_reading(logs[index], job.reader.bad_rows, tmp_path)
+        assert found == shared_reading(logs[index], tmp_path)
 
 
 def test_clean_text_is_scanned_in_order_whatever_its_names(session, tmp_path, monkeypatch):
@@ -200,9 +204,11 @@ def test_a_stream_of_tokens_comes_back_in_runs_with_ranks_from_one(session, tmp_
     log = tmp_path / "log.parquet"
     pq.write_table(pa.table({"C1": [f"t{number % 50}" for number in range(640)]}), log)
     job = Job(
-        (Log(Source.at(log), Columns(tokens=(0,)), ("C1",), None, 640, row_groups=1),),
-        RowReader(NoValues(), BadRowRule()),
-        SplitRule.by_logs("", {"train": 1}),
+        LogSource(
+            (Log(Source.at(log), ParquetReader(("C1",), 1), 640, ValueRules(), Columns(tokens=(0,))),),
+            SplitRule.by_logs("", {"train": 1}),
+        ),
+        NoValues(),
         (TokenLimit(1),),
         saved_vocabulary=(tmp_path / "saved",),
     )
@@ -275,16 +281,16 @@ def test_lines_are_matched_in_small_batches_that_the_plugin_can_halve(session, t
 
     monkeypatch.setattr(scan, "write_table", watched)
     log = write_log(tmp_path / "log", make_rows(5, dense=1, tokens=2))
-    job = plan(log, tmp_path / "unused", num_numerical=1).job
+    logs = [log_at(log)]
     with engine_on(session) as engine:
-        ResumableTask(tmp_path / "scan", partial(scan.scan_logs, engine.cluster, job))()
+        ResumableTask(tmp_path / "scan", partial(scan.scan_logs, engine.cluster, logs))()
     [(physical, rows)] = seen
     text = physical.treeString(True, False, 1000, False, False)
     [matching] = [operator for operator in text.split("+- ") if "RLIKE" in operator]
     assert "monotonically_increasing_id" in text
     assert "monotonically_increasing_id" not in matching and "input_file" not in matching
-    assert int(rows) == scan.LineFormat("\t", 4, False, Columns((0,), (1,), (2, 3))).gpu_batch_rows
-    criteo = scan.LineFormat("\t", 40, False, Columns((0,), tuple(range(1, 14)), tuple(range(14, 40))))
+    assert int(rows) == scan.LineFormat("\t", 4, False, Columns((0,), (1,), (2, 3)), False).gpu_batch_rows
+    criteo = scan.LineFormat("\t", 40, False, Columns((0,), tuple(range(1, 14)), tuple(range(14, 40))), True)
     assert 40_000 < criteo.gpu_batch_rows < 60_000
 
 
@@ -297,11 +303,10 @@ def test_crlf_logs_are_vouched_for_by_a_reader_that_drops_the_cr(session, tmp_pa
     logs = [tmp_path / "crlf", tmp_path / "other"]
     logs[0].write_bytes(b"1\t5\ta\tb\r\n" * 3)
     logs[1].write_bytes(b"1\t5\ta\tb\t\n" * 3)
-    found = (Log(Source.at(log), Columns((0,), (1,), (2, 3)), None, Dialect("\t", 4), 3) for log in logs)
-    job = replace(plan(logs[0], tmp_path / "unused", num_numerical=1).job, logs=tuple(found))
+    logs = list(map(log_at, logs))
     with engine_on(session) as engine:
         assert list(
-            ResumableTask(tmp_path / "scan", partial(scan.scan_logs, engine.cluster, job))().pieces
+            ResumableTask(tmp_path / "scan", partial(scan.scan_logs, engine.cluster, logs))().pieces
         ) == [0]
 
 

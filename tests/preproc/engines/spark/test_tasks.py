@@ -14,7 +14,7 @@ import pytest
 
 import clickprep
 from clickprep_core.tasks import Stage, heartbeat
-from preproc.engines import start_engine
+from preproc.engines.contract import start_engine
 from preproc.engines.placement import resolve_placement
 from tests.reference import assert_follows_rules, make_rows, write_days
 
@@ -119,7 +119,7 @@ def test_a_rerun_keeps_what_was_counted(session, tmp_path, monkeypatch, caplog):
     days = write_days(tmp_path / "logs", [rows[:100], rows[100:]])
     options = {"num_numerical": 1, "frequency_limit": 2, "engine": "spark"}  # it finds the running session
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(encoding, "check_rows", None)
+        patch.setattr(encoding, "_columns", None)
         clickprep.prepare(days, tmp_path / "dataset", **options)
     caplog.set_level(logging.INFO, "clickprep")
     clickprep.prepare(days, tmp_path / "dataset", **options)

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 
 from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.text.arrow_keys import arrow_tokens
-from preproc.logs.log import Shard
-from preproc.logs.reading import BadRowRule, ShardReport, read_shard
+from preproc.work.shards import ShardReport, TokenShard
 
 SHARD_ROWS = 500_000  # what one task converts
 
@@ -24,20 +23,19 @@ def token_names(count: int) -> list[str]:
     return [f"token_{index}" for index in range(count)]
 
 
-def convert_shard(shard: Shard, rule: BadRowRule, folder: Path, name: str) -> ShardReport:
+def convert_shard(shard: TokenShard, numbers: int, tokens: int, folder: Path, name: str) -> ShardReport:
     """Write `folder/<name>.parquet`, and any skipped rows beside it.
 
     `row` counts the good rows from 0. Numbers are as read, for `FusedPlan.values_of_columns`. Missing is null.
     """
-    columns = shard.log.columns
     schema = pa.schema(
         {"row": pa.int64()}
-        | dict.fromkeys(number_names(len(columns.labels + columns.numbers)), pa.float64())
-        | dict.fromkeys(token_names(len(columns.tokens)), pa.string())
+        | dict.fromkeys(number_names(numbers), pa.float64())
+        | dict.fromkeys(token_names(tokens), pa.string())
     )
     report = ShardReport()
     with pq.ParquetWriter(folder / f"{name}.parquet", schema, use_dictionary=False) as writer:
-        for block in read_shard(shard, rule, report, folder / f"{name}.bad"):
+        for block in shard.blocks(report, folder / f"{name}.bad"):
             arrays = [to_arrow(np.arange(report.rows - len(block), report.rows))]
             arrays += [
                 to_arrow(values, present=~np.isnan(values)) for values in (*block.labels.T, *block.numbers.T)

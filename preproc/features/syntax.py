@@ -10,11 +10,14 @@ import msgspec
 
 from clickprep_core.errors import InputError
 from clickprep_core.settings import annotations_of, as_meant, checked, require_known
-from preproc.features.feature import Column, Feature
+from preproc.features.feature import Feature
 from preproc.features.steps import STEPS
 from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.labels import Binary
-from preproc.features.steps.reading import Items, Number, Spell, Token
+from preproc.features.steps.lists import Items
+from preproc.features.steps.reading import Number, NumberAsToken, Spell, Token
+from preproc.logs.header import Column
 
 MOST_STEPS = 32
 _Columns = Annotated[
@@ -28,28 +31,32 @@ _ADVICE = {
 }
 
 
-def parse_steps(written: Any) -> tuple[tuple[Column, ...] | None, list[Step]]:
-    """The columns that `from` names, if it is there, and the steps as they are written."""
+def parse_steps(written: Any, most: int | None) -> tuple[tuple[Column, ...] | None, list[Step], bool]:
+    """Give the columns that `from` names, if it is there, the steps as they are written, and whether `exact` is."""
     items = written if isinstance(written, list | tuple) else [] if written is None else [written]
     pairs = [pair for item in items for pair in (item.items() if isinstance(item, dict) else [(item, None)])]
-    if len(pairs) > MOST_STEPS:
-        raise InputError(f"has {len(pairs)} steps; the limit is {MOST_STEPS}")
-    columns, steps = None, []
+    if most and len(pairs) > most:
+        raise InputError(f"has {len(pairs)} steps; the limit is {most}")
+    columns, steps, is_exact = None, [], False
     for at, (name, argument) in enumerate(pairs):
         name = str(name).lower()
-        if name != "from":
+        if name == "exact" and argument is None:
+            is_exact = True
+        elif name != "from":
             steps.append(_parse_step(name, argument))
         elif at:
             raise InputError("from: must come before the steps")
         else:
             columns = checked("from", argument, _Columns)
-    return (columns,) if isinstance(columns, Column) else columns, steps
+    return (columns,) if isinstance(columns, Column) else columns, steps, is_exact
 
 
 def _parse_step(name: str, argument: Any) -> Step:
     if name.partition(":")[0] in STEPS and name not in STEPS:
         raise InputError(f"{name}: put a space after the colon")
-    require_known([name], STEPS, "step")
+    if name == "exact":
+        raise InputError(f"exact: takes no value, found {argument!r:.80}")
+    require_known([name], [*STEPS, "exact"], "step")
     kind: Any = STEPS[name]
     if not fields(kind):
         if argument is not None:
@@ -73,8 +80,18 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
                 wanted = next(iter(step.kinds))
                 found = Kind.LIST if is_list and kind == Kind.COLUMN else kind
                 advice = f"; {_ADVICE[wanted]}" if wanted in _ADVICE else ""
+                maker = next((each for each in complete if isinstance(each, Vocab | Hash)), None)
+                if (
+                    maker
+                    and wanted != Kind.COLUMN
+                    and any(wanted in each.kinds.values() for each in complete)
+                ):
+                    advice = f"; it goes before `{maker.name}`"
                 raise InputError(f"{step.name}: takes {wanted.value}, but gets {found.value}{advice}")
-            complete.append(fitting[0])
+            if complete == [Number()] and fitting[0] == Spell():
+                complete = [NumberAsToken()]
+            else:
+                complete.append(fitting[0])
             kind = fitting[0].kinds[kind]
         complete.append(step)
         kind = step.kinds[kind]
@@ -92,8 +109,9 @@ def write_steps(feature: Feature) -> list[Any]:
     written: list[Any] = [
         {"from": feature.columns[0] if len(feature.columns) == 1 else list(feature.columns)}
     ]
+    written += ["exact"] * feature.is_exact
     for step in feature.steps:
-        if type(step) in STEPS.values():
+        if step.name:
             arguments = [msgspec.to_builtins(getattr(step, field.name)) for field in fields(step)]
             written.append({step.name: arguments[0]} if arguments else step.name)
     return written

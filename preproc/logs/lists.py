@@ -1,0 +1,142 @@
+"""What a list is: an array, joined text, or text in brackets as JSON, Python and NumPy print it."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clickprep_core.arrow_arrays import (
+    chosen,
+    is_list,
+    is_null,
+    is_text,
+    list_offsets,
+    lists_of,
+    null_if_empty,
+    offsets_of,
+    plain_array,
+    string_buffers,
+    without_null_items,
+)
+from clickprep_core.text.dialect import MISSING_WORDS
+from preproc.logs.python_values import column_of, is_mixed, parts_of
+from preproc.logs.values import Findings, read_tokens, trimmed
+
+_PLAIN_ITEM = r"""(-?[0-9]+|'[\w-]+'|"[\w-]+")"""
+_PLAIN_LIST = rf"^\[({_PLAIN_ITEM}(, ?{_PLAIN_ITEM})*)?\]$"
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
+_NUMPY_SCALAR = re.compile(
+    r"np\.\w+\((.*)\)|np\.(True|False)_"
+)  # as NumPy 2 prints the items of Python's lists
+_WHOLE = re.compile(r"(-?[0-9]{1,100})\.0*")
+_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*|(\.[0-9]*)?[eE][+-][0-9]+)")
+
+
+def read_lists(column: pa.Array, findings: Findings, separator: str | None = None) -> pa.Array:
+    """Give lists of tokens. A missing item keeps its place, as null, unless the separator is a space.
+
+    An empty cell is an empty list. Without a separator, any other value is a list of one.
+    """
+    column = plain_array(column)
+    if is_mixed(column.type):
+        parts, filled = parts_of(column)
+        return chosen([read_lists(part, findings, separator) for part in parts], filled)
+    if is_list(column.type):
+        lists = _with_tokens(column, findings)
+    elif is_text(column.type):
+        lists = _from_text(column, findings, separator)
+    else:
+        lists = _of_one(read_tokens(column, findings))
+    return without_null_items(lists) if separator == " " else lists
+
+
+def holds_lists(kind: pa.DataType) -> bool:
+    return is_list(kind) or (is_mixed(kind) and any(is_list(part.type) for part in kind))
+
+
+def is_bracketed(text: str) -> bool:
+    return text.startswith("[") and text.endswith("]")
+
+
+def _with_tokens(lists: pa.Array, findings: Findings) -> pa.Array:
+    """Read the items. Under `exact`, they keep their quotes."""
+    offsets, own = (
+        list_offsets(lists),
+        findings.apart(unquotes=False) if findings.rules.is_exact else findings.apart(),
+    )
+    own.is_parsed = False
+    items = read_tokens(lists.flatten(), own)
+    for item, reason in own.faults.items():
+        findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, reason)
+    return lists_of(offsets, items)
+
+
+def _of_one(values: pa.Array) -> pa.Array:
+    return lists_of(offsets_of(~is_null(values)), values.drop_null())
+
+
+def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> pa.Array:
+    text = null_if_empty(trimmed(column, findings))
+    offsets, data = string_buffers(text)
+    rows = np.flatnonzero(np.diff(offsets))
+    rows = rows[(data[offsets[rows]] == ord("[")) & (data[offsets[rows + 1] - 1] == ord("]"))]
+    if findings.rules.is_exact or not len(rows):
+        return _with_tokens(_joined(text, separator), findings)
+    if pc.all(pc.match_substring_regex(text, _PLAIN_LIST)).as_py():
+        lists = _joined(null_if_empty(pc.ascii_trim(text, "[]")), ",")
+        return _with_tokens(lists_of(list_offsets(lists), pc.ascii_trim(lists.flatten(), " '\"")), findings)
+    cells: list[Any] = text.to_pylist()
+    for row, cell in enumerate(cells):
+        try:
+            items = _printed_items(cell, separator) if cell and is_bracketed(cell) else None
+        except (ValueError, SyntaxError) as error:
+            findings.faults.setdefault(row, f"{findings.place}: cannot read the list {cell!r:.40}: {error}")
+            items = []
+        cells[row] = (
+            items if items is not None or not cell else cell.split(separator) if separator else [cell]
+        )
+    return _with_tokens(column_of([items or [] for items in cells]), findings)
+
+
+def _joined(text: pa.Array, separator: str | None) -> pa.Array:
+    return pc.split_pattern(text, separator) if separator else _of_one(text)
+
+
+def _printed_items(text: str, separator: str | None) -> list[Any] | None:
+    """Take a list in brackets apart. Gives None for joined text whose items have brackets, such as `[a]|[b]`."""
+    inner = text[1:-1].strip()
+    bare = re.sub(_QUOTED, "", inner)
+    if inner.startswith("["):
+        raise ValueError("a list cannot hold lists")
+    if "]" in bare:
+        return None
+    marks = [mark for mark in (",", separator) if mark and mark.strip() and mark in bare]
+    if not marks:
+        return [_printed_item(item) for item in re.findall(rf"(?:np\.\w+\()?{_QUOTED}\)?|\S+", inner)]
+    mark = re.escape(marks[0])
+    items = re.findall(rf"(\s*(?:np\.\w+\()?{_QUOTED}\)?\s*|.*?){mark}", inner + marks[0], re.DOTALL)
+    return [_printed_item(item.strip()) for item in items]
+
+
+def _printed_item(text: str) -> Any:
+    if scalar := _NUMPY_SCALAR.fullmatch(text):
+        text = scalar[1] or scalar[2] or ""
+    if re.fullmatch(_QUOTED, text, re.DOTALL):
+        return json.loads(text, strict=False) if text[0] == '"' else _python_text(text)
+    if text == "...":
+        raise ValueError("NumPy printed only some of its items; save lists as Parquet or JSON")
+    if text.lower() in MISSING_WORDS:
+        return None
+    if whole := _WHOLE.fullmatch(text):
+        return int(whole[1])
+    return float(text) if _FLOAT.fullmatch(text) else text
+
+
+def _python_text(literal: str) -> str:
+    return str(ast.literal_eval(literal)) if "\\" in literal else literal[1:-1]

@@ -1,0 +1,197 @@
+"""Reading delimited text."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from clickprep_core.progress import log
+from clickprep_core.text.arrow_keys import SLACK, arrow_tokens, string_bytes, token_keys
+from clickprep_core.text.dialect import Columns, Dialect, Padding
+from clickprep_core.text.fields import split_line
+from clickprep_core.text.keys import token_of
+from clickprep_core.text.reader import Block, read_blocks
+from clickprep_core.text.sample import decoded
+from clickprep_core.text.sniff import Sniffed, sniff_dialect
+from clickprep_core.text.source import Source
+from clickprep_core.text.sparse_formats import refuse_sparse_text
+from preproc.logs.column_kinds import SAMPLE_ROWS, ColumnSample
+from preproc.logs.header import Header
+from preproc.logs.log import Log, LogReader, Shard
+from preproc.logs.raw_block import RawBlock
+from preproc.logs.readers.base import LogFile, NewFile
+from preproc.logs.token_spelling import has_unusual_key
+from preproc.logs.values import Findings, ValueRules, read_tokens
+
+_TELLING_LINES = 200
+_ROWS_THAT_SHOW_A_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class DelimitedReader(LogReader):
+    dialect: Dialect
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.dialect.header
+
+    @property
+    def width(self) -> int:
+        return self.dialect.fields
+
+    def describe(self) -> str:
+        return self.dialect.describe()
+
+    def extent(self, source: Source) -> range:
+        return range(
+            self.dialect.first_byte, source.size if self.dialect.can_be_cut and not source.packing else 0
+        )
+
+    def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
+        log = shard.log
+        columns = Columns(tokens=tuple(positions), has_labels=log.columns.has_labels)
+        places = list(map(log.column_name, positions))
+        with closing(read_blocks(log.source, self.dialect, columns, shard.start, shard.stop)) as blocks:
+            for block in blocks:
+                arrays = [arrow_tokens(keys[: len(block)], block.text) for keys in block.keys]
+                reached = block.next_line, block.stored_offset
+                yield RawBlock(
+                    arrays,
+                    places,
+                    block.lines.copy(),
+                    block.faults,
+                    *reached,
+                    log.rules,
+                    True,
+                    _cut_token(block, columns),
+                )
+
+    def blocks(self, shard: Shard) -> Generator[Block]:
+        log = shard.log
+        with closing(read_blocks(log.source, self.dialect, log.columns, shard.start, shard.stop)) as blocks:
+            for block in blocks:
+                yield with_rules_applied(block, log)
+
+
+@dataclass(frozen=True)
+class _TextFile(LogFile):
+    sniffed: Sniffed
+    usual_marks: tuple[str, str] | None
+
+    def log_of(self, columns: Columns, numbers: Sequence[int]) -> Log:
+        """Only the columns of numbers show the decimal and thousands marks."""
+        dialect = self.sniffed.dialect_for(Columns(numbers=tuple(numbers)), self.usual_marks)
+        if dialect.padding == Padding.FOUND and dialect.fields - 1 in set(columns.tokens) - set(numbers):
+            log.warning(
+                f"{self.header.place}: trailing separators were stripped; short rows are padded with missing tokens"
+            )
+        rules = ValueRules(
+            dialect.decimal, dialect.thousands, dialect.missing, unquotes=dialect.quoting != "none"
+        )
+        return replace(self.log, reader=DelimitedReader(dialect), rules=rules, columns=columns)
+
+    def distinct_labels(self, position: int) -> set[float]:
+        labels = set()
+        for field in {row[position] for row in self.sniffed.rows() if position < len(row)}:
+            with suppress(ValueError):
+                labels.add(float(field.replace(",", ".")))
+        return labels
+
+
+def open_text_log(file: NewFile) -> LogFile:
+    source, options, clues = file.source, file.options, file.clues
+    refuse_sparse_text(source.name, decoded(file.sample.head[:_TELLING_LINES]), options.separator)
+    sniffed = sniff_dialect(source, options, clues, sample=file.sample)
+    dialect = sniffed.dialect
+    sample = cache(partial(sample_text, sniffed.lines, dialect))
+    is_known = any(name.lower() in clues.names | clues.likely_names for name in dialect.header or ())
+    header = Header.of(
+        source.name,
+        dialect.fields,
+        dialect.header,
+        sampler=lambda positions: [sample()[at] for at in positions],
+        likely_fault=_likely_fault(source, dialect),
+    )
+    header = replace(
+        header, has_guessed_header=bool(header.names) and options.header is None and not is_known
+    )
+    found = file.log_of(DelimitedReader(dialect), file.estimated_rows(sniffed.line_bytes))
+    return _TextFile(header, found, [pa.string()] * dialect.fields, sniffed, clues.marks)
+
+
+def plain_dialect(log: Log) -> Dialect | None:
+    """Give the dialect if an engine's own parser would read the log's simplest lines as the shared reader does.
+
+    Unless the rules are exact, a line is not simple if one of its tokens has another spelling.
+    """
+    if not isinstance(log.reader, DelimitedReader) or log.max_rows is not None:
+        return None
+    dialect = log.reader.dialect
+    needs_shared_reader = (
+        dialect.has_line_breaks, dialect.missing, log.columns.signed_labels, log.reads_partition, log.marks_missing
+    )  # fmt: skip
+    return None if any(needs_shared_reader) else dialect
+
+
+def with_rules_applied(block: Block, log: Log) -> Block:
+    """Complete what the parser made of some lines, which knows only how the file is written."""
+    rules, rows = log.rules, len(block)
+    block = replace(block, cut_token=_cut_token(block, log.columns))
+    rules.blank_missing(block.numbers)
+    unusual = (
+        []
+        if rules.is_exact
+        else [
+            at
+            for at, keys in enumerate(block.keys)
+            if has_unusual_key(keys[:rows], block.text, rules.decimal)
+        ]
+    )
+    if not unusual:
+        return block
+    findings = Findings("", rules, is_parsed=True)
+    columns = [read_tokens(arrow_tokens(block.keys[at, :rows], block.text), findings) for at in unusual]
+    # The keys of long tokens point into the text, so the new spellings go after it.
+    text = np.concatenate([block.text, np.empty(sum(map(string_bytes, columns)) + SLACK, np.uint8)])
+    used = len(block.text)
+    for at, strings in zip(unusual, columns, strict=True):
+        used = token_keys(strings, block.keys[at], text, used)
+    return replace(block, text=text)
+
+
+def _cut_token(block: Block, columns: Columns) -> str | None:
+    """Give the file's last token if no newline follows, and the others in its column share one greater length."""
+    if not block.is_unterminated or not len(block) or block.lines[-1] != block.next_line - 1:
+        return None
+    filled = [index for index in range(len(columns.tokens)) if block.keys[index, len(block) - 1]]
+    if not filled:
+        return None
+    keys = block.keys[max(filled, key=columns.tokens.__getitem__), : len(block)][-_ROWS_THAT_SHOW_A_LENGTH:]
+    *others, last = (token_of(key, block.text) for key in keys if key)
+    lengths = {len(token) for token in others}
+    return last.decode() if len(lengths) == 1 and len(last) < min(lengths) else None
+
+
+def _likely_fault(source: Source, dialect: Dialect) -> str | None:
+    if any("\ufffd" in name for name in dialect.header or ()):
+        place = f"{source.name}:{dialect.first_line - 1}"
+        return f"{place}: the header is not UTF-8 text; convert the file, such as with iconv"
+    if dialect.fields == 1:
+        return f"{source.name}: found no separator in its rows; name it, as in --separator '~' or '\\x02'"
+    return None
+
+
+def sample_text(lines: Sequence[str], dialect: Dialect) -> list[ColumnSample]:
+    """Take sampled lines apart into columns. Rows of another width would be out of step."""
+    rows = [
+        split_line(line, dialect.separator, dialect.quoting)
+        for line in lines[:: 1 + len(lines) // SAMPLE_ROWS]
+    ]
+    whole = [row for row in rows if len(row) == dialect.fields]
+    whole = [["" if field in dialect.missing else field for field in row] for row in whole]
+    return [ColumnSample([row[at] for row in whole]) for at in range(dialect.fields)]

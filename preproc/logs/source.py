@@ -1,0 +1,131 @@
+"""A job's logs as a source of rows, and what reading them adds up to: rows per log, skipped rows, signs of damage."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from clickprep_core.errors import InputError
+from clickprep_core.progress import log
+from clickprep_core.tasks import Runner
+from preproc.logs.log import Log, Shard
+from preproc.logs.splits import SplitRule
+from preproc.logs.unpacking import unpacking
+from preproc.work.scratch import Scratch
+from preproc.work.shards import ShardResult
+
+TERABYTE_DAY_ROWS = (
+    195841983, 199563535, 196792019, 181115208, 152115810, 172548507, 204846845, 200801003,
+    193772492, 198424372, 185778055, 153588700, 169003364, 194216520, 194081279, 187154596,
+    177984934, 163382602, 142061091, 156534237, 193627464, 192215183, 189747893, 178274637,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class LogSource:
+    """Train holds the lowest ordinals, then test, then validation: see `split_rule.sizes`."""
+
+    logs: tuple[Log, ...]
+    split_rule: SplitRule
+    fit_on: str = "all"
+    max_bad_share: float = 0
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [Shard(each, index) for index, each in enumerate(self.logs)]
+
+    def unpacked(
+        self, shards: Sequence[Shard], runner: Runner, scratch: Scratch
+    ) -> AbstractContextManager[Callable[[Shard], Shard]]:
+        return unpacking(shards, runner, scratch)
+
+    def counted_rows(self, results: Sequence[ShardResult]) -> int:
+        return self.fitted_rows(self.split_rule.sizes(self.checked_rows(results)))
+
+    def fitted_rows(self, sizes: Mapping[str, int]) -> int:
+        """Count the rows that are fitted on, given those of each split."""
+        return sizes["train"] if self.fit_on == "train" else sum(sizes.values())
+
+    def checked_rows(self, results: Sequence[ShardResult]) -> list[int]:
+        """Give the good rows per log. Too many skipped rows, or an empty day or text file, is an error."""
+        log_rows = self.per_log(results, "rows")
+        bad = sum(each.report.bad_rows for each in results)
+        if bad > self.max_bad_share * (bad + sum(log_rows)):
+            first = next(_bad_rows(results))
+            raise InputError(
+                f"{first['file']}:{first['line']}: {first['reason']}; {bad} of {bad + sum(log_rows)} rows are bad, "
+                f"more than the {self.max_bad_share * 100:g}% that may be skipped (see --max-bad-share)"
+            )
+        day_rows = self._per_day(log_rows)
+        for each, rows in zip(self.logs, log_rows, strict=True):
+            if not day_rows[each.day] or (not rows and each.day is None and not each.reader.may_be_empty):
+                raise InputError(
+                    f"{each.source.name}: {each.day or 'the file'} is empty: it holds no good rows"
+                )
+        return log_rows
+
+    def per_log(self, results: Sequence[ShardResult], figure: str) -> list[int]:
+        """Add up one of the reports' figures."""
+        totals = [0] * len(self.logs)
+        for each in results:
+            totals[each.shard.log_index] += getattr(each.report, figure)
+        return totals
+
+    def require_unchanged(self) -> None:
+        for each in self.logs:
+            if each.source.has_changed():
+                raise InputError(
+                    f"{each.source.name}: changed while it was being read; run again once it is complete"
+                )
+
+    def warn_of_damage(self, results: Sequence[ShardResult]) -> None:
+        for each in results:
+            if each.report.cut_token is not None:
+                log.warning(
+                    f"{each.shard.log.source.name}: the last line has no newline, and its last token "
+                    f"{each.report.cut_token!r} is shorter than the others in its column; the file may be cut short"
+                )
+        read = map(sum, zip(self.per_log(results, "rows"), self.per_log(results, "bad_rows"), strict=True))
+        for warning in (
+            terabyte_differences(self._per_day(list(read))) if self.logs[0].max_rows is None else ()
+        ):
+            log.warning(warning)
+
+    def _per_day(self, log_rows: Sequence[int]) -> dict[str | None, int]:
+        totals: Counter[str | None] = Counter()
+        for each, rows in zip(self.logs, log_rows, strict=True):
+            totals[each.day] += rows
+        return totals
+
+
+def terabyte_differences(day_rows: dict[str | None, int]) -> list[str]:
+    """For 24 days of about Criteo Terabyte's size, those whose row count is not the published one."""
+    total = sum(TERABYTE_DAY_ROWS)
+    if len(day_rows) != len(TERABYTE_DAY_ROWS) or not total / 2 < sum(day_rows.values()) < total * 1.25:
+        return []
+    return [
+        f"{day} has {rows:,} rows, but that day of Criteo Terabyte has {published:,}; is the download complete?"
+        for (day, rows), published in zip(day_rows.items(), TERABYTE_DAY_ROWS, strict=True)
+        if rows != published
+    ]
+
+
+def save_bad_rows(shards: Sequence[ShardResult], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in _bad_rows(shards))
+
+
+def _bad_rows(shards: Sequence[ShardResult]) -> Iterator[dict[str, Any]]:
+    lines_before: Counter[int] = Counter()
+    for each in shards:
+        if each.report.bad_rows_file is not None:
+            with (each.folder / each.report.bad_rows_file).open(encoding="utf-8") as file:
+                for row in map(json.loads, file):
+                    line = row["line"] + lines_before[each.shard.log_index]
+                    yield {"file": each.shard.log.source.name, **row, "line": line}
+        lines_before[each.shard.log_index] += each.report.lines

@@ -1,0 +1,27 @@
+"""The two ways to run a plan. They give the same dataset, so nothing outside this package asks which ran."""
+
+from __future__ import annotations
+
+from preproc.pipeline.fused import encode_in_one_pass, fused_job
+from preproc.pipeline.records import Encoded, Pipeline, Run
+from preproc.pipeline.staged import encode_in_stages
+
+_COPIED_FIELD_BYTES = 7
+
+
+def encode(pipeline: Pipeline, run: Run) -> Encoded:
+    """One pass is about three times as fast, so it is taken where the plan allows it."""
+    job = fused_job(pipeline)
+    return encode_in_stages(pipeline, run) if job is None else encode_in_one_pass(pipeline, job, run)
+
+
+def scratch_bytes_per_row(pipeline: Pipeline, copies_logs: bool) -> int:
+    """An estimate, for logs like Criteo's. Lists take more."""
+    if (job := fused_job(pipeline)) is None:
+        return (
+            20 * pipeline.features.width
+        )  # derived rows take about 12 bytes a value, ids 4 and the shuffle's runs 4
+    copied = _COPIED_FIELD_BYTES * job.field_count if copies_logs else 0
+    return (
+        4 + job.features.value_bytes + 4 * job.token_count + copied
+    )  # ids and dictionaries take 4 bytes a token

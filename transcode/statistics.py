@@ -1,0 +1,127 @@
+"""The shapes of a manifest's `statistics` and `transform`. docs/rules.md describes each key.
+
+They are typed dictionaries, as users index them. A manifest is checked against them when it is read.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict, cast
+
+EXACT_COUNTS = 100  # histograms have a bin for each count up to here, and then for each leading digit
+BySplit = dict[str, int]
+
+
+class CountHistogram(TypedDict):
+    """A bin holds the tokens seen from its lowest count up to the next bin's."""
+
+    lowest_count: list[int]
+    tokens: list[int]
+    occurrences: list[int]
+
+
+class VocabularyStatistics(TypedDict, total=False):
+    cardinality: int
+    # Where it was counted over this dataset's logs:
+    frequency_limit: int
+    max_cardinality: int | None
+    distinct: int
+    missing: int
+    rare: int
+    histogram: CountHistogram
+    # After `--extend`:
+    new_tokens: int
+    generations: list[int]  # the tokens in each sorted stretch
+
+
+class SlotStatistics(VocabularyStatistics, total=False):
+    """Of the slots that share a vocabulary, the first has its figures."""
+
+    column: str | int  # a recipe's feature, or else the column in the logs
+    vocabulary: str | None  # its file
+    unknown: int  # ids between 0 and those of kept tokens
+    unknown_rows: BySplit
+    items: BySplit  # of its lists, before padding
+    missing_items: int  # in all splits
+    longest: int
+    doubt: dict[str, Any]
+
+
+class DenseStatistics(TypedDict, total=False):
+    column: str | int
+    missing: int
+    clipped: int
+    doubt: dict[str, Any]
+
+
+class LabelStatistics(TypedDict):
+    column: str | int
+    binary: bool
+
+
+class Statistics(TypedDict, total=False):
+    """Those of `prepare` have `tokens`. A transcoded part of a dataset has none."""
+
+    clicks: BySplit
+    bad_rows: int
+    counted_rows: int  # that vocabularies were counted over; 0 if they are another dataset's
+    dropped_rows: int  # by `where`
+    dropped_negatives: int  # of train, after counting
+    labels: list[LabelStatistics]
+    dense: list[DenseStatistics]
+    tokens: list[SlotStatistics]
+    extends: list[str]  # the digests of earlier vocabularies, the nearest first
+    best_auc: float | None  # of `synth`
+
+
+class StoredRules(TypedDict):
+    decimal: str
+    thousands: str
+    missing: list[str]
+    unquotes: bool
+
+
+class StoredHeader(TypedDict):
+    width: int
+    names: list[str] | None
+    keys: list[str]
+
+
+class StoredTransform(TypedDict):
+    """The plan as it was fitted. Steps are written as in a recipe, after their `from`."""
+
+    labels: dict[str, list[Any]]
+    features: dict[str, list[Any]]  # the dense ones first
+    weight: str | int | None
+    vocabularies: dict[
+        str, dict[str, int | None]
+    ]  # for readers of the manifest; the recipe has the same limits
+    has_roles: bool
+    values: StoredRules
+    layout: StoredHeader  # of the logs that the steps' columns refer to
+
+
+def require_complete(statistics: Statistics, transform: StoredTransform | None) -> None:
+    """Raise ValueError unless statistics of `prepare` have the keys that always come together."""
+    if "tokens" not in statistics:
+        return
+    required: list[tuple[Any, tuple[str, ...]]] = [
+        (statistics, ("bad_rows", "counted_rows", "labels", "dense"))
+    ]
+    required += [(each, ("column", "missing", "clipped")) for each in statistics.get("dense", [])]
+    for slot in statistics["tokens"]:
+        counted = (
+            ("frequency_limit", "max_cardinality", "distinct", "missing", "rare")
+            if "histogram" in slot
+            else ()
+        )
+        if (
+            "histogram" in slot
+            and len(set(map(len, cast(dict[str, list[int]], slot["histogram"]).values()))) > 1
+        ):
+            raise ValueError("a histogram's lists differ in length")
+        required.append((slot, ("column", "vocabulary", "cardinality", *counted)))
+    for figures, keys in required:
+        for key in (key for key in keys if key not in figures):
+            raise ValueError(f"`{key}` is missing")
+    if transform is None:
+        raise ValueError("they have no transform")

@@ -1,0 +1,114 @@
+"""Bringing what an earlier release stored to today's form, as it is loaded. No other module knows the old forms.
+
+A transform gets the steps that say what it did, so that it serves what it was trained on. The files stay as they are.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from clickprep_core.text.dialect import separator_of
+from clickprep_core.text.number_marks import OTHER_MARK
+
+_Json = dict[str, Any]
+# Version 1 passed over `missing` and the number marks for all but delimited text. It kept only the logs' names.
+_NOT_DELIMITED = re.compile(r".*(\.(parquet|parq|pq|jsonl?|ndjson)(\.\w+)?|/table-\d+)", re.IGNORECASE)
+_TAKES_TOKENS = ("vocab", "hash")
+
+
+def upgraded_manifest(document: _Json) -> _Json:
+    """From version 1, in which the role flags stored no transform, and the logs' columns stood in the statistics."""
+    statistics, transform = dict(document.get("statistics", {})), document.get("transform")
+    layout, recipe = statistics.pop("layout", None), document.get("recipe", {})
+    if transform is None and layout is None:
+        return document
+    has_roles = transform is None
+    if transform is None:
+        transform = _transform_of_flags(recipe, layout)
+        statistics["labels"] = [
+            {"column": steps[0]["from"], "binary": True} for steps in transform["labels"].values()
+        ]
+        slots = enumerate(statistics["tokens"])
+        statistics["tokens"] = [
+            {"vocabulary": f"vocabulary/cat_{at}.parquet", "unknown": 0} | slot for at, slot in slots
+        ]
+    header: _Json = {"width": 0, "names": None, "keys": []}
+    transform = transform | {
+        "labels": {
+            name: steps[:1] if len(steps) == 1 else _exact_steps(steps)
+            for name, steps in transform["labels"].items()
+        },
+        "features": {name: _exact_steps(steps) for name, steps in transform["features"].items()},
+        "has_roles": has_roles,
+        "values": _value_rules(recipe, document.get("inputs", [])),
+        "layout": {key: (layout or {}).get(key, usual) for key, usual in header.items()},
+    }
+    return document | {"statistics": statistics, "transform": transform}
+
+
+def upgraded_checkpoint(header: _Json) -> _Json:
+    """From versions 1 and 2, which knew only the vocabulary. Version 1 had one binary label, of no name."""
+    inputs = dict(header["inputs"])
+    slots = len(inputs["cardinalities"])
+    inputs["digest"] = {"vocabulary": inputs.pop("vocabulary_digest")}
+    plain = {"targets": [{"name": ""}], "tables": list(range(slots)), "padded": [False] * slots}
+    return {"layout": plain} | header | {"inputs": inputs}
+
+
+def _transform_of_flags(recipe: _Json, layout: _Json) -> _Json:
+    names, width = layout["names"], layout["width"]
+
+    def column(at: int) -> str | int:
+        if at >= width:
+            return str(layout["keys"][at - width])
+        return (
+            names[at]
+            if names and names.count(names[at]) == 1 and names[at] == names[at].strip() != ""
+            else at
+        )
+
+    def features(positions: list[int], default_name: str, steps: list[Any]) -> _Json:
+        columns = enumerate(map(column, positions))
+        return {
+            own if isinstance(own, str) else default_name.format(n): [{"from": own}, *steps]
+            for n, own in columns
+        }
+
+    dense: list[Any] = ["number"]
+    if recipe["dense_log"]:
+        dense += [{"fill": 0}] * (recipe["dense_missing"] == "log-offset") + [{"log": recipe["dense_offset"]}]
+    labels, numbers, tokens = layout["positions"]
+    return {
+        "labels": features(labels, "label", []),
+        "features": features(numbers, "num_{}", dense) | features(tokens, "cat_{}.bin", [{"vocab": None}]),
+        "weight": None,
+        "vocabularies": {},
+    }
+
+
+def _exact_steps(steps: list[Any]) -> list[Any]:
+    """Tokens were compared byte for byte, lists lost their missing items, and `number` rounded long ids."""
+    names = [step if isinstance(step, str) else next(iter(step)) for step in steps]
+    exact = [steps[0], "exact"]
+    for step, name, following in zip(steps[1:], names[1:], [*names[2:], None], strict=True):
+        exact.append(step)
+        if name in ("split", "list"):
+            exact.append("compact")
+        elif name == "number" and following in _TAKES_TOKENS:
+            exact.append({"scale": [0, 1]})  # changes nothing, but computes in float64
+    return exact
+
+
+def _value_rules(recipe: _Json, inputs: list[_Json]) -> _Json:
+    if inputs and all(_NOT_DELIMITED.fullmatch(each["path"]) and "rows" in each for each in inputs):
+        recipe = {}
+    elif inputs and all("decimal" in each for each in inputs):
+        recipe = recipe | {mark: max(each[mark] for each in inputs) for mark in ("decimal", "thousands")}
+    thousands, missing = separator_of(recipe.get("thousands") or ""), recipe.get("missing", [])
+    return {
+        "decimal": recipe.get("decimal") or OTHER_MARK.get(thousands, "."),
+        "thousands": thousands,
+        "missing": [str(word).strip(" ") for word in (missing if isinstance(missing, list) else [missing])],
+        "unquotes": recipe.get("quoting") != "none",
+    }
