@@ -93,7 +93,12 @@ def null_if_empty(strings: pa.Array) -> pa.Array:
 def is_null(array: pa.Array) -> NDArray[np.bool_]:
     if not array.null_count:
         return np.zeros(len(array), bool)
-    return to_numpy(array.is_null().cast(pa.int8())).view(bool)
+    return to_flags(array.is_null())
+
+
+def to_flags(booleans: pa.Array) -> NDArray[np.bool_]:
+    """Null counts as false."""
+    return to_numpy(booleans.cast(pa.int8())).astype(bool) & ~is_null(booleans)
 
 
 def marks_per_list(offsets: NDArray[np.int32], is_marked: NDArray[np.bool_]) -> NDArray[np.int32]:

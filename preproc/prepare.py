@@ -142,7 +142,9 @@ def _write(planned: Plan, encoded: Encoded, run: Run) -> tuple[dict[str, Checksu
     """Shuffle the rows and write them, with all the files that describe them."""
     writer = planned.writer(encoded.schema, encoded.rows)
     seed = planned.recipe.seed if planned.recipe.shuffle else None
-    written = shuffle_and_write(encoded.parts, encoded.shuffler, writer, seed, run.engine, run.scratch)
+    written = shuffle_and_write(
+        encoded.parts, encoded.shuffler, encoded.bucket_cuts, writer, seed, run.engine, run.scratch
+    )
     files = {}
     if encoded.features.carry:
         files = write_carried_columns(written, writer.rows, run)

@@ -187,12 +187,12 @@ class Shard:
                     file.write(np.packbits(block.keys[:, : len(block)].T == 0, axis=1).tobytes())
             yield block
 
-    def raw_blocks(self, most_rows: int) -> Generator[RawBlock]:
+    def raw_blocks(self) -> Generator[RawBlock]:
         """Read the wanted columns as arrays. The faults are still among them: pass them through `good_rows`."""
         with closing(self._with_partition()) as blocks:
             for block in blocks:
                 plain = block.with_arrays(list(map(plain_array, block.arrays)), block.places)
-                yield from plain.with_binary_labels(self.log.columns).cut(most_rows)
+                yield plain.with_binary_labels(self.log.columns)
 
     def good_rows(
         self, blocks: Generator[AnyBlock], report: ShardReport, bad_rows_file: Path

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,12 +70,15 @@ class RawBlock:
             self, arrays=arrays, lines=self.lines[:rows], faults=faults, next_line=next_line, cut_token=None
         )
 
-    def cut(self, most_rows: int) -> Iterator[RawBlock]:
+    def cut(self, lengths: Iterable[int]) -> Iterator[RawBlock]:
+        """Cut off pieces of these numbers of rows, for as long as more rows than that are left."""
         rest = self
-        while len(rest) > most_rows:
-            yield (first := rest.first_rows(most_rows))
-            arrays, faults = [array[most_rows:] for array in rest.arrays], rest.faults[len(first.faults) :]
-            rest = replace(rest, arrays=arrays, lines=rest.lines[most_rows:], faults=faults)
+        for rows in lengths:
+            if len(rest) <= rows:
+                break
+            yield (first := rest.first_rows(rows))
+            arrays, faults = [array[rows:] for array in rest.arrays], rest.faults[len(first.faults) :]
+            rest = replace(rest, arrays=arrays, lines=rest.lines[rows:], faults=faults)
         yield rest
 
     def with_binary_labels(self, columns: Columns) -> RawBlock:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -14,12 +15,23 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_null, list_lengths, marks_per_list, offsets_of, to_arrow
+from clickprep_core.arrow_arrays import (
+    is_list,
+    is_null,
+    is_text,
+    list_lengths,
+    marks_per_list,
+    offsets_of,
+    string_offsets,
+    to_arrow,
+)
 from preproc.features.feature import too_large
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Kind
+from preproc.features.steps.lists import Items, Split
 from preproc.logs.header import Column
 from preproc.logs.log import Log, Shard
+from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Faults, Findings, Numbers
 from preproc.pipeline.pieces import (
@@ -37,7 +49,8 @@ from preproc.work.shards import ShardReport
 from preproc.work.stages import ShardsRead
 from transcode.batch import SPLITS
 
-_BLOCK_VALUES = 1 << 21  # bounds a block once its lists are padded
+_BLOCK_BYTES = 8 << 20  # of a derived block, once its lists are padded
+_SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five bytes
 
 
 @dataclass(frozen=True)
@@ -94,8 +107,11 @@ def count_good_rows(plan: FeaturePlan, dense_type: str, shard: Shard) -> int:
 def _derive_shard(
     deriver: _Deriver, shard: Shard, report: ShardReport, bad_rows_file: Path
 ) -> Generator[DerivedBlock]:
-    with closing(shard.raw_blocks(max(_BLOCK_VALUES // deriver.plan.width, 1))) as blocks:
-        yield from shard.good_rows((deriver.derive(block) for block in blocks), report, bad_rows_file)
+    with closing(shard.raw_blocks()) as blocks:
+        derived = (
+            deriver.derive(piece) for block in blocks for piece in block.cut(deriver.fitting_rows(block))
+        )
+        yield from shard.good_rows(derived, report, bad_rows_file)
 
 
 def _write_pieces(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) -> Derived:
@@ -139,6 +155,29 @@ class _Deriver:
             if not faults:
                 return derived
             block = block.without(faults)  # and again, so that bad rows count nowhere
+
+    def fitting_rows(self, block: RawBlock) -> Iterator[int]:
+        """Give the lengths of pieces that stay small, though lists be long and many features read one column."""
+        sizes = np.full(len(block), 8 * self.plan.width)
+        for column, copies in self._copies.items():
+            sizes += copies * _row_bytes(block.arrays[self._indexes[column]])
+        ends, start = np.cumsum(sizes), 0
+        while start < len(block):
+            stop = max(
+                int(np.searchsorted(ends, ends[start] - sizes[start] + _BLOCK_BYTES, "right")), start + 1
+            )
+            yield stop - start
+            start = stop
+
+    @cached_property
+    def _copies(self) -> Counter[Column]:
+        """How many times a derived row may hold the bytes of each column whose size varies."""
+        copies = Counter(self.plan.carry)
+        for feature in self.plan.categorical:
+            is_split = isinstance(feature.steps[0], Split | Items)
+            if is_split or feature.vocabulary:
+                copies.update(feature.columns * (_SPLIT_TEXT_GROWTH if is_split else 1))
+        return copies
 
     @cached_property
     def _indexes(self) -> dict[Column, int]:
@@ -195,3 +234,13 @@ class _Deriver:
         return DerivedBlock(
             self, block, pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)), splits, tallies
         )
+
+
+def _row_bytes(array: pa.Array) -> Any:
+    """Estimate the bytes of each row as text. An item of a list counts as its mean length and a separator."""
+    if is_mixed(array.type):
+        return sum(map(_row_bytes, array.flatten()))
+    if is_list(array.type):
+        items = array.flatten()
+        return list_lengths(array).astype(np.int64) * max(items.nbytes // max(len(items), 1) // 2, 2)
+    return np.diff(string_offsets(array)).astype(np.int64) if is_text(array.type) else 0

@@ -52,7 +52,7 @@ class Piece:
     path: Path
     split: str | None
     batch_rows: tuple[int, ...]
-    size: int  # bytes
+    batch_bytes: tuple[int, ...]
     items: dict[str, int]  # the sum of each column of lengths
 
     @property
@@ -61,27 +61,31 @@ class Piece:
 
     @property
     def row_bytes(self) -> int:
-        return -(-self.size // self.rows)
+        return -(-sum(self.batch_bytes) // self.rows)
 
 
 class PieceWriter:
     """Appends batches to a new file, which `stack` closes."""
 
     def __init__(self, task: TaskFolder, name: str, schema: pa.Schema, stack: ExitStack) -> None:
-        self._draft, self._final = task.draft / name, task.final / name
-        file = stack.enter_context(pa.OSFile(str(self._draft), "wb"))
-        self._writer = stack.enter_context(pa.ipc.new_file(file, schema))
-        self._rows: list[int] = []
+        self._path, self._file = (
+            task.final / name,
+            stack.enter_context(pa.OSFile(str(task.draft / name), "wb")),
+        )
+        self._writer = stack.enter_context(pa.ipc.new_file(self._file, schema))
+        self._rows, self._bytes = list[int](), list[int]()
         self._items = {name: 0 for name in schema.names if name.startswith(_LENGTHS)}
 
     def write(self, batch: pa.RecordBatch) -> None:
+        before = self._file.tell()
         self._writer.write_batch(batch)
+        self._bytes.append(self._file.tell() - before)
         self._rows.append(len(batch))
         for name in self._items:
             self._items[name] += int(to_numpy(batch[name]).sum())
 
     def piece(self, split: str | None) -> Piece:
-        return Piece(self._final, split, tuple(self._rows), self._draft.stat().st_size, self._items)
+        return Piece(self._path, split, tuple(self._rows), tuple(self._bytes), self._items)
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,15 @@ class Segment:
     @property
     def rows(self) -> int:
         return self.stop - self.start
+
+    def heavy_batch_ends(self, row_bytes: int) -> Iterator[int]:
+        """Find where batches begin and end whose rows take more than twice `row_bytes`, counted from `start`."""
+        piece = self.piece
+        for stop, rows, size in zip(
+            itertools.accumulate(piece.batch_rows), piece.batch_rows, piece.batch_bytes, strict=True
+        ):
+            if size > 2 * rows * row_bytes:
+                yield from (end - self.start for end in (stop - rows, stop) if self.start <= end <= self.stop)
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The batches are cut at the same rows whichever columns are read."""

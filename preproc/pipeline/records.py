@@ -91,6 +91,7 @@ class Encoded:
     shuffler: Shuffler
     tallies: Callable[[Written | None], Tallies]  # given what writing found, if there was any
     longest: dict[str, int] = field(default_factory=dict)  # list of each feature
+    bucket_cuts: Sequence[int] = ()  # positions at which the shuffle must begin a bucket
     shared_reader_rows: int | None = None
 
     @property

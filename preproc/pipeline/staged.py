@@ -42,8 +42,8 @@ _TEXT_BYTES_PER_FIELD = 10  # lists and long tokens count as several fields, whe
 def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     plan, source = pipeline.features, pipeline.source
     rows = estimated_rows(source)
-    row_bytes = sum(log.source.size for log in source.logs) // max(rows, 1)
-    stages = run.stages(rows, max(plan.width, row_bytes // _TEXT_BYTES_PER_FIELD))
+    stored_bytes = sum(log.source.size for log in source.logs) // max(rows, 1)
+    stages = run.stages(rows, max(plan.width, stored_bytes // _TEXT_BYTES_PER_FIELD))
     settings = plan, pipeline.dense_type
     shards, derived = stages.read("derive", source, partial(derive_shards, *settings), settings)
     source.checked_rows(shards)
@@ -76,6 +76,13 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
         AssembledPart(assembler, segment, tuple(own[at] for own in starts), first, kept[at])
         for at, (segment, first) in enumerate(zip(segments, _starts(kept), strict=True))
     ]
+    row_bytes = max(segment.piece.row_bytes for segment in segments) + 4 * fitted.width
+    # Where rows keep their order, long lists side by side would swell one bucket.
+    cuts = [
+        part.first_ordinal + end * part.rows // part.segment.rows
+        for part in parts
+        for end in part.segment.heavy_batch_ends(row_bytes)
+    ]
     return Encoded(
         fitted,
         vocabularies,
@@ -83,9 +90,8 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
         split_rows=_rows_by_split(segments, [segment.rows for segment in segments]),
         rows=_rows_by_split(segments, kept),
         parts=parts,
-        shuffler=RaggedShuffler(
-            stages.sizing, max(segment.piece.row_bytes for segment in segments) + 4 * fitted.width
-        ),
+        shuffler=RaggedShuffler(stages.sizing, row_bytes),
+        bucket_cuts=cuts,
         tallies=partial(_tallies, fitted, as_read),
         longest=as_read.longest,
     )

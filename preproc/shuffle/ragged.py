@@ -26,7 +26,7 @@ from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch
 
-_COPIES = 4  # of its rows that a task holds at once: as read, joined, sorted and serialised
+_COPIES = 6  # of its rows that a task holds at once: as read, joined, sorted, serialised, and freed but kept
 _MOST_RUN_BYTES = 64 << 20  # sorting more leaves the cache, and gains little
 _POSITION = "position"
 
@@ -64,6 +64,7 @@ class RaggedShuffler:
                     room = most
         if held:
             runs.append(_write_run(held, plan, task, f"run-{len(runs)}"))
+        pa.default_memory_pool().release_unused()  # or the next stage would come on top of it
         return Scattered(runs, tallies)
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:

@@ -36,12 +36,13 @@ class Written:
 def shuffle_and_write(
     parts: Sequence[StoredPart],
     shuffler: Shuffler,
+    cuts: Sequence[int],
     writer: DatasetWriter,
     seed: int | None,
     runner: Runner,
     scratch: Scratch,
 ) -> Written:
-    """Without a `seed`, train keeps the order of the input."""
+    """Without a `seed`, train keeps the order of the input. A bucket begins at each position in `cuts`."""
     total = sum(writer.rows.values())
     slices, bucket_rows = shuffler.divide([part.rows for part in parts])
     groups = [parts[at] for at in slices]
@@ -54,7 +55,7 @@ def shuffle_and_write(
     }
     bounds = [bound for ends in ranges.values() for bound in _bucket_starts(*ends, bucket_rows)]
     shuffled_rows = 0 if seed is None else writer.rows["train"]
-    plan = ShufflePlan(np.array([*bounds, total], np.int64), shuffled_rows, seed or 0)
+    plan = ShufflePlan(np.unique(np.array([*bounds, *cuts, total], np.int64)), shuffled_rows, seed or 0)
 
     scatters = [
         partial(_scatter, shuffler, group, plan, scratch.of_job("shuffle", at))

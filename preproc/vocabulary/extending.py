@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_arrow
+from clickprep_core.arrow_arrays import to_arrow, to_flags
 from clickprep_core.tasks import heartbeat
 from clickprep_core.xxh64 import xxh64
 from preproc.vocabulary.files import WrittenVocabulary, read_vocabulary, write_vocabulary
 
-_COPIES, _ENTRY_BYTES = 3, 64  # of a token's text, and beside it, in Arrow's hash table and its inputs
+_COPIES, _ENTRY_BYTES = 4, 128  # of a token's text, and beside it, in Arrow's hash table and its inputs
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,9 @@ class Extension:
         for share in range(passes):
             old, _ = _share_of(read_vocabulary(self.old), share, passes)
             tokens, places = _share_of(self.candidates, share, passes)
-            found = places[np.array(pc.is_in(tokens, old), bool)]
+            found = places[to_flags(pc.is_in(tokens, old))]
             np.add.at(known, found >> 3, (1 << (found & 7)).astype(np.uint8))
+            pa.default_memory_pool().release_unused()
         return known
 
 

@@ -70,7 +70,7 @@ class EncodedChunk:
 class _Column:
     dictionaries: list[Dictionary]
     counted: int  # the first so many have counts that matter
-    limit: TokenLimit
+    limit: TokenLimit | None  # None if those are a saved vocabulary
 
 
 def encode_with_kernels(job: Job, scratch: Scratch, engine: Engine) -> Encoding:
@@ -102,9 +102,7 @@ def _columns(
     [saved] = stages.run(
         "load vocabulary", [[partial(load_vocabulary, path) for path in job.saved_vocabulary]]
     )
-    return [
-        _Column(first + own, len(first), TokenLimit(1)) for first, own in zip(saved, by_column, strict=True)
-    ]
+    return [_Column(first + own, len(first), None) for first, own in zip(saved, by_column, strict=True)]
 
 
 def _merge(columns: list[_Column], stages: Stages) -> list[list[Partition]]:
@@ -138,7 +136,7 @@ def _rank(
     cuts = dict(
         zip(several, stages.runner.run(Stage("cut", cutting, [1] * len(cutting), "columns")), strict=True)
     )
-    ranking = [_ranking(kept[index], cuts[index], columns[index].limit) for index in several]
+    ranking = [_ranking(kept[index], cuts[index], columns[index].limit or TokenLimit(1)) for index in several]
     spans = dict(zip(several, stages.run("rank", ranking), strict=True))
     resolving = [_resolving(partitions[index], spans[index], cuts[index]) for index in several]
     for index, resolved in zip(several, stages.run("number", resolving), strict=True):

@@ -55,8 +55,13 @@ class Partition:
 
 
 def merge_partition(
-    dictionaries: Sequence[Dictionary], counted: int, hashes: range, limit: TokenLimit, task: TaskFolder
+    dictionaries: Sequence[Dictionary],
+    counted: int,
+    hashes: range,
+    limit: TokenLimit | None,
+    task: TaskFolder,
 ) -> Partition:
+    """Without a `limit` the counted dictionaries are a saved vocabulary, whose made-up counts need no histogram."""
     arena = Arena.of_thread("merge")
     entries = read_entries(dictionaries, counted, hashes, arena)
     tables = TokenTables(arena, expected=[len(entries.keys)])
@@ -67,12 +72,12 @@ def merge_partition(
     bounds = entries.bounds
     del entries
 
-    kept = np.flatnonzero(totals >= limit.min_count)
-    kept = kept[rank_order(table.keys[kept], table.text, totals[kept])][: limit.max_tokens]
+    kept = np.flatnonzero(totals >= (limit.min_count if limit else 1))
+    kept = kept[rank_order(table.keys[kept], table.text, totals[kept])][: limit and limit.max_tokens]
     ranks = np.zeros(len(totals), np.int32)
     ranks[kept] = np.arange(1, len(kept) + 1, dtype=np.int32)
     look_up(ranks, numbers)
-    counts, tokens = np.unique(totals[totals > 0], return_counts=True)
+    counts, tokens = np.unique(totals[totals > 0] if limit else totals[:0], return_counts=True)
     return Partition(
         write_sorted(table.keys[kept], table.text, totals[kept], task),
         EntryIds.write(bounds, numbers, task),

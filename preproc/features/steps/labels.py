@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_null, to_arrow
+from clickprep_core.arrow_arrays import is_null, to_arrow, to_flags
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.numbers import Finite
 from preproc.logs.values import (
@@ -87,8 +87,8 @@ def find_choices(
             texts.append(str(choice))
     is_float = pa.types.is_floating(column.type)  # any float can be compared, though a large one is no token
     tokens = read_tokens(column, findings.apart() if is_float else findings)
-    is_match = np.array(
-        pc.is_in(tokens, read_tokens(pa.array(texts, pa.string()), Findings(rules=findings.rules))), bool
+    is_match = to_flags(
+        pc.is_in(tokens, read_tokens(pa.array(texts, pa.string()), Findings(rules=findings.rules)))
     )
     is_missing = is_null(tokens)
     if numbers or holds_numbers:

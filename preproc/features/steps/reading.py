@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickprep_core.arrow_arrays import chosen, items_of, shaped_like
+from clickprep_core.arrow_arrays import chosen, items_of, shaped_like, to_flags
 from clickprep_core.text.dialect import MAX_LINE_BYTES
 from preproc.features.steps.base import Kind, Step
 from preproc.logs.python_values import plain_value
@@ -110,7 +110,7 @@ class NumberAsToken(Step):
             return tokens
         written = read_tokens(values, findings.apart(is_exact=False))
         digits = pc.replace_substring_regex(written, r"^\+?(-?)0*([0-9]+)(\.0*)?$", r"\1\2")
-        is_whole = np.array(pc.match_substring_regex(digits, "^-?[0-9]+$").fill_null(False), bool)
+        is_whole = to_flags(pc.match_substring_regex(digits, "^-?[0-9]+$"))
         is_whole &= not pa.types.is_floating(values.type)
         refuse_rounded(np.where(is_whole, 0, numbers), findings)
         return chosen([tokens, digits], is_long)

@@ -5,6 +5,7 @@ Both ways keep each value's type, so its meaning depends neither on its neighbou
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -99,7 +100,7 @@ class JsonReader(LogReader):
                     if (arrays := _read_by_arrow(text, len(lines), columns)) is None:
                         arrays, lines, faults = _read_by_line(text, line, columns)
                     block = RawBlock(arrays, places, lines, faults, next_line, stored.tell(), log.rules)
-                    yield from block.cut(block_rows(log.columns))
+                    yield from block.cut(itertools.repeat(block_rows(log.columns)))
                     line = next_line
             except LineTooLongError:
                 raise line_too_long(log.source, line + self.lines_before(shard)) from None

@@ -110,7 +110,7 @@ LARGE_WHEN_READ = {
 @pytest.mark.parametrize("case", LARGE_WHEN_READ)
 def test_blocks_stay_small(shard, case):
     columns, options = LARGE_WHEN_READ[case]
-    read = list(shard(columns, **options).raw_blocks(1 << 20))
+    read = list(shard(columns, **options).raw_blocks())
     assert max(sum(array.get_total_buffer_size() for array in block.arrays) for block in read) < 3 * BUDGET
     assert [value for block in read for value in block.arrays[0].to_pylist()] == columns["a"]
 

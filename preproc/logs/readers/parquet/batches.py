@@ -22,6 +22,8 @@ _INDEX_BYTES, _HEADER_BYTES = 3, 4096
 _VALUE_BYTES = {"INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 32}  # in memory; others take 4
 _LEVEL_BYTES = 4  # what Arrow holds for a list's element besides its value
 _PROBE_ROWS = 256
+# Nothing says where in a chunk the long lists or texts lie. So a large one is read in steps that hold the longest.
+_UNEVEN_ROWS, _LONG_TEXT_BYTES = 256, 64
 
 _Chunks = Mapping[int, pq.ColumnChunkMetaData]  # a row group's, by leaf
 
@@ -46,14 +48,17 @@ def _read_group(
         return
     chunks = {leaf: metadata.column(leaf) for leaf in leaves}
     dictionaries = _fitting_dictionaries({leaf: chunks[leaf] for leaf in text_leaves})
-    size = 0
+    size, is_uneven = 0, False
     for leaf, chunk in chunks.items():
-        size += chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 4)
-        if len(file.leaf_paths[leaf]) > 1:
-            size += chunk.num_values * _LEVEL_BYTES
+        is_nested = len(file.leaf_paths[leaf]) > 1
+        own = chunk.num_values * (_VALUE_BYTES.get(chunk.physical_type, 4) + _LEVEL_BYTES * is_nested)
         if chunk.physical_type == "BYTE_ARRAY" and leaf not in dictionaries:
-            size += chunk.total_uncompressed_size + _repeated_bytes(file, group, leaf, chunk, len(leaves))
-    rows = -(-metadata.num_rows // (1 + size // _BATCH_BYTES))
+            own += chunk.total_uncompressed_size + _repeated_bytes(file, group, leaf, chunk, len(leaves))
+        size += own
+        is_uneven |= own > 2 * _BATCH_BYTES and (is_nested or own > _LONG_TEXT_BYTES * metadata.num_rows)
+    rows = min(
+        -(-metadata.num_rows // (1 + size // _BATCH_BYTES)), _UNEVEN_ROWS if is_uneven else metadata.num_rows
+    )
     for batch in file.batches(group, leaves, rows, sorted(dictionaries)):
         yield _with_int32_indices(batch)
 
@@ -123,7 +128,7 @@ def _joined(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.Re
             rows = size = 0
         held.append(batch)
         rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        if 2 * rows > most_rows or 4 * size > _BATCH_BYTES:
+        if 2 * rows > most_rows or 2 * size > _BATCH_BYTES:
             yield from _drained(held)
             rows = size = 0
     yield from _drained(held)

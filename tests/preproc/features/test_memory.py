@@ -1,0 +1,65 @@
+"""What would break the memory limit stays small: blocks and buckets of long lists, and an extension's merge."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import clickprep
+from preproc.engines.mapreduce import encoding
+from preproc.logs.readers.parquet import batches
+from preproc.pipeline import derive, pieces
+from preproc.shuffle import ragged
+from tests.preproc.prepare.tiny_tasks import tiny_tasks
+from tests.recipe_reference import read_columns
+
+BUDGET = 50_000
+OPTIONS = {"format": "parquet", "shuffle": False, "split": "none", "frequency_limit": 1}
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """The bytes of each batch that is read from Parquet, derived, or gathered from the shuffle."""
+    monkeypatch.setattr(derive, "_BLOCK_BYTES", BUDGET)
+    monkeypatch.setattr(batches, "_BATCH_BYTES", BUDGET)
+    monkeypatch.setattr(batches, "_UNEVEN_ROWS", 8)
+    seen = {"read": [], "derived": [], "gathered": []}
+
+    def watch(owner, name, stage):
+        def watched(*arguments, original=getattr(owner, name)):  # noqa: B008
+            result = original(*arguments)
+            seen[stage].append((arguments[-1] if result is None else result).nbytes)
+            return result
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(batches, "_with_int32_indices", "read")
+    watch(pieces.PieceWriter, "write", "derived")
+    watch(ragged, "_joined", "gathered")
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("lengths", "features"),
+    [([1] * 3000 + [500] * 200 + [1] * 3000, 1), ([50] * 300, 30)],
+    ids=["long lists side by side", "many features of one list"],
+)
+def test_batches_stay_small(tmp_path, sizes, lengths, features):
+    lists = [["a"] * length for length in lengths]
+    pq.write_table(pa.table({"seen": lists}), tmp_path / "log")
+    recipe = {"features": {f"f{at}": [{"from": "seen"}, "vocab"] for at in range(features)}}
+    with tiny_tasks(task_rows=10**6, working_bytes=6 * BUDGET, block_rows=10**5):
+        clickprep.prepare(tmp_path / "log", tmp_path / "out", recipe=recipe, **OPTIONS)
+    assert all(0 < max(own) < 3 * BUDGET for own in sizes.values()), {n: max(s) for n, s in sizes.items()}
+    assert list(map(len, read_columns(tmp_path / "out")["f0"])) == lengths
+
+
+def test_a_saved_vocabulary_gets_no_histogram_with_a_bin_for_each_token(tmp_path, monkeypatch):
+    log, recipe = pa.table({"user": np.arange(500)}), {"features": {"user": ["vocab"]}}
+    clickprep.fit(log, tmp_path / "old", recipe=recipe, split="none", frequency_limit=1)
+    merge, partitions = encoding.merge_partition, []
+    monkeypatch.setattr(
+        encoding, "merge_partition", lambda *given: partitions.append(merge(*given)) or partitions[-1]
+    )
+    clickprep.prepare(log, tmp_path / "new", extend=tmp_path / "old", split="none")
+    assert [len(each.histogram) for each in partitions] == [1, 0]
