@@ -14,13 +14,12 @@ from benchmarks.measure import with_cpu_seconds
 from benchmarks.workload import arguments, day_files
 from clickprep_core.tasks import run_on_threads
 from preproc.engines.clean_parquet import SHARD_ROWS, number_names, token_names
-from preproc.engines.nvtabular.partitions import clean_shard, cut_into_partitions
-from preproc.engines.nvtabular.spelling import Spelling
+from preproc.engines.nvtabular.partitions import Spelling, clean_shard, cut_into_partitions
 from preproc.engines.spark.sql_engine import SqlEngine
 from preproc.pipeline.fused import fused_job
 from preproc.planning.planner import plan
 from preproc.work.receipts import ResumableTask
-from preproc.work.shards import cut_into_shards
+from preproc.work.stages import cut_into_shards
 
 _PARTITION_BYTES = 200_000_000
 

@@ -6,6 +6,8 @@ Names load on first use, so importing this package loads neither Numba nor any e
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from clickprep_core.errors import require_extra
+
 if TYPE_CHECKING:
     from clickprep.inspection.report import inspect as inspect
     from clickprep.inspection.verify import DamageError as DamageError
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from clickprep_core.errors import ClickprepError as ClickprepError
     from clickprep_core.errors import InputError as InputError
     from preproc.features.recipe import Recipe as Recipe
-    from preproc.planning import plan as plan
+    from preproc.planning.planner import plan as plan
     from preproc.prepare import fit as fit
     from preproc.prepare import prepare as prepare
     from transcode.batch import Batch as Batch
@@ -27,8 +29,8 @@ if TYPE_CHECKING:
     from transcode.convert import transcode as transcode
     from transcode.dataset import Dataset as Dataset
     from transcode.dataset import open_dataset as open_dataset
-    from transcode.formats.input_options import InputOptions as InputOptions
     from transcode.formats.options import FormatOptions as FormatOptions
+    from transcode.formats.options import InputOptions as InputOptions
     from transcode.manifest import Manifest as Manifest
 
 _MODULES = {
@@ -44,7 +46,7 @@ _MODULES = {
     "verify": "clickprep.inspection.verify",
     "Recipe": "preproc.features.recipe",
     "FormatOptions": "transcode.formats.options",
-    "InputOptions": "transcode.formats.input_options",
+    "InputOptions": "transcode.formats.options",
     "Manifest": "transcode.manifest",
     "Dataset": "transcode.dataset",
     "Batch": "transcode.batch",
@@ -70,7 +72,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name in _TORCH_MODULES:
-            import_module("clickprep_core.extras").require_extra("train", "torch")
+            require_extra("train", "torch")
         if name not in __dir__():
             raise AttributeError(f"module 'clickprep' has no attribute {name!r}")
         return getattr(import_module((_MODULES | _TORCH_MODULES)[name]), name)

@@ -13,6 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+# NVIDIA's Merlin image has PyArrow 10, and its cuDF cannot take a newer one.
+_IS_OLD = int(pa.__version__.partition(".")[0]) < 16
+
+PAGE_CHECKS: dict[str, bool] = {} if _IS_OLD else {"page_checksum_verification": True}
+INTEGER_ENCODING = "PLAIN" if _IS_OLD else "DELTA_BINARY_PACKED"
+
 
 def to_arrow(values: NDArray[Any], present: NDArray[np.bool_] | None = None) -> pa.Array:
     buffers = [validity(present), pa.py_buffer(np.ascontiguousarray(values))]
@@ -98,7 +104,8 @@ def is_null(array: pa.Array) -> NDArray[np.bool_]:
 
 def to_flags(booleans: pa.Array) -> NDArray[np.bool_]:
     """Null counts as false."""
-    return to_numpy(booleans.cast(pa.int8())).astype(bool) & ~is_null(booleans)
+    flags: NDArray[np.bool_] = to_numpy(booleans.cast(pa.int8())).astype(bool)
+    return flags & ~is_null(booleans)
 
 
 def marks_per_list(offsets: NDArray[np.int32], is_marked: NDArray[np.bool_]) -> NDArray[np.int32]:

@@ -15,8 +15,7 @@ from typing import NoReturn
 
 import click
 
-from clickprep_core.errors import ClickprepError, InputError
-from clickprep_core.messages import printable
+from clickprep_core.errors import ClickprepError, InputError, printable
 from clickprep_core.progress import log
 
 sync_option = click.option(

@@ -1,7 +1,10 @@
-"""The errors that users see. They live in the lowest layer so that every package can raise them."""
+"""The errors that users see, and pieces of their messages. They are in the lowest layer, so all can raise them."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 
 class ClickprepError(Exception):
@@ -19,3 +22,22 @@ def errors_in(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+
+
+def plural(count: int, noun: str) -> str:
+    """Such as "1 file" and "1,200 files"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def printable(text: object) -> str:
+    """Escape control characters, which a terminal would obey, and invisible ones."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise InputError(
+                f"{module} is not installed; it comes with clickprep's extra `{extra}` "
+                f"(in a checkout: pip install '.[{extra}]')"
+            )

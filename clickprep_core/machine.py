@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from clickprep_core.errors import InputError
@@ -87,3 +89,11 @@ def cache_folder() -> Path:
     """The user's cache. Unlike the temporary folder, it is on a disk and outlasts a restart."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
     return Path(home, "clickprep").absolute()
+
+
+def huge_pages(size: int) -> mmap.mmap:
+    """Allocate zeroed memory, in huge pages where the system has them. Only the pages that are touched count."""
+    region = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        region.madvise(mmap.MADV_HUGEPAGE)
+    return region

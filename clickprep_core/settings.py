@@ -1,4 +1,4 @@
-"""Checking what a user set against type annotations, with messages that say what was expected."""
+"""Finding a user's settings among the presets, and checking them against type annotations."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, get_type_hints
 
 import msgspec
@@ -21,6 +22,8 @@ _KINDS: dict[Any, str] = {
     types.DictType: "a mapping",
 }
 _BOUNDS = {"ge": "from", "gt": "above", "le": "to", "lt": "below"}
+_ROOT = Path(__file__).parents[1]
+CONF = _ROOT / "clickprep" / "conf" if (_ROOT / "clickprep" / "conf").is_dir() else _ROOT / "conf"
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
@@ -74,3 +77,13 @@ def _describe(kind: Any) -> str:
     bounds = {word: getattr(kind, name, None) for name, word in _BOUNDS.items()}
     stated = (f"{word} {bound:,}" for word, bound in bounds.items() if bound is not None)
     return " ".join([_KINDS[type(kind)], *stated])
+
+
+def find_preset(kind: str, name_or_file: str | Path) -> Path:
+    """The user's file if there is one at that path, else the preset of that name in conf/<kind>/."""
+    if Path(name_or_file).is_file():
+        return Path(name_or_file)
+    presets = {path.stem: path for path in sorted((CONF / kind).glob("*.yaml"))}
+    if str(name_or_file).lower() not in presets:
+        raise InputError(f"{name_or_file}: no such file, and not among the {kind} ({', '.join(presets)})")
+    return presets[str(name_or_file).lower()]

@@ -6,9 +6,10 @@ queries on the first rows of each log, and the plugin, in its explain-only mode,
 
 from __future__ import annotations
 
+import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -21,12 +22,11 @@ from preproc.engines.placement import Placement
 from preproc.engines.spark import settings
 from preproc.engines.spark.cluster import Cluster
 from preproc.engines.spark.gpu import with_plugin_jar
-from preproc.engines.spark.layout import LineFormat
-from preproc.engines.spark.plugin_start import PLUGIN_LOG
+from preproc.engines.spark.launch import PLUGIN_LOG
 from preproc.engines.spark.rows import read_rows
+from preproc.engines.spark.scan import LineFormat
 from preproc.engines.spark.session import cluster_on, started_session
 from preproc.engines.spark.sql_engine import SqlEngine
-from preproc.engines.spark.verdicts import Verdicts, describe
 from preproc.logs.log import Log
 from preproc.pipeline.executors import encode
 from preproc.pipeline.fused import fused_job
@@ -45,6 +45,10 @@ _EXPLAIN_ONLY = {
     "spark.sql.adaptive.enabled": "false",
 }
 _JAVA_OPTIONS = "spark.driver.extraJavaOptions"
+# An entry is a mark, a kind and a class, such as `*Exec <SortExec>`. The SQL after it may hold line breaks.
+_ENTRY = re.compile(r"^ *([*!^@#])(\w*) <([\w$]+)>", re.MULTILINE)
+_REASON = re.compile(r"(?:run on GPU|CPU bridge) (?:because|but) (.*)")
+_MOST_REASON_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
@@ -145,3 +149,30 @@ def _run_queries(planned: Plan, folder: Path) -> tuple[dict[str, str], set[int]]
         cluster.session.conf.set("spark.sql.autoBroadcastJoinThreshold", -1)
         encode(planned.pipeline, Run(SqlEngine(cluster), Scratch(folder / "again", "shuffled"), folder))
     return cluster.said, scanned
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    on_gpu: Sequence[str]  # operators
+    on_cpu: Sequence[str]  # operators and expressions, each with the plugin's reason
+
+    @classmethod
+    def of(cls, explanation: str) -> Verdicts:
+        """The marks: * on the GPU, ! not, ^ on the CPU inside a GPU operator, @ could be, # dropped."""
+        on_gpu, on_cpu = set(), []
+        parts = _ENTRY.split(explanation)
+        for mark, kind, name, text in zip(parts[1::4], parts[2::4], parts[3::4], parts[4::4], strict=True):
+            if (mark, kind) == ("*", "Exec"):
+                on_gpu.add(name.removesuffix("Exec"))
+            elif mark in "!^" or (mark, kind) == ("@", "Exec"):
+                reason = found[1] if (found := _REASON.search(text)) else text.strip()
+                on_cpu.append(f"{name.removesuffix('Exec')}: {reason[:_MOST_REASON_CHARACTERS]}")
+        return cls(sorted(on_gpu), list(dict.fromkeys(on_cpu)))
+
+
+def describe(stages: Mapping[str, Verdicts]) -> list[str]:
+    lines = []
+    for name, verdicts in stages.items():
+        lines += [name, f"  GPU: {', '.join(verdicts.on_gpu) or 'nothing'}"]
+        lines += [f"  CPU: {fallback}" for fallback in verdicts.on_cpu]
+    return lines

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from clickprep_core.checksum import Checksum
-from clickprep_core.messages import plural
+from clickprep_core.errors import plural
 from clickprep_core.progress import log
 from feature_spec.model import SPEC_NAME
 from preproc.checks import check_result
-from preproc.checks.doubts import sample_columns, with_doubts
+from preproc.checks.samples import sample_columns, with_doubts
 from preproc.engines.contract import Engine, start_engine
 from preproc.features.compiler import stored_transform
 from preproc.logs.source import save_bad_rows

@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 from pathlib import Path
 
+from clickprep_core.errors import plural
 from clickprep_core.machine import format_size
-from clickprep_core.messages import plural
 from transcode.manifest import Manifest
 
 

@@ -22,8 +22,7 @@ from transcode.dataset import Dataset
 from transcode.fingerprint import fingerprint_of, spelled_options, spelled_spec
 from transcode.formats import base
 from transcode.formats.files import sync_pieces
-from transcode.formats.input_options import InputOptions
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import FormatOptions, InputOptions
 from transcode.formats.parquet_metadata import METADATA_NAME
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
 from transcode.locate import Location, locate, locate_copy

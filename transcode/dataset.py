@@ -12,12 +12,10 @@ from pathlib import Path
 from clickprep_core.errors import InputError
 from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
-from feature_spec.model import AUTO, FeatureSpec
-from feature_spec.roles import find_roles
+from feature_spec.model import AUTO, FeatureSpec, find_roles
 from transcode.batch import Batch, Schema, Slot
 from transcode.formats import base
-from transcode.formats.input_options import ROLES, InputOptions
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import ROLES, FormatOptions, InputOptions
 from transcode.formats.ragged import rebatched
 from transcode.formats.registry import FORMATS, Format, format_of_chunk
 from transcode.locate import Location, locate, locate_copy

@@ -10,8 +10,7 @@ from typing import Any, BinaryIO
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
-from clickprep_core.network import network_failures
-from clickprep_core.remote import RemoteFile, url_filesystem
+from clickprep_core.remote import RemoteFile, network_failures, url_filesystem
 from clickprep_core.tasks import heartbeat
 
 TRANSFER_THREADS = 8

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from clickprep.commands import prepare
-from clickprep.commands.headings import CommandWithHeadings
+from clickprep.commands.flags import CommandWithHeadings
 from clickprep_core.command_line import start_numpy_without_threads
 
 _LEFT_OUT = {"format", "vocabulary", "dry_run", "explain_gpu", *prepare.HEADINGS["Options of the format"]}

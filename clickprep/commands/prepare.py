@@ -8,12 +8,10 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import click
 
-from clickprep.commands.format_options import FORMAT_KEYWORDS, format_options
-from clickprep.commands.headings import CommandWithHeadings
+from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, format_options
 from clickprep.commands.trainer_hint import echo_trainer_hint
 from clickprep_core.command_line import start_numpy_without_threads, sync_option
-from clickprep_core.errors import ClickprepError
-from clickprep_core.extras import require_extra
+from clickprep_core.errors import ClickprepError, require_extra
 from clickprep_core.settings import annotations_of
 from preproc.features.settings import EVERYDAY, flag_in
 from preproc.planning.options import PLACEMENT, PrepareOptions

@@ -6,9 +6,7 @@ from typing import Any
 
 import click
 
-from clickprep.commands.format_options import FORMAT_KEYWORDS, format_options
-from clickprep.commands.headings import CommandWithHeadings
-from clickprep.commands.number_list import NumberList
+from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, NumberList, format_options
 from clickprep.commands.trainer_hint import echo_trainer_hint
 from clickprep_core.command_line import sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 from msgspec import inspect as types
 
-from clickprep.commands.headings import CommandWithHeadings
+from clickprep.commands.flags import CommandWithHeadings
 from clickprep.trainer.settings import (
     ANNOTATIONS,
     WITHOUT_EFFECT,
@@ -19,8 +19,7 @@ from clickprep.trainer.settings import (
     checked_settings,
     value_type,
 )
-from clickprep_core.errors import ClickprepError
-from clickprep_core.extras import require_extra
+from clickprep_core.errors import ClickprepError, require_extra
 
 _NAMES = {name.lower(): name for name in ANNOTATIONS} | {"shuffle": "shuffle_batch_order"}
 _METAVARS: dict[type, str] = {types.IntType: "N", types.FloatType: "X", types.VarTupleType: "N,N,..."}

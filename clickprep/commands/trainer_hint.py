@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from clickprep_core.messages import printable
+from clickprep_core.errors import printable
 
 
 def echo_trainer_hint(output: str) -> None:

@@ -6,9 +6,13 @@ from typing import Any
 
 import click
 
-from clickprep.commands.format_options import FORMAT_KEYWORDS, format_options
-from clickprep.commands.headings import CommandWithHeadings
-from clickprep.commands.input_options import INPUT_HEADINGS, input_options
+from clickprep.commands.flags import (
+    FORMAT_KEYWORDS,
+    INPUT_HEADINGS,
+    CommandWithHeadings,
+    format_options,
+    input_options,
+)
 from clickprep.commands.trainer_hint import echo_trainer_hint
 from clickprep_core.command_line import start_numpy_without_threads, sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from clickprep.commands.headings import CommandWithHeadings
-from clickprep.commands.input_options import INPUT_HEADINGS, input_options
+from clickprep.commands.flags import INPUT_HEADINGS, CommandWithHeadings, input_options
 
 
 @click.command("verify", cls=CommandWithHeadings, headings={"Options": ["workers"], **INPUT_HEADINGS})

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickprep_core.errors import InputError
-from feature_spec.model import AUTO, Feature
-from feature_spec.roles import find_roles
+from feature_spec.model import AUTO, Feature, find_roles
 from transcode.batch import Slot
 from transcode.dataset import Dataset
 from transcode.formats import base
 from transcode.formats.file_list import read_entries
-from transcode.formats.input_options import ROLES, InputOptions
+from transcode.formats.options import ROLES, InputOptions
 from transcode.formats.registry import FORMATS, format_of_chunk
 from transcode.locate import Location
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from clickprep.serving.keys import Keys
-from clickprep.serving.look_up import LookUp
-from clickprep_core.arrow_arrays import plain_array
+from clickprep.serving.token_index import SMALL_VOCABULARY, TokenIndex
+from clickprep_core.arrow_arrays import items_of, plain_array, shaped_like
 from clickprep_core.errors import InputError
 from preproc.features.feature import CROSS_SEPARATOR, FLOAT32_MAX, Feature, too_large, too_long
-from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import Kind
+from preproc.features.plan import FeaturePlan, Vocabulary
+from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.lists import MOST_ITEMS
 from preproc.features.steps.reading import Token
 from preproc.logs.header import Column
@@ -146,3 +148,50 @@ def _stored_list(feature: Feature, ids: list[int]) -> Ids:
         raise InputError(f"{feature.name}: {too_long(len(ids))}")
     values = np.array(ids, np.int32)
     return values if feature.padded_length == 1 else MultiHot(values, np.array([0, len(ids)], np.int64))
+
+
+@dataclass(frozen=True)
+class LookUp(Step):
+    vocabulary: Vocabulary
+    index: TokenIndex
+    known: dict[str, int]  # a small vocabulary's ids, as a dict is faster for one token; else empty
+
+    kinds = Vocab.kinds
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, index: TokenIndex) -> LookUp:
+        ranks = range(1, index.count + 1) if index.count <= SMALL_VOCABULARY else ()
+        return cls(vocabulary, index, {index.token_of(rank): vocabulary.unknown + rank for rank in ranks})
+
+    @property
+    def cardinality(self) -> int:
+        return 1 + self.vocabulary.unknown + self.index.count
+
+    def apply(self, values: pa.Array, findings: Findings) -> Any:
+        tokens = items_of(values)
+        return shaped_like(values, self.vocabulary.ids_of(self.index.ranks_of(tokens), tokens))
+
+    def apply_one(self, value: Any, findings: Findings) -> Any:
+        if type(value) is not str:
+            return 0 if value is None else [self.apply_one(item, findings) for item in value]
+        unknown = self.vocabulary.unknown
+        if self.known:
+            if found := self.known.get(value):
+                return found
+        elif rank := self.index.rank_of(value):
+            return unknown + rank
+        return Hash(unknown + 1).id_of(value) if unknown else 0
+
+    def tokens_of(self, ids: Any) -> Any:
+        """Give the tokens in the shape of `ids`, with None for the ids of missing and unknown ones."""
+        if isinstance(ids, MultiHot):
+            tokens, offsets = self.tokens_of(ids.values), ids.offsets.tolist()
+            return [tokens[start:stop] for start, stop in pairwise(offsets)]
+        if isinstance(ids, list | tuple):
+            return [self.tokens_of(each) for each in ids]
+        if hasattr(ids, "__array__"):
+            return self.tokens_of(np.asarray(ids).tolist())
+        if type(ids) is not int or not 0 <= ids < self.cardinality:
+            raise InputError(f"{ids!r:.40} is not one of its ids, 0 to {self.cardinality - 1}")
+        rank = ids - self.vocabulary.unknown
+        return self.index.token_of(rank) if rank > 0 else None

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from clickprep_core.errors import InputError
-from clickprep_core.messages import plural
+from clickprep_core.errors import InputError, plural
 from preproc.features.plan import FeaturePlan
 from preproc.logs.header import Column, Header, nearly_named, usual_role
 from preproc.planning.matching import find_columns

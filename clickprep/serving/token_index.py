@@ -6,26 +6,42 @@ A token's rank is its place in the vocabulary, from 1. The memory holds, in this
   a tag, which is the same bits of the token's hash;
 - `offsets`, int64 [count + 1], into the text;
 - `text`, the tokens' UTF-8 in the order of their ranks.
+
+An index file is the index, then a seal: the layout's version, the vocabulary file's checksum, and a CRC-32 of all
+before it. A file that does not match its seal is built again, so it needs no syncing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import fcntl
+import mmap
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
 from clickprep_core.arrow_arrays import string_buffers
+from clickprep_core.checksum import Checksum
+from clickprep_core.durable import replacing
 from clickprep_core.kernels.intrinsics import load8, load32, load64, prefetch, shift_right, store32
 from clickprep_core.kernels.intrinsics import wrapping_product as times
-from clickprep_core.kernels.jit import inlined, kernel
+from clickprep_core.kernels.jit import cache_root, inlined, kernel
+from clickprep_core.progress import log
 from clickprep_core.xxh64 import xxh64
 
 _SEED = 0
 _TILE = 64  # tokens whose cache misses overlap
+SMALL_VOCABULARY = 1 << 14  # tokens, which each process may hold for itself
+_VERSION = 1
+_SEAL = struct.Struct("=16sIQII")
+_ZEROS = 1 << 20
 
 
 def head_bytes(count: int) -> int:
@@ -169,3 +185,63 @@ def _find(
                     break
                 slot = _next_slot(slot, size)
             ranks[row] = rank
+
+
+def index_folder() -> Path:
+    return cache_root() / "vocabularies"
+
+
+def index_path(vocabulary: Checksum) -> Path:
+    return index_folder() / f"{vocabulary.crc32:08x}-{vocabulary.size}-v{_VERSION}.index"
+
+
+def open_index(vocabulary: Path, checksum: Checksum) -> TokenIndex:
+    """`checksum` is the vocabulary file's, and the caller has checked it."""
+    count = pq.read_metadata(vocabulary).num_rows
+    if count <= SMALL_VOCABULARY:
+        head, text = bytearray(head_bytes(count)), bytearray()
+        fill_index(head, count, _tokens(vocabulary), text.extend)
+        return TokenIndex(bytes(head + text), count)
+    path = index_path(checksum)
+    if (memory := _mapped(path, checksum)) is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # workers that start together wait for one of them
+            if (memory := _mapped(path, checksum)) is None:
+                log.info(f"indexing {vocabulary}; later loads open {path}")
+                memory = _build(path, vocabulary, checksum, count)
+                pa.default_memory_pool().release_unused()
+    return TokenIndex(memory, count)
+
+
+def _mapped(path: Path, checksum: Checksum) -> mmap.mmap | None:
+    """Map a sound index of this vocabulary, if there is one. Checking it also brings its pages in."""
+    with suppress(OSError, ValueError), path.open("rb") as file:  # an empty file cannot be mapped
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if memory[-_SEAL.size :] == _seal(checksum, Checksum().extended(memoryview(memory)[: -_SEAL.size])):
+            return memory
+    return None
+
+
+def _build(path: Path, vocabulary: Path, checksum: Checksum, count: int) -> mmap.mmap:
+    """Only a piece of the tokens is held at a time. The slots are the file's own pages."""
+    size = head_bytes(count)
+    with replacing(path, sync=False) as file, Path(file.name).open("r+b") as same:
+        for start in range(0, size, _ZEROS):  # with holes in the file, a full disk would end the process
+            file.write(bytes(min(_ZEROS, size - start)))
+        file.flush()
+        fill_index(mmap.mmap(same.fileno(), size), count, _tokens(vocabulary), file.write)
+        file.flush()
+        memory = mmap.mmap(same.fileno(), 0, access=mmap.ACCESS_READ)
+        file.write(_seal(checksum, Checksum().extended(memory)))
+    return memory
+
+
+def _seal(vocabulary: Checksum, index: Checksum) -> bytes:
+    return _SEAL.pack(b"clickprep index", _VERSION, vocabulary.size, vocabulary.crc32, index.crc32)
+
+
+def _tokens(vocabulary: Path) -> Iterator[pa.Array]:
+    with pq.ParquetFile(vocabulary) as file:
+        for group in range(file.num_row_groups):
+            yield from file.read_row_group(group, ["token"], use_threads=False)["token"].chunks

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickprep.serving.encoders import BatchEncoder, RowEncoder
-from clickprep.serving.index_files import open_index
+from clickprep.serving.encoders import BatchEncoder, LookUp, RowEncoder
 from clickprep.serving.keys import Keys
-from clickprep.serving.look_up import LookUp
+from clickprep.serving.token_index import open_index
 from clickprep_core.errors import InputError, errors_in
 from preproc.features.feature import Feature
 from preproc.logs.tables import is_table

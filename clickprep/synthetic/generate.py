@@ -9,10 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from clickprep.synthetic.distribution import DEFAULT_ALPHA, alpha_of
-from clickprep.synthetic.publication import Generated, draft_manifest, publish
+from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
 from clickprep.synthetic.ranking import Histogram, empty_histogram
-from clickprep.synthetic.rows import SyntheticRows
+from clickprep.synthetic.rows import DEFAULT_ALPHA, SyntheticRows, alpha_of
 from clickprep.synthetic.shape import (
     even_shares,
     require_at_least,
@@ -21,7 +20,6 @@ from clickprep.synthetic.shape import (
     schema_from_spec,
     warn_of_other_layout,
 )
-from clickprep.synthetic.space import RowSize
 from clickprep_core.errors import InputError
 from clickprep_core.machine import absolute, worker_count
 from clickprep_core.tasks import Stage, run_on_threads

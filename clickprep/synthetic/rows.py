@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,16 +10,20 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep.synthetic.distribution import DEFAULT_ALPHA, draw_ids
 from clickprep.synthetic.ranking import Histogram, histogram_of
-from clickprep.synthetic.signal import Signal
+from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
-from transcode.batch import Batch, Ids, Schema, Slot
+from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
 from transcode.fingerprint import fingerprint_of
 from transcode.formats.ragged import from_counts, rebatched
 
 _VALUES_PER_BLOCK = 1 << 19
 _DENSE_VALUES = np.log(np.floor(1000 ** np.linspace(0, 1, 1 << 12))).astype(np.float32)
+_MEAN_LOGIT, _LOGIT_SPREAD = -1.5, 1.5  # about one row in four is a click, and the best AUC is near 0.82
+_LEAST_SHARE = 1 / 1000  # of a slot's draws that an id needs, to have an effect
+_MOST_EFFECTS = 1 << 16  # in one slot
+DEFAULT_ALPHA = 1.2
+_NAMED_ALPHAS = {"long": 0.9, "medium": 1.1, "short": 1.3, "uniform": None}
 
 
 class SyntheticRows:
@@ -74,3 +79,80 @@ class SyntheticRows:
             return draw_ids(rng, self._block_rows, slot.cardinality, self.alpha)
         counts = rng.integers(slot.min_hot, slot.max_hot + 1, self._block_rows)
         return from_counts(draw_ids(rng, int(counts.sum()), slot.cardinality, self.alpha), counts)
+
+
+class Signal:
+    """Rare ids have no effect, since no model could learn it and the best AUC would be out of reach."""
+
+    def __init__(self, rng: np.random.Generator, schema: Schema, sample: Batch, alpha: float | None) -> None:
+        """Draw the effects, and scale them so that the logits of `sample` have the wanted mean and spread."""
+        frequent = [frequent_ids(slot.cardinality, alpha, _LEAST_SHARE) for slot in schema.slots]
+        labels = len(schema.labels)
+        if not schema.dense and max(frequent, default=0) < 2:
+            # Nothing else could carry the signal.
+            frequent = [min(slot.cardinality, _MOST_EFFECTS) for slot in schema.slots]
+        self._weights = rng.normal(0, 0.35, (len(schema.dense), labels))
+        self._effects = [
+            np.vstack([rng.normal(size=(count, labels)), np.zeros(labels)]) for count in frequent
+        ]
+        sums = self._sums(sample)
+        self._scale = _LOGIT_SPREAD / np.maximum(sums.std(axis=0), 0.01)
+        self._shift = _MEAN_LOGIT - sums.mean(axis=0) * self._scale
+
+    def logits(self, batch: Batch) -> NDArray[np.float64]:
+        """Compute the true logits, [rows, labels]."""
+        logits: NDArray[np.float64] = self._sums(batch) * self._scale + self._shift
+        return logits
+
+    def _sums(self, batch: Batch) -> NDArray[np.float64]:
+        # Not `@`: BLAS sums in an order that depends on its threads.
+        sums: NDArray[np.float64] = np.einsum("rd,dl->rl", batch.dense, self._weights)
+        for column, effects in zip(batch.ids, self._effects, strict=True):
+            if isinstance(column, MultiHot):
+                running = np.cumsum(effects.take(column.values, axis=0, mode="clip"), axis=0)
+                sums += np.diff(np.vstack([np.zeros(sums.shape[1]), running])[column.offsets], axis=0)
+            else:
+                sums += effects.take(column, axis=0, mode="clip")  # the last row, of zeros, is for rare ids
+        return sums
+
+
+def alpha_of(distribution: str | float) -> float | None:
+    """The exponent of a power law given by name or number; None for the uniform distribution."""
+    name = str(distribution).strip().lower()
+    if name in _NAMED_ALPHAS:
+        return _NAMED_ALPHAS[name]
+    try:
+        alpha = float(name)
+    except ValueError:
+        alpha = math.nan
+    if not 0 < alpha < math.inf or abs(alpha - 1) < 1e-6:
+        raise InputError(
+            f"--distribution {distribution}: give {', '.join(_NAMED_ALPHAS)}, "
+            "or a power law's alpha above 0 and other than 1"
+        )
+    return alpha
+
+
+def power_law(shares: NDArray[np.float64], top: float, alpha: float) -> NDArray[np.float64]:
+    """The quantiles at `shares` of the density x^-alpha on [1, top]."""
+    quantiles: NDArray[np.float64] = (1 + shares * (top ** (1 - alpha) - 1)) ** (1 / (1 - alpha))
+    return quantiles
+
+
+def draw_ids(
+    rng: np.random.Generator, count: int, cardinality: int, alpha: float | None
+) -> NDArray[np.int64]:
+    if alpha is None:
+        return rng.integers(0, cardinality, count)
+    # Rounded to the nearest, as HugeCTR does, so the first and last id get half a bin.
+    ids = (power_law(rng.random(count), float(cardinality), alpha) - 0.5).astype(np.int64)
+    return np.minimum(ids, cardinality - 1, out=ids)
+
+
+def frequent_ids(cardinality: int, alpha: float | None, least_share: float) -> int:
+    """How many ids, from 0 up, are each drawn with about `least_share` or more."""
+    if alpha is None or cardinality == 1:
+        return cardinality if cardinality * least_share <= 1 else 0
+    area = (cardinality ** (1 - alpha) - 1) / (1 - alpha)
+    ranks = np.arange(1.0, min(cardinality, 1 / least_share) + 1)
+    return int(np.count_nonzero(ranks**-alpha >= least_share * area))

@@ -8,8 +8,7 @@ from numbers import Integral
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
-from feature_spec.model import FeatureSpec
-from feature_spec.roles import find_roles
+from feature_spec.model import FeatureSpec, find_roles
 from transcode.batch import Schema, Slot
 from transcode.formats.options import flag_of
 

@@ -6,11 +6,10 @@ import os
 from functools import partial
 from pathlib import Path
 
-from clickprep.synthetic.publication import Generated, draft_manifest, publish
+from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
 from clickprep.synthetic.ranking import Histogram, empty_histogram
 from clickprep.synthetic.rows import SyntheticRows
 from clickprep.synthetic.shape import even_shares, schema_from_spec
-from clickprep.synthetic.space import RowSize
 from clickprep_core.checksum import Checksum
 from clickprep_core.machine import usable_cores
 from clickprep_core.tasks import Stage, run_on_threads

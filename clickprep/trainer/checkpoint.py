@@ -17,10 +17,9 @@ import torch
 from numpy.typing import NDArray
 
 from clickprep.serving.transform import Transform
-from clickprep.trainer.layout import ModelLayout
+from clickprep.trainer.layout import ModelLayout, Target
 from clickprep.trainer.model import MODEL_SETTINGS, Dlrm
 from clickprep.trainer.settings import Settings, checked_settings
-from clickprep.trainer.targets import Target
 from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.durable import replacing
 from clickprep_core.errors import InputError

@@ -12,8 +12,7 @@ from torch.utils.data import IterableDataset
 from torchrec.datasets.utils import Batch  # type: ignore[import-not-found]
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor  # type: ignore[import-not-found]
 
-from clickprep.trainer.batches import AnyBatch
-from clickprep.trainer.data import TorchDataset
+from clickprep.trainer.data import AnyBatch, TorchDataset
 from clickprep_core.errors import InputError
 
 

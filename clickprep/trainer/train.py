@@ -11,7 +11,6 @@ import torch
 
 from clickprep.trainer import checkpoint
 from clickprep.trainer.data import RowSource
-from clickprep.trainer.defaults import fitted_settings
 from clickprep.trainer.device import (
     TABLE_SIZE_ADVICE,
     choose_device,
@@ -20,15 +19,19 @@ from clickprep.trainer.device import (
     require_room,
     seeded,
 )
-from clickprep.trainer.layout import ModelLayout
+from clickprep.trainer.layout import ModelLayout, corrected_for, fitted_targets, mean_weight
 from clickprep.trainer.loop import TrainingLoop
-from clickprep.trainer.metrics import Scores
 from clickprep.trainer.model import Dlrm
 from clickprep.trainer.objective import Objective
-from clickprep.trainer.result import Result
-from clickprep.trainer.run_log import RunLog
-from clickprep.trainer.run_settings import given_settings, log_settings, require_runnable, with_saved_model
-from clickprep.trainer.scoring import score, time_inference
+from clickprep.trainer.outputs import Result, RunLog
+from clickprep.trainer.run_settings import (
+    fitted_settings,
+    given_settings,
+    log_settings,
+    require_runnable,
+    with_saved_model,
+)
+from clickprep.trainer.scoring import Scores, score, time_inference
 from clickprep.trainer.settings import Settings
 from clickprep.trainer.sources import (
     kept_negatives,
@@ -37,7 +40,6 @@ from clickprep.trainer.sources import (
     train_and_validation,
     unsharded,
 )
-from clickprep.trainer.targets import corrected_for, fitted_targets, mean_weight
 from clickprep_core.errors import ClickprepError, InputError
 from clickprep_core.progress import log
 from transcode.batch import Schema

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from dataclasses import dataclass
 from enum import IntEnum
@@ -125,3 +126,14 @@ class Columns:
     binary_labels: bool = True  # any label but 0 and 1 is a fault
     has_labels: bool = False  # among `tokens`, so that a row of empty fields can only be a blank one
     signed_labels: tuple[int, ...] = ()  # those of the labels that are -1 or 1; they are read as 0 or 1
+
+
+def encoding_of(data: bytes) -> str:
+    """Name the codec: the one of the BOM, UTF-16 if every other byte is zero, and otherwise UTF-8."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if re.match(rb"([^\0]\0){4}|(\0[^\0]){4}", data):
+        return "utf-16-le" if data[0] else "utf-16-be"
+    return "utf-8"

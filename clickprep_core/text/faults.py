@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from dataclasses import dataclass
 
-from clickprep_core.messages import plural
+from clickprep_core.errors import plural
 from clickprep_core.text import parse_kernels as kernels
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.fields import count_fields, split_line

@@ -20,6 +20,8 @@ from clickprep_core.kernels.intrinsics import (
 from clickprep_core.kernels.jit import inlined, kernel, outlined
 from clickprep_core.text.dialect import MISSING_WORDS
 from clickprep_core.text.keys import ONE_PER_BYTE, low_bytes
+from clickprep_core.text.lines import BUFFER_BYTES
+from clickprep_core.text.split_kernels import separator_at
 
 NOT_A_NUMBER = math.inf  # no field may hold infinity, so it is free to mean failure; NaN means missing
 MAX_NUMBER_BYTES = 1100  # enough for any float64 written in full
@@ -29,7 +31,7 @@ ZEROS, SEVEN_BITS = ord("0") * ONE_PER_BYTE, 0x7F * ONE_PER_BYTE
 _MISSING = np.array([int.from_bytes(word.encode(), "little") for word in MISSING_WORDS], np.int64)
 _TRUE, _FALSE, _YES, _NO = (int.from_bytes(word, "little") for word in (b"true", b"false", b"yes", b"no"))
 _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
-_ZERO, _MINUS, _PLUS, _LOWER_E = b"0-+e"
+_LF, _ZERO, _MINUS, _PLUS, _LOWER_E = b"\n0-+e"
 
 
 @inlined
@@ -161,3 +163,48 @@ def any_number(
     store8(digits, count + 7, 0)
     value = strtod(digits)
     return sign * value if value < math.inf else NOT_A_NUMBER
+
+
+@outlined
+def is_listed(text: NDArray[Any], start: int, end: int, words: NDArray[Any]) -> bool:
+    """Tell whether text[start:end] is among `words`, each of which ends in a newline."""
+    at, is_same = start, True
+    for index in range(len(words)):
+        if words[index] != _LF:
+            is_same = is_same and at < end and load8(text, at) == words[index]
+            at += 1
+        elif is_same and at == end:
+            return True
+        else:
+            at, is_same = start, True
+    return False
+
+
+@outlined
+def without_thousands(text: NDArray[Any], start: int, end: int, mark: NDArray[Any]) -> tuple[int, int]:
+    """Copy a number to the buffer's second half without its marks, if they group its digits in threes."""
+    first = start + 1 if load8(text, start) == _MINUS or load8(text, start) == _PLUS else start
+    at = _after_digits(text, first, end)
+    if not 1 <= at - first <= 3 or load8(text, first) == _ZERO or not separator_at(text, at, end, mark):
+        return start, end
+    while at < end and separator_at(text, at, end, mark):
+        group = at + len(mark)
+        at = _after_digits(text, group, end)
+        if at - group != 3:
+            return start, end
+    whole_end, at = at, start
+    # A quoted field is there already.
+    copy = copied = start if start >= BUFFER_BYTES else start + BUFFER_BYTES
+    while at < end:
+        if at < whole_end and separator_at(text, at, end, mark):
+            at += len(mark)
+        store8(text, copied, load8(text, at))
+        at, copied = at + 1, copied + 1
+    return copy, copied
+
+
+@inlined
+def _after_digits(text: NDArray[Any], at: int, end: int) -> int:
+    while at < end and 0 <= load8(text, at) - _ZERO <= 9:
+        at += 1
+    return at

@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from clickprep_core.kernels.intrinsics import load32, load64, store32, store64
 from clickprep_core.kernels.jit import inlined, kernel, outlined
 from clickprep_core.text.keys import token_key
-from clickprep_core.text.number_kernels import NOT_A_NUMBER, any_number, short_decimal, small_integer
+from clickprep_core.text.number_kernels import (
+    NOT_A_NUMBER,
+    any_number,
+    is_listed,
+    short_decimal,
+    small_integer,
+    without_thousands,
+)
 from clickprep_core.text.split_kernels import (
     content_of,
     is_utf8,
@@ -18,7 +25,6 @@ from clickprep_core.text.split_kernels import (
     split_any,
     split_plain,
 )
-from clickprep_core.text.tidy_kernels import is_listed, without_thousands
 
 TILE_ROWS = 64
 WRONG_WIDTH, OPEN_QUOTE, NOT_TRIMMED, NOT_UTF8, BAD_LABEL, BAD_NUMBER = range(1, 7)

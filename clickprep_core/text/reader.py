@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep_core.kernels.pages import huge_pages
+from clickprep_core.machine import huge_pages
 from clickprep_core.text import parse_kernels as kernels
 from clickprep_core.text.dialect import SPACE_RUNS, Columns, Dialect, Padding
 from clickprep_core.text.faults import Fault, describe_fault
+from clickprep_core.text.fields import count_fields, join_row
 from clickprep_core.text.lines import (
     BUFFER_BYTES,
     MARGIN,
@@ -24,7 +26,6 @@ from clickprep_core.text.lines import (
     read_windows,
     seek_line,
 )
-from clickprep_core.text.lookahead import Lookahead
 from clickprep_core.text.number_kernels import DIGIT_BUFFER_BYTES
 from clickprep_core.text.source import Source
 from clickprep_core.text.split_kernels import OVERRUN, QUOTINGS
@@ -205,3 +206,45 @@ def _drop_faulty(faults: NDArray[np.int64], *arrays: NDArray[Any]) -> int:
     for array in arrays:
         array[: len(good)] = array[good]
     return len(good)
+
+
+class Lookahead:
+    """Tells a stray quote from a quoted line break that the sample did not show.
+
+    A stray quote spoils one row, which may be skipped, while the lines after a quoted line break could pass for
+    rows. This second pass over the text starts at the first open quote, and reads on past the range's end.
+    """
+
+    def __init__(self, source: Source, dialect: Dialect, start: int) -> None:
+        self._dialect = dialect
+        self._opened = _lines(source, dialect, start)
+        self._lines: Iterator[bytes] = self._opened
+        self._line = 1  # the number of the next one
+
+    def close(self) -> None:
+        self._opened.close()  # type: ignore[attr-defined]
+
+    def judge(self, fault: Fault) -> Fault:
+        """Make the fault of an open quote fatal if later lines complete its row. Faults must come in order."""
+        dialect = self._dialect
+        next(itertools.islice(self._lines, fault.line - self._line, None), None)
+        self._lines, ahead = itertools.tee(self._lines)
+        self._line = fault.line + 1
+        following = (line.decode(errors="replace").rstrip("\r") for line in ahead)
+        row = join_row(fault.text.decode(errors="replace"), following, dialect.separator, dialect.quoting)
+        if row is None:
+            return fault
+        found = count_fields(row, dialect.separator, dialect.quoting)
+        if found > dialect.fields or (found < dialect.fields and not dialect.padding):
+            return fault
+        reason = f"{fault.reason}; if the field holds a line break, pass --quoted-line-breaks"
+        return replace(fault, reason=reason, is_fatal=True)
+
+
+def _lines(source: Source, dialect: Dialect, start: int) -> Iterator[bytes]:
+    buffer = bytearray(BUFFER_BYTES)
+    with open_text(source, dialect.encoding, dialect.cr_line_ends) as (stream, _):
+        if start:
+            seek_line(stream, start)
+        for window in read_windows(stream, buffer, None):
+            yield from bytes(buffer[MARGIN : window.stop - 1]).split(b"\n")

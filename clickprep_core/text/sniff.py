@@ -1,4 +1,4 @@
-"""Working out a text file's dialect from a sample of its lines."""
+"""Finding a text file's encoding and dialect from a sample of its lines."""
 
 from __future__ import annotations
 
@@ -7,18 +7,78 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from clickprep_core.errors import InputError
-from clickprep_core.text.dialect import MAX_COLUMNS, SPACE_RUNS, Clues, Columns, Dialect, Padding, TextOptions
+from clickprep_core.text.dialect import (
+    MAX_COLUMNS,
+    MAX_LINE_BYTES,
+    SPACE_RUNS,
+    Clues,
+    Columns,
+    Dialect,
+    Padding,
+    TextOptions,
+    encoding_of,
+)
 from clickprep_core.text.fields import count_fields, join_rows, leaves_quote_open, split_line
-from clickprep_core.text.guesses import MOST_TITLE_LINES, commonest, find_header, looks_trimmed, without_hash
+from clickprep_core.text.guesses import (
+    MOST_TITLE_LINES,
+    commonest,
+    find_header,
+    find_quoting,
+    find_separator,
+    looks_trimmed,
+    without_hash,
+)
+from clickprep_core.text.lines import line_too_long, open_text
 from clickprep_core.text.number_marks import AmbiguousNumberError, find_marks
-from clickprep_core.text.quoting import find_quoting
-from clickprep_core.text.sample import Sample, decoded, take_sample
-from clickprep_core.text.separators import find_separator
 from clickprep_core.text.source import Source
 
+_PROBES = 8
+_FEWEST_LINES = 4
 QUICK_BYTES, THOROUGH_BYTES = 1 << 15, 1 << 20
 _TOP_LINES = MOST_TITLE_LINES + 30
 _MARKED_NUMBER = re.compile(r"[.,]|[ '\u00a0\u202f\u2019]\d{3}")
+
+
+@dataclass(frozen=True)
+class Sample:
+    encoding: str
+    cr_line_ends: bool
+    head: list[bytes]  # the first lines, as UTF-8
+    probes: list[bytes]  # lines from all over the rest, if the file can seek
+
+
+def take_sample(source: Source, size: int) -> Sample:
+    """Read whole lines: about `size` bytes from the start, and as many from further on."""
+    encoding, cr_line_ends = _find_encoding(source)
+    most_lines = size // 32
+    with open_text(source, encoding, cr_line_ends) as (stream, stored):
+        head = b""
+        while len(head) < size or head.count(b"\n") < _FEWEST_LINES:
+            if len(head) > MAX_LINE_BYTES and b"\n" not in head[-MAX_LINE_BYTES - 1 :]:
+                raise line_too_long(source, head.count(b"\n") + 1)
+            if not (more := stream.read(max(size, min(len(head), MAX_LINE_BYTES)))):
+                return Sample(encoding, cr_line_ends, head.split(b"\n"), [])
+            head += more
+        probes = []
+        stride = (source.size - len(head)) // _PROBES if stream is stored else 0
+        for probe in range(1, _PROBES + 1) if stride else ():
+            length = min(stride, size // _PROBES)
+            stream.seek(len(head) + stride * probe - length)
+            probes += stream.read(length).split(b"\n")[1:-1][: most_lines // _PROBES]
+        return Sample(encoding, cr_line_ends, head.split(b"\n", most_lines)[:-1], probes)
+
+
+def decoded(lines: list[bytes]) -> list[str]:
+    return [line.decode(errors="replace").removeprefix("\ufeff").rstrip("\r") for line in lines]
+
+
+def _find_encoding(source: Source) -> tuple[str, bool]:
+    """Find the encoding, and whether lines end in a lone CR."""
+    with source.open() as (stream, _):
+        head = stream.read(1 << 16)
+    encoding = encoding_of(head)
+    text = head.decode(encoding, errors="replace")
+    return encoding, "\r" in text[:-1] and "\n" not in text[:-1]
 
 
 @dataclass(frozen=True)

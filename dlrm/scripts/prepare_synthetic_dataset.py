@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from clickprep.commands.number_list import NumberList
+from clickprep.commands.flags import NumberList
 from clickprep_core.command_line import run_command, sync_option
 
 

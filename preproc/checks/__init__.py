@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from clickprep_core.messages import printable
+from clickprep_core.errors import printable
 from preproc.checks.columns import ManifestColumns
-from preproc.checks.labels import one_class_warnings
-from preproc.checks.lost import lost_column_warnings
-from preproc.checks.misread import misread_warnings
-from preproc.checks.trainers import trainer_warnings
+from preproc.checks.warnings import (
+    lost_column_warnings,
+    misread_warnings,
+    one_class_warnings,
+    trainer_warnings,
+)
 from transcode.manifest import Manifest
 
 

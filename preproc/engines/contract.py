@@ -15,14 +15,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from clickprep_core.extras import require_extra
+from clickprep_core.errors import require_extra
 from clickprep_core.tasks import Runner
 from preproc.engines.placement import Placement
 from preproc.features.fused import FusedPlan
 from preproc.features.limits import TokenLimit
-from preproc.shuffle.scatter import EncodedPart
+from preproc.shuffle.host import EncodedPart
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardResult, TokenSource
+from preproc.work.stages import ShardResult, TokenSource
 
 if TYPE_CHECKING:
     import pyarrow as pa

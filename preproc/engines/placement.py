@@ -10,9 +10,8 @@ from typing import Any
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.machine import format_size, parse_size, usable_memory, worker_count
-from clickprep_core.presets import find_preset
 from clickprep_core.progress import log
-from clickprep_core.settings import checked, require_known
+from clickprep_core.settings import checked, find_preset, require_known
 from feature_spec.yaml_file import load_yaml
 from preproc.engines.registry import ENGINES, EngineKind
 

@@ -23,8 +23,7 @@ from preproc.features.steps.labels import Binary
 from preproc.features.steps.numbers import Fill, Logarithm
 from preproc.features.steps.reading import Number, Token
 from preproc.features.syntax import MOST_STEPS, complete_steps, parse_steps, write_steps
-from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
-from preproc.logs.header import Column, Header
+from preproc.logs.header import Column, ColumnKind, ColumnSample, Header, guess_kind
 from preproc.logs.lists import is_bracketed
 from preproc.logs.values import ValueRules
 from transcode.batch import Schema

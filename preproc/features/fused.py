@@ -25,7 +25,7 @@ from preproc.features.steps.labels import Binary
 from preproc.features.steps.numbers import Fill, Logarithm
 from preproc.features.steps.reading import Number, Token
 from preproc.logs.log import Shard
-from preproc.work.shards import ShardReport, TokenShard
+from preproc.work.stages import ShardReport, TokenShard
 from transcode.batch import Batch
 from transcode.formats.float16 import round_to_float16
 

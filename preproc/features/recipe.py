@@ -9,8 +9,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.presets import find_preset
-from clickprep_core.settings import annotations_of, as_meant, checked, require_known
+from clickprep_core.settings import annotations_of, as_meant, checked, find_preset, require_known
 from clickprep_core.text.dialect import TextOptions, separator_of
 from feature_spec.yaml_file import load_yaml
 from preproc.features.limits import parse_limits

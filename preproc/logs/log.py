@@ -24,7 +24,7 @@ from clickprep_core.text.source import Source
 from preproc.logs.discovery.patterns import partition_of
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, ValueRules
-from preproc.work.shards import ShardReport
+from preproc.work.stages import ShardReport
 
 _BAD_ROWS_BEFORE_GIVING_UP = 10_000
 

@@ -17,7 +17,7 @@ from preproc.logs.log import Log, Shard
 from preproc.logs.splits import SplitRule
 from preproc.logs.unpacking import unpacking
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardResult
+from preproc.work.stages import ShardResult
 
 TERABYTE_DAY_ROWS = (
     195841983, 199563535, 196792019, 181115208, 152115810, 172548507, 204846845, 200801003,

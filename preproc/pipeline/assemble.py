@@ -37,10 +37,9 @@ from preproc.pipeline.pieces import (
 )
 from preproc.pipeline.records import Run
 from preproc.pipeline.token_streams import IdCursor, IdRun, PartlyAppliedFeature
-from preproc.shuffle.ragged import gather_columns, read_schema
+from preproc.shuffle.ragged import CARRIED, Table, gather_columns, read_schema
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
-from preproc.shuffle.table import CARRIED, Table
 from transcode.batch import SPLITS
 from transcode.formats.files import whole_file
 from transcode.manifest import CARRY_NAME

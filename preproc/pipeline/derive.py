@@ -45,8 +45,7 @@ from preproc.pipeline.pieces import (
 )
 from preproc.pipeline.records import Tallies
 from preproc.work.receipts import TaskFolder
-from preproc.work.shards import ShardReport
-from preproc.work.stages import ShardsRead
+from preproc.work.stages import ShardReport, ShardsRead
 from transcode.batch import SPLITS
 
 _BLOCK_BYTES = 8 << 20  # of a derived block, once its lists are padded

@@ -17,11 +17,11 @@ from preproc.engines.contract import Job
 from preproc.features.fused import fuse
 from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies
 from preproc.pipeline.vocabularies import encode_tokens
+from preproc.shuffle.host import HostShuffler, Shuffler, ShufflingEngine
 from preproc.shuffle.records import RecordLayout
-from preproc.shuffle.shuffler import HostShuffler, Shuffler, ShufflingEngine
 from preproc.shuffle.stages import Written
 from preproc.work.files import read_into
-from preproc.work.shards import ShardResult
+from preproc.work.stages import ShardResult
 from transcode.batch import SPLITS
 
 _MARKED_ROWS = 1 << 16  # read at a time

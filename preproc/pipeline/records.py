@@ -14,13 +14,11 @@ from preproc.features.steps.ids import Vocab
 from preproc.features.steps.reading import Token
 from preproc.features.syntax import write_steps
 from preproc.logs.source import LogSource
-from preproc.shuffle.scatter import StoredPart
-from preproc.shuffle.shuffler import Shuffler
+from preproc.shuffle.host import Shuffler, StoredPart
 from preproc.shuffle.stages import Written
 from preproc.vocabulary.saved import SavedTransform
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardResult
-from preproc.work.stages import Stages
+from preproc.work.stages import ShardResult, Stages
 from transcode.batch import Schema
 from transcode.fingerprint import fingerprint_of
 from transcode.statistics import VocabularyStatistics

@@ -33,7 +33,7 @@ from preproc.pipeline.vocabularies import encode_tokens
 from preproc.shuffle.ragged import RaggedShuffler
 from preproc.shuffle.stages import Written
 from preproc.work.receipts import ResumableTask
-from preproc.work.shards import ShardResult, estimated_rows
+from preproc.work.stages import ShardResult, estimated_rows
 from transcode.batch import SPLITS
 
 _TEXT_BYTES_PER_FIELD = 10  # lists and long tokens count as several fields, when tasks are sized

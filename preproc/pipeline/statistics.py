@@ -13,7 +13,7 @@ from preproc.logs.source import LogSource
 from preproc.pipeline.records import Encoded, Pipeline
 from preproc.shuffle.stages import Written
 from preproc.vocabulary.files import WrittenVocabulary
-from preproc.work.shards import ShardResult
+from preproc.work.stages import ShardResult
 from transcode.batch import SPLITS
 from transcode.statistics import (
     EXACT_COUNTS,

@@ -31,11 +31,11 @@ from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.steps.base import Kind
 from preproc.logs.values import Findings, ValueRules
 from preproc.pipeline.pieces import Segment, lengths_column, values_column, values_in
-from preproc.shuffle.scatter import EncodedPart
+from preproc.shuffle.host import EncodedPart
 from preproc.work.files import read_into
 from preproc.work.receipts import ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardReport, ShardResult
+from preproc.work.stages import ShardReport, ShardResult
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.pipeline.records import Run, StagedVocabulary
 from preproc.pipeline.statistics import vocabulary_statistics
 from preproc.pipeline.token_streams import DerivedTokens
-from preproc.vocabulary.extending import Extension
-from preproc.vocabulary.files import write_vocabulary
+from preproc.vocabulary.files import Extension, write_vocabulary
 from preproc.vocabulary.saved import SavedTransform
 from preproc.work.receipts import ResumableTask
-from preproc.work.shards import ShardReport, ShardResult, estimated_rows
+from preproc.work.stages import ShardReport, ShardResult, estimated_rows
 from transcode.manifest import vocabulary_name
 from transcode.statistics import VocabularyStatistics
 

@@ -16,7 +16,7 @@ from clickprep_core.errors import InputError
 from feature_spec.yaml_file import dump_yaml
 from preproc.features.recipe import Recipe
 from preproc.features.steps.time import Clock
-from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
+from preproc.logs.header import ColumnKind, ColumnSample, guess_kind
 from preproc.logs.readers.base import LogFile
 from preproc.logs.values import Findings, is_readable, read_numbers
 from preproc.planning.inputs import open_logs

@@ -1,12 +1,16 @@
-"""The Plan: all that is decided about a job before any work."""
+"""The Plan: all that is decided about a job before any work, and the disk space that it needs."""
 
 from __future__ import annotations
 
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
+from clickprep_core.progress import log
 from preproc.engines.contract import copies_logs
 from preproc.engines.placement import Placement
 from preproc.features.recipe import Recipe
@@ -15,9 +19,8 @@ from preproc.logs.log import Log
 from preproc.logs.unpacking import copied_bytes
 from preproc.pipeline.executors import scratch_bytes_per_row
 from preproc.pipeline.records import Pipeline
-from preproc.planning.disk import DiskNeed, free_bytes
 from preproc.planning.fingerprint import fingerprint_of_job
-from preproc.work.shards import estimated_rows
+from preproc.work.stages import estimated_rows
 from transcode.batch import Schema
 from transcode.fingerprint import spelled_options
 from transcode.formats.options import FormatOptions
@@ -26,6 +29,7 @@ from transcode.writer import DatasetWriter
 
 _TYPICAL_CARDINALITY = 10_000
 _MOST_FILES_SHOWN = 30
+_PLAINLY_SHORT = 0.5  # of the estimate; vocabularies and compression ratios are not known in advance
 
 
 @dataclass(frozen=True)
@@ -121,3 +125,37 @@ class Plan:
             f"engine:  {placement.engine} on the {placement.device.upper()}",
         ]
         return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class DiskNeed:
+    scratch: int
+    output: int
+
+    def check(self, scratch: Path, staging: Path) -> None:
+        """What an earlier run left in these folders counts as available."""
+        needs = [([scratch], self.scratch), ([staging], self.output)]
+        if _existing(scratch).stat().st_dev == _existing(staging).stat().st_dev:
+            needs = [([staging, scratch], self.scratch + self.output)]
+        for folders, need in needs:
+            available = free_bytes(folders[0])
+            if available < need:
+                available += sum(
+                    f.stat().st_size for folder in folders for f in folder.rglob("*") if f.is_file()
+                )
+            message = (
+                f"the job needs about {format_size(need)} on the disk of {_existing(folders[0])}, which has "
+                f"{format_size(available)} free; make room, or point --scratch or -o at another disk"
+            )
+            if available < _PLAINLY_SHORT * need:
+                raise InputError(message)
+            if available < need:
+                log.warning(message)
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(_existing(path)).free
+
+
+def _existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if folder.exists())

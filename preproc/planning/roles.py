@@ -10,13 +10,14 @@ import yaml
 from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import Columns
 from preproc.features.recipe import ROLE_SETTINGS, Recipe
-from preproc.logs.column_kinds import ColumnKind, guess_kind
 from preproc.logs.header import (
     CRITEO_DENSE,
     CRITEO_FIELDS,
+    ColumnKind,
     Header,
     bare_name,
     declared_role,
+    guess_kind,
     is_index,
     is_label_name,
     usual_role,

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Runner, SharedItems, Stage
+from preproc.shuffle.host import Scattered, Shuffler, StoredPart
 from preproc.shuffle.records import ShufflePlan
-from preproc.shuffle.scatter import Scattered, StoredPart
-from preproc.shuffle.shuffler import Shuffler
 from preproc.work.receipts import ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
 from transcode.batch import SPLITS, Batch, MultiHot

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep_core.kernels.pages import huge_pages
+from clickprep_core.machine import huge_pages
 
 _LINE, _HUGE_PAGE = 64, 2 << 20
 _REGION_BYTES = 1 << 30  # address space, more than any task may use; only touched pages take memory

@@ -14,8 +14,7 @@ import clickprep_core
 import preproc
 import transcode
 from clickprep_core.checksum import Checksum
-from clickprep_core.errors import ClickprepError, InputError
-from clickprep_core.messages import plural
+from clickprep_core.errors import ClickprepError, InputError, plural
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
 from preproc.work.files import delete_folder

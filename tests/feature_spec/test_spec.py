@@ -5,8 +5,7 @@ import yaml
 
 from clickprep_core.errors import InputError
 from feature_spec.document import load_spec, save_spec
-from feature_spec.model import Chunk, Feature
-from feature_spec.roles import Roles, find_roles
+from feature_spec.model import Chunk, Feature, Roles, find_roles
 
 TESTS = Path(__file__).parents[1]
 SPEC = """

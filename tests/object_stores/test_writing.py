@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import clickprep
 from clickprep import FormatOptions, InputError
 from clickprep.cli import cli
-from clickprep_core.network import NetworkError
+from clickprep_core.remote import NetworkError
 from tests.object_stores.memory import URL, files_in, put, restore, stored, synth
 from tests.reference import contents
 from transcode.formats.registry import FORMAT_NAMES, FORMATS

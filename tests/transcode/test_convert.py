@@ -15,7 +15,7 @@ from tests.transcode.formats.decoders import decode, listed_files
 from transcode.batch import Slot
 from transcode.convert import transcode
 from transcode.dataset import open_dataset
-from transcode.formats.options import FORMAT_NAMES
+from transcode.formats.registry import FORMAT_NAMES
 from transcode.manifest import Manifest
 
 pytestmark = pytest.mark.usefixtures("many_parts")

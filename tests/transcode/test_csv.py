@@ -140,7 +140,7 @@ def test_faults_name_their_place_and_leave_nothing(folder, name, text, message):
     ("row", "cause"), [("1,0,0,50", "item holds id 50"), ("1,0,0.5,1", "user holds 0.5")]
 )
 def test_lines_are_numbered_across_segments(folder, monkeypatch, row, cause):
-    monkeypatch.setattr("transcode.formats.csv_chunk.SEGMENT_BYTES", 50)
+    monkeypatch.setattr("transcode.formats.csv.SEGMENT_BYTES", 50)
     (folder / "c.csv").write_text("y,price,user,item\n" + "1,0,0,1\n\n" * 200 + row + "\n1,0,0,1\n")
     with pytest.raises(InputError, match=rf"c\.csv:402: {cause}"):
         transcode(folder, folder / "out")
@@ -148,7 +148,7 @@ def test_lines_are_numbered_across_segments(folder, monkeypatch, row, cause):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_many_rows_keep_their_order(folder, monkeypatch, pack):
-    monkeypatch.setattr("transcode.formats.csv_chunk.SEGMENT_BYTES", 999)
+    monkeypatch.setattr("transcode.formats.csv.SEGMENT_BYTES", 999)
     (folder / "c.csv").write_bytes(
         pack("".join(f"{n % 2},{n},{n},{n % 50}\n" for n in range(20_000)).encode())
     )

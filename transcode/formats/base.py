@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import progress
-from feature_spec.model import Chunk, FeatureSpec
-from feature_spec.roles import WEIGHT_CHANNEL
+from feature_spec.model import WEIGHT_CHANNEL, Chunk, FeatureSpec
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
 from transcode.formats.files import Part, Piece
 from transcode.formats.options import FormatOptions

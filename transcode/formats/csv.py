@@ -1,25 +1,45 @@
-"""CSV described by a FeatureSpec: one number per field, in chunks of columns that may span files."""
+"""CSV described by a FeatureSpec: one number per field, in chunks of columns that may span files.
+
+A first pass counts the rows of each chunk, so that any range can be read.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
+from clickprep_core.kernels.jit import kernel
+from clickprep_core.machine import usable_cores
+from clickprep_core.progress import log
+from clickprep_core.tasks import Stage, heartbeat, run_on_threads
+from clickprep_core.text.dialect import Clues, Columns, Dialect, TextOptions
+from clickprep_core.text.faults import Fault, decimal_hint
+from clickprep_core.text.reader import Block, lines_before, read_blocks
+from clickprep_core.text.sniff import Sniffed, sniff_dialect
+from clickprep_core.text.source import Source
+from feature_spec.model import Chunk, FeatureSpec
 from transcode.batch import Batch, Schema
 from transcode.formats import base
-from transcode.formats.csv_chunk import CsvChunk, index_chunks
-from transcode.formats.csv_kernels import ID_LIMIT
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.ragged import rebatched, values_of
+from transcode.formats.ranges import file_size, overlaps
 
 DIALECT = {"separator": ",", "header": False, "decimal": "."}  # of what is written, as keys of a chunk
 _FLOAT_CHARACTERS = 22
 _STEP_FIELDS = 1 << 18
+# A segment is counted by one task and can be read by itself; each pays for fresh buffers.
+SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 16 << 20, 64 << 20
+_USUAL_SEGMENTS = 48  # per file
+_OPTION_TYPES = {"separator": str, "header": bool, "decimal": str}
+ID_LIMIT = 2**53  # fields are read as float64, which is exact below this
+_FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on, numbers round to infinity
 
 
 def csv_lines(columns: Sequence[NDArray[Any]]) -> Any:
@@ -107,3 +127,279 @@ class Reader(base.FormatReader):
 
 def _stacked(columns: dict[str, Any], names: Sequence[str], rows: int) -> NDArray[np.float32]:
     return np.stack([columns[name] for name in names], axis=1) if names else np.empty((rows, 0), np.float32)
+
+
+@dataclass(frozen=True)
+class CsvChunk:
+    schema: Schema  # of the features that this chunk holds
+    segments: Sequence[Segment]
+    counts: Sequence[int] = ()  # rows per segment
+    largest_ids: dict[str, int] = field(default_factory=dict)  # of slots whose cardinality was unknown
+
+    @property
+    def rows(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def seek_rows(self) -> int:
+        return max(self.counts, default=0)
+
+    def with_schema(self, schema: Schema) -> CsvChunk:
+        return replace(self, schema=schema.only(base.feature_names(self.schema)))
+
+    def read(self, start: int, stop: int) -> Iterator[Batch]:
+        for segment, block, first, last in self._blocks(start, stop):
+            yield segment.batch(block, self.schema).rows(first, last)
+
+    def place_of(self, row: int) -> str:
+        segment, block, first, _ = next(self._blocks(row, row + 1))
+        return segment.place(block.lines[first])
+
+    def _blocks(self, start: int, stop: int) -> Iterator[tuple[Segment, Block, int, int]]:
+        """Read blocks, each with the range of its rows that lies within [start, stop)."""
+        # A file's segments are read in one go, which reuses the buffers.
+        stretches: list[tuple[Segment, int, int]] = []
+        for index, first, last in overlaps(self.counts, start, stop):
+            segment = self.segments[index]
+            if stretches and stretches[-1][0].file is segment.file:
+                earlier, first, earlier_last = stretches.pop()
+                segment, last = replace(earlier, stop=segment.stop), earlier_last + last
+            stretches.append((segment, first, last))
+        for segment, first, last in stretches:
+            for block in segment.blocks(self.schema):
+                if first < len(block):
+                    yield segment, block, max(first, 0), min(last, len(block))
+                first, last = first - len(block), last - len(block)
+                if last <= 0:
+                    break
+            else:
+                raise InputError(f"{segment.file.source.name}: the file was cut while it was being read")
+
+
+def index_chunks(spec: FeatureSpec, split: str, schema: Schema) -> list[CsvChunk]:
+    """Count the rows of the split's chunks that hold a feature of `schema`. They must be of one length."""
+    chunks, paths = [], []
+    for number, chunk in enumerate(spec.sources[split]):
+        options = text_options(spec, f"source_spec.{split}[{number}]", chunk)
+        held = schema.only(chunk.features)
+        if names := base.feature_names(held):
+            files = [CsvFile.at(path, chunk.features, names, options) for path in spec.files_of(chunk)]
+            chunks.append(CsvChunk(held, [segment for file in files if file for segment in _segments(file)]))
+            paths.append(spec.files_of(chunk)[-1] if chunk.files else spec.path)
+    tasks = [partial(_count, segment, chunk.schema) for chunk in chunks for segment in chunk.segments]
+    sizes = [(s.stop or s.file.source.size) - s.start for chunk in chunks for s in chunk.segments]
+    results = iter(run_on_threads(Stage(f"counting {split}", tasks, sizes, "B"), usable_cores()))
+    chunks = [_counted(chunk, [next(results) for _ in chunk.segments]) for chunk in chunks]
+    _require_one_length(chunks, paths, split)
+    return chunks
+
+
+def _segments(file: CsvFile) -> list[Segment]:
+    if file.source.packing or not file.dialect.can_be_cut:
+        return [Segment(file)]
+    step = min(max(SEGMENT_BYTES, file.source.size // _USUAL_SEGMENTS), _MOST_SEGMENT_BYTES)
+    edges = [0, *range(file.dialect.first_byte + step, file.source.size, step), file.source.size]
+    return [Segment(file, edges[index], edges[index + 1]) for index in range(len(edges) - 1)]
+
+
+def _count(segment: Segment, schema: Schema) -> tuple[int, dict[str, int]]:
+    """Count the rows, and find the largest id of each slot whose cardinality is unknown."""
+    largest = {slot.name: 0 for slot in schema.slots if slot.cardinality == base.UNKNOWN_CARDINALITY}
+    # Only when it reads some feature does the reader pass over the rows of separators that spreadsheets save.
+    wanted = schema.only(list(largest) or base.feature_names(schema)[:1])
+    rows, reported = 0, segment.start
+    for block in segment.blocks(wanted):
+        rows += len(block)
+        if largest:
+            for name, ids in zip(largest, segment.batch(block, wanted).ids, strict=True):
+                largest[name] = int(np.asarray(ids).max(initial=largest[name]))
+        heartbeat(block.stored_offset - reported)
+        reported = block.stored_offset
+    return rows, largest
+
+
+def _counted(chunk: CsvChunk, results: Sequence[tuple[int, dict[str, int]]]) -> CsvChunk:
+    names = results[0][1] if results else ()
+    largest = {name: max(found[name] for _, found in results) for name in names}
+    return replace(chunk, counts=[rows for rows, _ in results], largest_ids=largest)
+
+
+def _require_one_length(chunks: Sequence[CsvChunk], last_paths: Sequence[Path], split: str) -> None:
+    lengths = [chunk.rows for chunk in chunks]
+    if min(lengths) != max(lengths):
+        place = chunks[lengths.index(max(lengths))].place_of(min(lengths))
+        short = last_paths[lengths.index(min(lengths))]
+        raise InputError(
+            f"{place}: row {min(lengths) + 1} of {split} has no partner, as the chunk of {short} ends after "
+            f"{min(lengths)} rows and this one has {max(lengths)}; a mapping's chunks must be of equal length"
+        )
+
+
+@dataclass(frozen=True)
+class CsvFile:
+    source: Source
+    dialect: Dialect
+    positions: dict[str, int]  # by feature
+
+    @classmethod
+    def at(
+        cls, path: Path, features: Sequence[str], wanted: Sequence[str], options: TextOptions
+    ) -> CsvFile | None:
+        """Sniff a file, or return None if it is empty. Features that are not `wanted` may hold any text."""
+        if file_size(path) == 0:
+            log.warning(f"{path}: the file is empty")
+            return None
+        clues = Clues(frozenset(name.lower() for name in features), widths=(len(features),))
+        sniffed = sniff_dialect(_text_source(path), options, clues, len(features))
+        positions = dict(zip(features, _positions(sniffed, features), strict=True))
+        dialect = sniffed.dialect_for(Columns(numbers=tuple(positions[name] for name in wanted)))
+        if dialect.header is None and _has_trailing_separators(sniffed):
+            dialect = replace(dialect, fields=dialect.fields + 1)
+        return cls(sniffed.source, dialect, positions)
+
+
+def text_options(spec: FeatureSpec, key: str, chunk: Chunk) -> TextOptions:
+    for name, value in chunk.options.items():
+        if name not in _OPTION_TYPES:
+            raise spec.fault(f"{key}.{name}", f"unknown key; a csv chunk may give {', '.join(_OPTION_TYPES)}")
+        if not isinstance(value, _OPTION_TYPES[name]):
+            raise spec.fault(f"{key}.{name}", f"expected a {_OPTION_TYPES[name].__name__}, found {value!r}")
+    for name in chunk.features:
+        if spec.features[name].hotness != (1, 1):
+            raise spec.fault(f"feature_spec.{name}.hotness", "csv holds one id per row")
+    try:
+        return TextOptions(**chunk.options, pad_short_rows=False)
+    except InputError as error:
+        raise spec.fault(key, str(error)) from None
+
+
+def _text_source(path: Path) -> Source:
+    source = Source.at(path)
+    if source.form == "archive" and len(members := source.members()) == 1:
+        source = next(iter(members.values())).opened_member()
+    if source.form != "text":
+        what = (
+            "Parquet; give its chunk `type: parquet`" if source.form == "parquet" else "an archive; unpack it"
+        )
+        raise InputError(f"{path}: is {what}")
+    return source
+
+
+def _has_trailing_separators(sniffed: Sniffed) -> bool:
+    rows = sniffed.rows()
+    return bool(sniffed.lines) and all(row[sniffed.dialect.fields :] == [""] for row in rows)
+
+
+def _positions(sniffed: Sniffed, features: Sequence[str]) -> list[int]:
+    """Find each feature's column: by name if the header names them all, and otherwise in order."""
+    header = sniffed.dialect.header
+    if header is None:
+        return list(range(len(features)))
+    place = f"{sniffed.source.name}:{sniffed.dialect.first_line - 1}"
+    if sniffed.options.header is None and all(name.isdigit() for name in header):
+        raise InputError(f"{place}: this may be a header or the first row; pass --header or --no-header")
+    by_name = [_position_of(name, header, place) for name in features]
+    if len(set(by_name) - {None}) == len(features):
+        return [position for position in by_name if position is not None]
+    first = 0 if header[0] else 1  # an index column has no name
+    stop = len(header) if header[-1] else len(header) - 1  # nor has what follows a trailing separator
+    named = list(range(first, stop))
+    if len(named) != len(features) or any(a not in (None, b) for a, b in zip(by_name, named, strict=True)):
+        absent = [name for name, position in zip(features, by_name, strict=True) if position is None]
+        raise InputError(
+            f"{place}: the header lacks {', '.join(absent[:5])}, and its {len(named)} columns are not "
+            f"the chunk's {len(features)} features in order"
+        )
+    if sniffed.options.header is None:
+        log.warning(
+            f"{place}: taken for a header, though it does not name the features; columns go by position"
+        )
+    return named
+
+
+def _position_of(name: str, header: Sequence[str], place: str) -> int | None:
+    for spelling in (str, str.lower, lambda text: text.lower().removesuffix(".bin")):
+        found = [position for position, column in enumerate(header) if spelling(column) == spelling(name)]
+        if len(found) > 1:
+            raise InputError(f"{place}: the header names {name} {len(found)} times")
+        if found:
+            return found[0]
+    return None
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The lines that begin in bytes [start, stop) of a file."""
+
+    file: CsvFile
+    start: int = 0
+    stop: int | None = None
+
+    def blocks(self, schema: Schema) -> Iterator[Block]:
+        """Read the features of `schema`, in its order, into each block's `labels`."""
+        # The reader's rule for labels is the one for every feature here: a number, true or false, never missing.
+        names = {self.file.positions[name]: name for name in base.feature_names(schema)}
+        columns = Columns(labels=tuple(names), binary_labels=False)
+        for block in read_blocks(self.file.source, self.file.dialect, columns, self.start, self.stop):
+            for fault in block.faults:
+                raise InputError(f"{self.place(fault.line)}: {self._reason(fault, names)}")
+            yield block
+
+    def batch(self, block: Block, schema: Schema) -> Batch:
+        labels, numbers = len(schema.labels), len(schema.labels) + len(schema.dense)
+        id_type = np.int32 if all(slot.cardinality <= 2**31 for slot in schema.slots) else np.int64
+        floats = np.empty((len(block), len(base.float_names(schema))), np.float32)
+        ids = np.empty((len(schema.slots), len(block)), id_type)
+        limits = np.array([min(slot.cardinality, ID_LIMIT) for slot in schema.slots], np.float64)
+        row, column = narrow(block.labels, limits, floats, ids)
+        if row < len(block):
+            cause = _misfit_cause(float(block.labels[row, column]), schema, column)
+            raise InputError(f"{self.place(block.lines[row])}: {cause}")
+        weights = None if schema.weight is None else floats[:, numbers].copy()
+        return Batch(floats[:, :labels].copy(), floats[:, labels:numbers].copy(), tuple(ids), weights)
+
+    def place(self, line: int) -> str:
+        return f"{self.file.source.name}:{line + lines_before(self.file.source, self.start)}"
+
+    def _reason(self, fault: Fault, names: dict[int, str]) -> str:
+        if fault.bad_label is None:
+            return fault.reason
+        position, field = fault.bad_label
+        if not field:
+            return f"{names[position]} is empty; a transcoded dataset has no missing values"
+        hint = decimal_hint(field, self.file.dialect.decimal)
+        return f"{names[position]} holds {field[:40]!r}, which is not a finite number{hint}"
+
+
+def _misfit_cause(value: float, schema: Schema, column: int) -> str:
+    name = base.feature_names(schema)[column]
+    slot = next((slot for slot in schema.slots if slot.name == name), None)
+    if slot is None:
+        return f"{name} holds {value}, which is beyond float32"
+    if not value.is_integer():
+        return f"{name} holds {value}, but an id is a whole number"
+    if value >= ID_LIMIT:
+        return f"{name} holds an id of 2^53 or more; encode raw tokens with `clickprep prepare`"
+    return base.outside_cause(slot, int(value))
+
+
+@kernel
+def narrow(
+    values: NDArray[Any], limits: NDArray[Any], floats: NDArray[Any], ids: NDArray[Any]
+) -> tuple[int, int]:
+    """Copy each row of `values` to a row of `floats` and a column of `ids`.
+
+    Returns the row and column of the first value that does not fit, or the row count and 0.
+    """
+    rows, first_id = floats.shape
+    for row in range(rows):
+        for column in range(first_id):
+            if abs(values[row, column]) >= _FLOAT32_LIMIT:
+                return row, column
+            floats[row, column] = values[row, column]
+        for slot in range(len(limits)):
+            value = values[row, first_id + slot]
+            if not (0 <= value < limits[slot] and value == np.floor(value)):
+                return row, first_id + slot
+            ids[slot, row] = value
+    return rows, 0

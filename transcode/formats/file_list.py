@@ -9,7 +9,7 @@ from pathlib import Path
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
-from clickprep_core.text.encoding import encoding_of
+from clickprep_core.text.dialect import encoding_of
 from transcode.formats.files import Piece, write_text
 
 FILE_LIST_NAME = "_file_list.txt"

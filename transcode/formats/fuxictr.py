@@ -16,7 +16,7 @@ from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
 from transcode.formats import base, parquet
 from transcode.formats import fuxictr_config as config
 from transcode.formats.files import Part, Piece, write_text
-from transcode.formats.parquet_batches import ArrowRows
+from transcode.formats.parquet import ArrowRows
 from transcode.formats.ragged import first_fault, padded, require_paddable, values_of
 
 _MOST_ID = 2**53  # FuxiCTR stacks ids and dense values into one matrix of float64

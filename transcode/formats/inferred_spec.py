@@ -15,8 +15,7 @@ from clickprep_core.progress import log
 from feature_spec.model import AUTO, Chunk, Feature, FeatureSpec
 from transcode.batch import Schema, Slot
 from transcode.formats import base
-from transcode.formats.input_options import RECORD_OPTIONS, InputOptions
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import RECORD_OPTIONS, FormatOptions, InputOptions
 from transcode.formats.parquet_metadata import METADATA_NAME, Metadata
 from transcode.formats.ranges import file_size
 from transcode.formats.raw import SMALLEST_FLOAT_BITS

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,21 +13,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
-from transcode.batch import Batch, Ids
+from clickprep_core.kernels.intrinsics import load8, load32, load64, store32
+from clickprep_core.kernels.jit import kernel
+from transcode.batch import Batch, Ids, Slot
 from transcode.formats import base
-from transcode.formats import record_kernels as kernels
 from transcode.formats.file_list import require_listable, write_file_list
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.keyset import Keyset
-from transcode.formats.norm_one_hot import one_hot_batches
-from transcode.formats.packing import FRAME_BYTES, Packer, record_bytes, record_shape
 from transcode.formats.ragged import column_of, first_fault
 from transcode.formats.ranges import file_size, overlaps
+from transcode.formats.records import (
+    BAD_CHECK_BYTE,
+    BAD_COUNTS,
+    FRAME_BYTES,
+    INCOMPLETE,
+    Packer,
+    RecordColumns,
+    RecordShape,
+    check_byte,
+    record_bytes,
+    record_shape,
+    scan_records,
+    unpack_records,
+)
 
 _HEADER = struct.Struct("<8q")
 _HEADER_FRAME = struct.pack("<i", _HEADER.size)
 _MOST_COLUMNS = 1 << 16  # more than a feature spec can list
 _MOST_BUFFER_BYTES = 32 << 20  # so also the longest record that is read
+_BUFFER_BYTES = 1 << 18
+_TILE_ROWS = 64  # each slot is taken while these records are in the first cache
 
 
 def _header_bytes(is_framed: bool) -> int:
@@ -135,7 +151,7 @@ class Reader(base.FormatReader):
                 yield from one_hot_batches(file, self._shape, self.schema.slots, offsets, last - first, size)
 
     @cached_property
-    def _shape(self) -> kernels.RecordShape:
+    def _shape(self) -> RecordShape:
         return record_shape(self.schema, self.options, is_counted=True)
 
     @cached_property
@@ -178,15 +194,15 @@ class Reader(base.FormatReader):
                 file.seek(at)
                 held = file.readinto(data.data)
                 wanted = min(size, (first if row < first else last) - row)
-                rows, used, fault = kernels.scan_records(data, held, wanted, self._shape, counts)
+                rows, used, fault = scan_records(data, held, wanted, self._shape, counts)
                 if rows and row >= first:
                     yield self._unpack(data, counts, rows, path, row)
                 row, at = row + rows, at + used
-                if fault == kernels.INCOMPLETE and held < len(data):
+                if fault == INCOMPLETE and held < len(data):
                     raise _size_fault(path, row + 1, count)
-                if fault == kernels.INCOMPLETE and rows == 0 and len(data) < _MOST_BUFFER_BYTES:
+                if fault == INCOMPLETE and rows == 0 and len(data) < _MOST_BUFFER_BYTES:
                     data = np.empty(min(4 * len(data), _MOST_BUFFER_BYTES), np.uint8)
-                elif fault and (rows == 0 or fault != kernels.INCOMPLETE):
+                elif fault and (rows == 0 or fault != INCOMPLETE):
                     raise self._record_fault(path, row + 1, fault)
         if last == count and at != file_size(path):
             raise _size_fault(path, count + 1, count)
@@ -200,8 +216,8 @@ class Reader(base.FormatReader):
         padded = totals + 8  # so that slots of a power-of-two length do not share cache sets
         starts, keys = np.cumsum(padded) - padded, np.empty(padded.sum(), np.int64)
         offsets = np.array(base.key_offsets(self.schema, self.options), np.int64)
-        columns = kernels.RecordColumns(labels.reshape(-1), dense.reshape(-1), keys, starts.copy(), counts)
-        kernels.unpack_records(data, rows, self._shape, offsets, columns)
+        columns = RecordColumns(labels.reshape(-1), dense.reshape(-1), keys, starts.copy(), counts)
+        unpack_records(data, rows, self._shape, offsets, columns)
         ids: list[Ids] = []
         for index, slot in enumerate(self.schema.slots):
             ids.append(column_of(slot, keys[starts[index] :][: totals[index]], counts[index, :rows]))
@@ -214,9 +230,9 @@ class Reader(base.FormatReader):
 
     def _record_fault(self, path: Path, record: int, fault: int) -> InputError:
         causes = {
-            kernels.BAD_CHECK_BYTE: "bad checksum",
-            kernels.BAD_COUNTS: f"its counts do not fit slots of {self.options.key_bits}-bit keys",
-            kernels.INCOMPLETE: f"it claims more than {_MOST_BUFFER_BYTES >> 20} MiB",
+            BAD_CHECK_BYTE: "bad checksum",
+            BAD_COUNTS: f"its counts do not fit slots of {self.options.key_bits}-bit keys",
+            INCOMPLETE: f"it claims more than {_MOST_BUFFER_BYTES >> 20} MiB",
         }
         return RecordError(f"{path}: record {record}: {causes[fault]}; the file is damaged", record)
 
@@ -237,3 +253,71 @@ def _size_fault(path: Path, record: int, count: int) -> InputError:
     if record > count:
         cause = f"data follows the {count} records that the header gives"
     return RecordError(f"{path}: record {record}: {cause}", record)
+
+
+class _Columns(NamedTuple):
+    labels: NDArray[Any]  # float32 [rows, labels]
+    dense: NDArray[Any]  # float32 [rows, dense features]
+    ids: NDArray[Any]  # [slots, at least rows]
+    offsets: NDArray[Any]  # int64 [slots], as are the cardinalities
+    cardinalities: NDArray[Any]
+
+
+def one_hot_batches(
+    file: BufferedIOBase,
+    shape: RecordShape,
+    slots: Sequence[Slot],
+    offsets: Sequence[int],
+    rows: int,
+    size: int,
+) -> Iterator[Batch]:
+    """Read `rows` records from where the file stands, `size` at a time. Stops before a batch with any fault."""
+    stride = record_bytes(shape, shape.slots)
+    held = _BUFFER_BYTES // stride + 1
+    data = np.empty(held * stride, np.uint8)
+    id_type = np.int32 if all(slot.cardinality <= 2**31 for slot in slots) else np.int64
+    bounds = np.array(offsets, np.int64), np.array([slot.cardinality for slot in slots], np.int64)
+    for start in range(0, rows, size):
+        count = min(size, rows - start)
+        labels, dense = (np.empty((count, width), np.float32) for width in (shape.labels, shape.dense))
+        ids = np.empty((shape.slots, count + 16), id_type)  # so that slots do not share cache sets
+        columns = _Columns(labels, dense, ids, *bounds)
+        for first in range(0, count, held):
+            wanted = min(held, count - first)
+            is_whole = file.readinto(data[: wanted * stride].data) == wanted * stride
+            if not (is_whole and _unpack(data, wanted, stride, shape, first, columns)):
+                return
+        yield Batch(labels, dense, tuple(ids[:, :count]))
+
+
+@kernel
+def _unpack(
+    data: NDArray[Any], rows: int, stride: int, shape: RecordShape, first: int, columns: _Columns
+) -> bool:
+    """Fill the columns from row `first` on. False if a frame, a count or a key is wrong."""
+    length_bytes, wrong = 4 if shape.is_framed else 0, 0
+    for tile in range(0, rows, _TILE_ROWS):
+        end = min(tile + _TILE_ROWS, rows)
+        for row in range(tile, end):
+            at, last = row * stride + length_bytes, (row + 1) * stride - 1
+            if shape.is_framed:
+                wrong |= load32(data, at - 4) ^ (last - at)
+                wrong |= load8(data, last) ^ check_byte(data, at, last)
+            for index in range(shape.labels):
+                store32(
+                    columns.labels, 4 * ((first + row) * shape.labels + index), load32(data, at + 4 * index)
+                )
+            at += 4 * shape.labels
+            for index in range(shape.dense):
+                store32(
+                    columns.dense, 4 * ((first + row) * shape.dense + index), load32(data, at + 4 * index)
+                )
+        for slot in range(shape.slots):
+            place = length_bytes + 4 * (shape.labels + shape.dense) + slot * (4 + shape.key_bytes)
+            offset, cardinality = columns.offsets[slot], np.uint64(columns.cardinalities[slot])
+            for row in range(tile, end):
+                at = row * stride + place
+                value = (load32(data, at + 4) if shape.key_bytes == 4 else load64(data, at + 4)) - offset
+                wrong |= (load32(data, at) ^ 1) | int(np.uint64(value) >= cardinality)
+                columns.ids[slot, np.uint64(first + row)] = value
+    return wrong == 0

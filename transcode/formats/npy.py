@@ -1,27 +1,44 @@
-"""TorchRec's day files: for each of 24 days, one .npy file of labels, one of dense values and one of ids."""
+"""TorchRec's day files: for each of 24 days, one .npy file of labels, one of dense values and one of ids.
+
+MLPerf's multi-hot files add to each id some random ids, its followers. Their tables take 24 GB for MLPerf's
+sizes, so they lie on disk and are mapped a window at a time.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import io
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
+from clickprep_core.machine import usable_cores
 from clickprep_core.progress import log
+from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from feature_spec.model import Chunk
-from transcode.batch import SPLITS, Batch
-from transcode.formats import base, npy_multi_hot
-from transcode.formats.column_tables import batch_of_tables
+from transcode.batch import SPLITS, Batch, Slot
+from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
-from transcode.formats.npy_days import DAYS, Days, day_file
-from transcode.formats.npy_file import NpyRecords, npy_header
 from transcode.formats.ragged import values_of
+from transcode.formats.ranges import FixedRecords, batch_of_tables, file_size, overlaps
 
 _STEP_VALUES = 1 << 17  # ids are transposed while they are in cache
+DAYS = 24
+_TRAIN_DAYS = DAYS - 1
+BLOCK_IDS = 1 << 20
+WINDOW_IDS = 1 << 22
+_MOST_THREADS = 4  # each holds about 35 MB
 
 
 class Writer(base.FormatWriter):
@@ -32,7 +49,7 @@ class Writer(base.FormatWriter):
                 f"npy has days for train, validation and test only; rename the mapping {split!r}"
             )
         if self._multi_hot_sizes:
-            npy_multi_hot.require_expandable(self.schema.slots, self._multi_hot_sizes)
+            require_expandable(self.schema.slots, self._multi_hot_sizes)
 
     @property
     def key_type(self) -> np.dtype[Any]:
@@ -90,7 +107,7 @@ class Writer(base.FormatWriter):
             log.warning(warning)
         if not self._multi_hot_sizes:
             return []
-        return npy_multi_hot.write_days(self.folder, self.schema.slots, self._multi_hot_sizes)
+        return write_days(self.folder, self.schema.slots, self._multi_hot_sizes)
 
     @property
     def _multi_hot_sizes(self) -> list[int]:
@@ -162,3 +179,189 @@ class Reader(base.FormatReader):
         raise self.spec.fault(
             key, f"rows: expected [start, stop] within the {stored} of its files, not {bounds}"
         )
+
+
+def day_file(day: int, kind: str) -> str:
+    return f"day_{day}_{kind}.npy"
+
+
+@dataclass(frozen=True)
+class Days:
+    rows: Mapping[str, int]  # per split
+
+    @property
+    def sizes(self) -> list[int]:
+        """Each day's rows. Edges are rounded up, as TorchRec cannot shuffle if day 0 is empty."""
+        edges = [-(-self._rows("train") * day // _TRAIN_DAYS) for day in range(_TRAIN_DAYS + 1)]
+        return [
+            *(stop - start for start, stop in pairwise(edges)),
+            self._rows("validation") + self._rows("test"),
+        ]
+
+    def of_split(self, split: str) -> tuple[range, tuple[int, int] | None]:
+        """Give the split's days and, if it shares them, the range of their rows that it takes."""
+        if split == "train":
+            return range(_TRAIN_DAYS), None
+        start = self._rows("validation") if split == "test" else 0
+        return range(_TRAIN_DAYS, DAYS), (start, start + self._rows(split))
+
+    def of_part(self, part: Part) -> Iterator[tuple[int, int, int]]:
+        """Give each day that holds some of the part, with that range of the day's rows."""
+        before = {"train": 0, "validation": self._rows("train")}
+        before["test"] = before["validation"] + self._rows("validation")
+        return overlaps(self.sizes, before[part.split] + part.start, before[part.split] + part.stop)
+
+    def cut_warning(self) -> str | None:
+        """Word a warning if TorchRec's cut of the last day does not give back validation and test."""
+        validation, test = self._rows("validation"), self._rows("test")
+        half = -(-(validation + test) // 2)
+        if half == validation:
+            return None
+        return (
+            f"TorchRec cuts day 23 in half, so it validates on {half:,} rows and tests on "
+            f"{validation + test - half:,}, though validation has {validation:,} and test {test:,}"
+        )
+
+    def _rows(self, split: str) -> int:
+        return int(self.rows.get(split, 0))
+
+
+def npy_header(dtype: np.dtype[Any], rows: int, width: int) -> bytes:
+    header, fields = io.BytesIO(), {"descr": dtype.str, "fortran_order": False, "shape": (rows, width)}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+class Array(NamedTuple):
+    """What a file's header gives."""
+
+    dtype: np.dtype[Any]
+    rows: int
+    width: int
+    header_bytes: int
+
+    @classmethod
+    def of_file(cls, path: Path) -> Array:
+        """Read the header, and hold it against the file's size."""
+        size = file_size(path)
+        with path.open("rb") as file:
+            try:
+                version = np.lib.format.read_magic(file)
+                shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(file)
+            except (ValueError, TypeError, SyntaxError, TokenError) as error:
+                raise InputError(f"{path}: header: cut, damaged or not .npy ({error!s:.80})") from None
+            if (
+                version != (1, 0)
+                or is_by_column
+                or len(shape) != 2
+                or dtype.kind not in "fi"
+                or min(shape) < 0
+            ):
+                raise InputError(
+                    f"{path}: header: expected numbers in rows and columns, in version 1.0 and C order"
+                )
+            array = cls(dtype, shape[0], shape[1], file.tell())
+        held = size - array.header_bytes
+        if held != (expected := array.rows * array.width * dtype.itemsize):
+            state = "it is cut" if held < expected else "other data follows them"
+            cause = f"gives {array.rows} rows, which take {expected} bytes, but the file has {held}; {state}"
+            raise InputError(f"{path}: header: {cause}")
+        return array
+
+
+class NpyRecords(FixedRecords):
+    """The rows of files that follow one another."""
+
+    def __init__(self, paths: Sequence[Path], width: int, holds_ids: bool = False) -> None:
+        arrays = [Array.of_file(path) for path in paths]
+        dtype = arrays[0].dtype if arrays else np.dtype(np.int32)
+        for path, array in zip(paths, arrays, strict=True):
+            if (array.width, array.dtype) != (width, dtype):
+                cause = (
+                    f"gives {array.width} columns of {array.dtype}, but the dataset has {width} of {dtype}"
+                )
+                raise InputError(f"{path}: header: {cause}")
+            if holds_ids and (dtype.kind != "i" or not dtype.isnative):
+                raise InputError(f"{path}: holds {dtype} values, but ids are little-endian integers")
+        super().__init__(paths, dtype, width, headers=[array.header_bytes for array in arrays])
+
+    def require_rows_of(self, other: NpyRecords) -> None:
+        """Refuse files that do not pair up, row for row, with those of `other`."""
+        for path, count, partner, wanted in zip(
+            self.paths, self.counts, other.paths, other.counts, strict=False
+        ):
+            if count != wanted:
+                raise InputError(f"{path}: holds {count} rows, but {partner} holds {wanted}")
+        if self.rows != other.rows:
+            longer = max(self.paths, other.paths, key=len)
+            raise InputError(f"{longer[-1]}: the day's other files are not in the spec")
+
+
+def require_expandable(slots: Sequence[Slot], sizes: Sequence[int]) -> None:
+    if len(sizes) != len(slots):
+        raise InputError(f"--multi-hot-sizes gives {len(sizes)} sizes for {len(slots)} categorical features")
+    for slot in slots:
+        if slot.cardinality > 2**31:
+            raise InputError(
+                f"{slot.name}: multi-hot files hold int32 ids, not up to {slot.cardinality - 1:,}"
+            )
+
+
+def write_days(folder: Path, slots: Sequence[Slot], sizes: Sequence[int]) -> list[Piece]:
+    """Expand each day's finished file of ids to an .npz file with an array per slot."""
+    random = np.random.RandomState(0)  # one for all tables, in order, as in MLPerf's reference
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".tables") as scratch:
+        tables = [
+            _Followers(Path(scratch, str(index)), slot.cardinality, size - 1)
+            for index, (slot, size) in enumerate(zip(slots, sizes, strict=True))
+        ]
+        for table in tables:
+            table.draw(random)
+        days = [NpyRecords([folder / day_file(day, "sparse")], len(slots)) for day in range(DAYS)]
+        names = [f"day_{day}_sparse_multi_hot.npz" for day in range(DAYS)]
+        tasks = [partial(_write_day, folder, *each, tables) for each in zip(names, days, strict=True)]
+        stage = Stage("multi-hot", tasks, [day.rows * sum(sizes) for day in days], "ids")
+        return run_on_threads(stage, min(usable_cores(), _MOST_THREADS))
+
+
+@dataclass(frozen=True)
+class _Followers:
+    """A table of int32 [cardinality, width] in a file: row i has the ids that follow id i."""
+
+    path: Path
+    cardinality: int
+    width: int
+
+    def draw(self, random: np.random.RandomState) -> None:
+        total = self.cardinality * self.width
+        with self.path.open("wb") as file:
+            for start in range(0, total, BLOCK_IDS):
+                file.write(random.randint(0, self.cardinality, min(BLOCK_IDS, total - start), np.int32).data)
+
+    def expanded(self, ids: NDArray[Any]) -> NDArray[np.int32]:
+        """Give each id and its followers, as [rows, 1 + width]."""
+        expanded = np.empty((len(ids), 1 + self.width), np.int32)
+        expanded[:, 0] = ids
+        if self.width:
+            window_rows = WINDOW_IDS // self.width + 1
+            windows = ids // window_rows
+            for window in np.flatnonzero(np.bincount(windows)).tolist():
+                first, rows = window * window_rows, np.flatnonzero(windows == window)
+                shape = min(window_rows, self.cardinality - first), self.width
+                table = np.memmap(self.path, np.int32, "r", 4 * first * self.width, shape)
+                expanded[rows, 1:] = table.take(ids[rows] - first, axis=0)
+        return expanded
+
+
+def _write_day(folder: Path, name: str, day: NpyRecords, tables: Sequence[_Followers]) -> Piece:
+    # Members are stored, not deflated, and have ZIP64 headers: the trainer maps them at a fixed offset.
+    with zipfile.ZipFile(folder / name, "w") as archive:
+        for index, table in enumerate(tables):
+            step = BLOCK_IDS // max(len(tables), 1 + table.width) + 1
+            with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
+                member.write(npy_header(np.dtype(np.int32), day.rows, 1 + table.width))
+                for start in range(0, day.rows, step):
+                    expanded = table.expanded(day.read(start, min(start + step, day.rows))[:, index])
+                    member.write(expanded.data.cast("B"))
+                    heartbeat(expanded.size)
+    return Piece(name, 0, Checksum.of_file(folder / name))

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from clickprep_core.arrow_arrays import is_list
 from clickprep_core.errors import InputError
-from feature_spec.model import FeatureSpec
-from feature_spec.roles import WEIGHT_CHANNEL
+from feature_spec.model import WEIGHT_CHANNEL, FeatureSpec
 from transcode.batch import Schema, Slot
 from transcode.formats import base
 from transcode.formats.parquet import column_names, opened

@@ -14,9 +14,9 @@ from transcode.batch import Batch, Ids, MultiHot, Schema
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.options import FormatOptions
-from transcode.formats.packing import Packer
 from transcode.formats.ragged import first_fault
 from transcode.formats.ranges import FixedRecords
+from transcode.formats.records import Packer
 from transcode.formats.registry import FORMATS, Holds
 
 _INT32_MAX = 2**31 - 1

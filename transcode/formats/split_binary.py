@@ -14,10 +14,9 @@ from clickprep_core.errors import InputError
 from feature_spec.model import Chunk
 from transcode.batch import Batch, narrowest_id_type
 from transcode.formats import base
-from transcode.formats.column_tables import batch_of_tables
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.float16 import round_to_float16
-from transcode.formats.ranges import FixedRecords
+from transcode.formats.ranges import FixedRecords, batch_of_tables
 from transcode.formats.registry import Holds
 
 _STEP_VALUES = 1 << 21  # dense values converted at a time

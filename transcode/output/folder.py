@@ -20,8 +20,7 @@ from pathlib import Path
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.durable import replacing, sync_file
-from clickprep_core.errors import InputError
-from clickprep_core.messages import plural
+from clickprep_core.errors import InputError, plural
 from clickprep_core.progress import log
 from transcode.manifest import MANIFEST_NAME, WORK_FOLDER, DamagedManifestError, Manifest
 from transcode.output.sink import Sink, entry_point_rank, is_up_to_date, private_folder, sound_manifest

@@ -9,22 +9,20 @@ from pathlib import Path
 
 from clickprep.inspection.data_files import open_unsurveyed
 from clickprep.inspection.recorded import FIT_COMMAND, Recorded
-from clickprep.inspection.report import columns
-from clickprep.inspection.report.first_rows import first_rows
+from clickprep.inspection.report import figures
+from clickprep.inspection.report.figures import current_threshold, threshold_curve
 from clickprep.inspection.report.hugectr import hugectr_settings
 from clickprep.inspection.report.model import CategoricalColumn, LabelColumn, Period
-from clickprep.inspection.report.result import Report
-from clickprep.inspection.report.sample import Sample, take_sample
-from clickprep.inspection.report.thresholds import current_threshold, threshold_curve
-from clickprep_core.errors import InputError
+from clickprep.inspection.report.rendering import Report
+from clickprep.inspection.report.sample import Sample, first_rows, take_sample
+from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.machine import absolute
-from clickprep_core.messages import plural, printable
 from clickprep_core.remote import is_url
 from preproc.checks import check_result
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Schema
 from transcode.dataset import Dataset
-from transcode.formats.input_options import InputOptions
+from transcode.formats.options import InputOptions
 from transcode.locate import locate, locate_copy
 from transcode.manifest import BAD_ROWS_NAME, MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
@@ -107,8 +105,8 @@ def _report(
 ) -> Report:
     """Gather what needs no data files. `whole` has the rows of the splits that the manifest's figures are of."""
     labelled, first = manifest is None or manifest.labelled, next(iter(samples), None)
-    slots = columns.with_sampled_sizes(schema.slots, samples)
-    categorical = columns.categorical_columns(schema.slots, slots, recorded, samples, whole or {})
+    slots = figures.with_sampled_sizes(schema.slots, samples)
+    categorical = figures.categorical_columns(schema.slots, slots, recorded, samples, whole or {})
     read_rows = sum(manifest.rows.values()) + recorded.overall.get("dropped_negatives", 0) if manifest else 0
     # A day's rows are counted before `where`, and its clicks after.
     has_rates = (
@@ -130,7 +128,7 @@ def _report(
         ],
         sample_split=first,
         sample_rows=samples[first].rows if first else 0,
-        dense=columns.dense_columns(schema, recorded, samples[first] if first else None, read_rows),
+        dense=figures.dense_columns(schema, recorded, samples[first] if first else None, read_rows),
         categorical=categorical,
         embedding_dim=width,
         current=current_threshold(recorded.counted, slots, width),
@@ -139,8 +137,8 @@ def _report(
         hugectr=None,
         notes=list(_notes(recorded, categorical, labelled)),
         warnings=check_result(folder, manifest) if manifest and recorded.is_binary else [],
-        label_columns=columns.label_columns(schema, recorded, samples, whole or {}) if labelled else [],
-        weight=columns.weight_column(schema, samples),
+        label_columns=figures.label_columns(schema, recorded, samples, whole or {}) if labelled else [],
+        weight=figures.weight_column(schema, samples),
         steps=recorded.steps,
     )
 

@@ -1,17 +1,22 @@
-"""Figures from a bounded number of rows, spread evenly over a split."""
+"""Figures from a bounded number of rows spread over a split, and its first rows with their ids decoded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clickprep.inspection.data_files import data_files
-from clickprep.inspection.report.model import Distribution, Means
+from clickprep.inspection.recorded import vocabularies_of
+from clickprep.inspection.report.model import Distribution, Means, Row, Token
+from clickprep_core.errors import InputError
 from clickprep_core.progress import progress
-from transcode.batch import Batch
+from transcode.batch import Batch, Ids, MultiHot
 from transcode.dataset import Dataset
 from transcode.formats import base
 from transcode.formats.ragged import values_of
@@ -102,3 +107,66 @@ def _windows(total: int, span: int, most: int) -> Iterator[tuple[int, int]]:
     count = min(most, total)
     for at in range(count):
         yield total * (at + 1) // count - total * at // count, span * (2 * at + 1) // (2 * count)
+
+
+def first_rows(dataset: Dataset, split: str, count: int, one_hot: Sequence[bool]) -> list[Row]:
+    """Read and decode the first rows of a split that has some. `count` is at least 1."""
+    count = min(count, dataset.rows(split))
+    batch = next(dataset.batches(split, count, 0, count))
+    ids = [_per_row(*each) for each in zip(batch.ids, one_hot, strict=True)]
+    files = {slot.name: each.path for each in vocabularies_of(dataset) for slot in each.slots}
+    tokens = []
+    for slot, stored, column in zip(dataset.schema.slots, batch.ids, ids, strict=True):
+        wanted = set(values_of(stored).tolist())
+        known = _tokens(files[slot.name], wanted, slot.cardinality) if slot.name in files else {}
+        tokens.append([_decoded(each, known) for each in column])
+    return [
+        Row(
+            _numbers(batch.labels[row]),
+            _numbers(batch.dense[row]),
+            [column[row] for column in ids],
+            [column[row] for column in tokens] if files else None,
+            None if batch.weights is None else _numbers(batch.weights)[row],
+        )
+        for row in range(count)
+    ]
+
+
+def _per_row(ids: Ids, is_one_hot: bool) -> list[Any]:
+    """List each row's id or ids. A slot of unstated hotness arrives as multi-hot even if it is one-hot."""
+    if isinstance(ids, MultiHot) and not (is_one_hot and (np.diff(ids.offsets) == 1).all()):
+        return [each.tolist() for each in np.split(ids.values, ids.offsets[1:-1])]
+    return list(values_of(ids).tolist())
+
+
+def _decoded(ids: int | list[int], tokens: dict[int, str]) -> Token | list[Token]:
+    if isinstance(ids, list):
+        return [tokens.get(each, each or None) for each in ids]
+    return tokens.get(ids, ids or None)
+
+
+def _numbers(values: NDArray[np.float32]) -> list[float | None]:
+    """Convert to floats with the fewest digits that give the same float32."""
+    return [float(str(value)) if math.isfinite(value) else None for value in values]
+
+
+def _tokens(path: Path, ids: Collection[int], cardinality: int) -> dict[int, str]:
+    """Look up the tokens of `ids`. Records are in the order of ids, so only their row groups are read."""
+    from transcode.formats.parquet import opened  # only now is PyArrow needed
+
+    records: dict[int, dict[str, Any]] = {}
+    with opened(path) as file:
+        # Ids below the first are for missing and unknown tokens. `verify` checks where the file begins.
+        head = next(file.iter_batches(1, columns=["id"], use_threads=False), None)
+        first = cardinality if head is None else head.to_pydict().get("id", [1])[0] or 1
+        ids = [each for each in ids if each >= first]
+        for group in range(file.num_row_groups):
+            stop = first + file.metadata.row_group(group).num_rows
+            if wanted := [each for each in ids if first <= each < stop]:
+                table = file.read_row_group(group, ["token", "id"], use_threads=False)
+                records |= {each: table.slice(each - first, 1).to_pydict() for each in wanted}
+            first = stop
+    for each in ids:
+        if records.get(each, {}).get("id") != [each] or "token" not in records[each]:
+            raise InputError(f"{path}: expected the token of id {each}; run `clickprep verify`")
+    return {each: record["token"][0] for each, record in records.items()}

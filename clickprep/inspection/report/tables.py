@@ -1,16 +1,74 @@
-"""A report's wording and tables, which the text and the page share."""
+"""A report's tables as text, which the terminal and the page both show."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from clickprep.inspection.report.cells import Table, gigabytes, make_table, marked, share, shortened
-from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, Figures, Period, Row, Threshold
+from clickprep.inspection.report.model import (
+    CategoricalColumn,
+    DenseColumn,
+    Figures,
+    LabelColumn,
+    Means,
+    Period,
+    Row,
+    Threshold,
+)
+from clickprep_core.errors import printable
 from clickprep_core.machine import format_size
 
+_MOST_CHARACTERS = 48  # of a token, or of the ids of a multi-hot slot
 _SHOWN_LIMITS = (1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 1000)
 _MOST_DAYS = 100
+_MOST_ARGUMENTS = 6  # of a step, such as the bounds of buckets
+_SAMPLED = " ~ marks a figure from a sample."
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]  # printable
+    text_columns: int  # the first ones; the others are numbers
+    current_row: int | None = None  # the row that is this dataset
+
+
+def share(value: float | None) -> str:
+    """Write a share as a percentage. Only exactly 0 and 1 show as 0% and 100%."""
+    if value is None:
+        return ""
+    if 0 < value < 5e-5:
+        return "<0.01%"
+    return ">99.99%" if 1 - 5e-5 <= value < 1 else f"{value:.2%}"
+
+
+def gigabytes(size: float) -> str:
+    """Write a size with three significant digits and no exponent."""
+    return f"{size:,.{max(2 - math.floor(math.log10(size)), 0)}f}" if size else "0"
+
+
+def make_table(
+    title: str, caption: str, header: list[str], rows: list[list[str]], text: int, current: int | None = None
+) -> Table:
+    """Make a table, leaving out empty columns. The first `text` columns hold text."""
+    kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
+    cells = [[printable(row[at]) for at in kept] for row in rows]
+    text = sum(at < text for at in kept)
+    return Table(printable(title), printable(caption), [header[at] for at in kept], cells, text, current)
+
+
+def marked(figure: str, is_estimate: bool) -> str:
+    return f"~{figure}" if is_estimate else figure
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _MOST_CHARACTERS else text[: _MOST_CHARACTERS - 3] + "..."
 
 
 def headline(report: Figures) -> str:
@@ -156,3 +214,91 @@ def _value(value: int | str | Sequence[Any] | None, is_decoded: bool) -> str:
     if value is None:
         return "-"
     return f"#{value}" if is_decoded else str(value)
+
+
+def labels_table(report: Figures) -> Table:
+    """Leave it empty for one label of clicks, whose rate the table of splits has."""
+
+    def row(column: LabelColumn, kind: str) -> list[str]:
+        return [column.name, kind, *_cells(report, column.means, share if column.is_binary else _number)]
+
+    rows = [row(each, "rate" if each.is_binary else "mean") for each in report.label_columns]
+    if report.weight:
+        rows.append(row(report.weight, "mean weight"))
+    is_plain = len(rows) == 1 and rows[0][1] == "rate"
+    return _by_split(report, "Labels", "", ["label", "figure"], [] if is_plain else rows)
+
+
+def unknown_table(report: Figures) -> Table:
+    exact = [slot for slot in report.categorical if slot.unknown_shares]
+    if exact:
+        caption = "The share of rows with a token that the vocabulary lacks; in a list, at least one."
+        rows = [[slot.name, *_cells(report, slot.unknown_shares, share)] for slot in exact]
+        return _by_split(report, "Unknown tokens", caption, ["feature"], rows)
+    caption = (
+        "The share of ids that are 0. In prepared data, that is for missing, rare and unseen tokens alike."
+    )
+    rows = [
+        [slot.column if isinstance(slot.column, str) else slot.name, *_cells(report, slot.zero_shares, share)]
+        for slot in report.categorical
+    ]
+    return _by_split(report, "Id 0", caption, ["feature"], rows)
+
+
+def lists_table(report: Figures) -> Table:
+    rows = [
+        [slot.name, *_cells(report, slot.list_lengths, "{:.2f}".format), f"{slot.longest_list or ''}"]
+        for slot in report.categorical
+        if slot.list_lengths
+    ]
+    caption = "The mean number of items in a row, without padding."
+    return _by_split(report, "List lengths", caption, ["feature"], rows, "longest")
+
+
+def steps_table(report: Figures) -> Table:
+    rows = []
+    for name, steps in report.steps.items():
+        shown = [step for step in steps if step != {"from": name}]
+        rows.append([name, f"[{', '.join(map(_step, shown))}]"])
+    return make_table("Steps", "As they were fitted, with numbers rounded.", ["feature", "steps"], rows, 2)
+
+
+def _by_split(
+    report: Figures, title: str, caption: str, names: list[str], rows: list[list[str]], *last: str
+) -> Table:
+    if any(cell.startswith("~") for row in rows for cell in row[len(names) :]):
+        caption += _SAMPLED
+    header = [*names, *(split.name for split in report.splits), *last]
+    return make_table(title, caption.strip(), header, rows if report.sample_split else [], len(names))
+
+
+def _cells(report: Figures, means: Means | None, write: Callable[[float], str]) -> list[str]:
+    cells = []
+    for split in report.splits:
+        if means is None or (value := means.by_split.get(split.name)) is None:
+            cells.append("")
+        else:
+            cells.append(marked(write(value), split.name in means.estimated))
+    return cells
+
+
+def _number(value: float) -> str:
+    return f"{value:.5g}"
+
+
+def _step(step: Any) -> str:
+    if not isinstance(step, dict):
+        return str(step)
+    return ", ".join(name if value is None else f"{name}: {_argument(value)}" for name, value in step.items())
+
+
+def _argument(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        more = [f"and {len(value) - _MOST_ARGUMENTS:,} more"] if len(value) > _MOST_ARGUMENTS else []
+        return f"[{', '.join([*map(_argument, value[:_MOST_ARGUMENTS]), *more])}]"
+    if isinstance(value, dict):
+        return f"{{{_step({name: each for name, each in value.items() if each is not None})}}}"
+    if isinstance(value, float):
+        return _number(value)
+    is_word = isinstance(value, str) and re.fullmatch(r"\w+", value)
+    return value if is_word else json.dumps(value, ensure_ascii=False)

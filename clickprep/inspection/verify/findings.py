@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.machine import format_size
-from clickprep_core.messages import plural, printable
 
 Faults = dict[Path, str]  # by damaged file, the first cause found
 

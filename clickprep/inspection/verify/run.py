@@ -15,33 +15,39 @@ from clickprep.inspection.data_files import (
     stale_list_warning,
 )
 from clickprep.inspection.recorded import FIT_COMMAND, Recorded, find_vocabularies, vocabularies_of
-from clickprep.inspection.verify.checksums import check_checksums
-from clickprep.inspection.verify.counts import (
+from clickprep.inspection.verify.files import (
+    check_carried_rows,
+    check_checksums,
+    check_file_list,
+    check_model_size,
+    check_parquet_metadata,
+    verify_url,
+)
+from clickprep.inspection.verify.findings import DamageError, Faults, Verification, recording_faults
+from clickprep.inspection.verify.rows import (
+    KeysetCheck,
+    RowTotals,
+    check_rows,
+    count_rows,
+    keyset_offsets,
+    keyset_path,
+    recorded_figures,
+)
+from clickprep.inspection.verify.vocabularies import (
     Expected,
     check_vocabularies,
     counted_splits,
     describe_unchecked,
 )
-from clickprep.inspection.verify.descriptions import (
-    check_carried_rows,
-    check_file_list,
-    check_model_size,
-    check_parquet_metadata,
-)
-from clickprep.inspection.verify.findings import DamageError, Faults, Verification, recording_faults
-from clickprep.inspection.verify.keyset import KeysetCheck, keyset_offsets, keyset_path
-from clickprep.inspection.verify.remote import verify_url
-from clickprep.inspection.verify.rows import RowTotals, check_rows, count_rows, recorded_figures
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, printable
 from clickprep_core.machine import absolute, worker_count
-from clickprep_core.messages import printable
 from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from feature_spec.document import load_spec
 from preproc.vocabulary.saved import SavedTransform
 from transcode.dataset import Dataset
 from transcode.formats.base import feature_names
-from transcode.formats.input_options import InputOptions
+from transcode.formats.options import InputOptions
 from transcode.formats.registry import FORMATS
 from transcode.locate import Location, locate
 from transcode.manifest import MANIFEST_NAME, MODEL_SIZE_NAME, Manifest

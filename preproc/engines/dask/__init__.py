@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def check(placement: Placement) -> None:
     from preproc.engines.dask.engine import check_settings
-    from preproc.engines.dask_cluster.cluster import check_cluster, local_shape
+    from preproc.engines.dask_cluster import check_cluster, local_shape
 
     check_cluster(placement.cluster)
     check_settings(placement.settings)

@@ -16,8 +16,14 @@ from clickprep_core.machine import format_size
 from clickprep_core.progress import log
 from clickprep_core.tasks import Result, Stage
 from preproc.engines.contract import Encoding, Job
-from preproc.engines.dask_cluster.cluster import check_workers, joined, local_shape, started
-from preproc.engines.dask_cluster.stages import await_workers, run_on_cluster
+from preproc.engines.dask_cluster import (
+    await_workers,
+    check_workers,
+    joined,
+    local_shape,
+    run_on_cluster,
+    started,
+)
 from preproc.engines.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
 from preproc.work.scratch import Scratch
 

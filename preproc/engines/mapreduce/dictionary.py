@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from clickprep_core.kernels.intrinsics import copy_bytes, shift_right, wrapping_product
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.keys import is_long, long_length, long_start
-from preproc.engines.mapreduce.table_kernels import signature_of
+from preproc.engines.mapreduce.table import signature_of
 from preproc.work.arena import Arena
 from preproc.work.files import ScratchFile, read_into
 

@@ -20,21 +20,24 @@ import numpy as np
 
 from clickprep_core.tasks import SharedItems, Stage
 from preproc.engines.contract import Encoding, Engine, Job, RankedColumn
-from preproc.engines.mapreduce.chunk import Chunk
-from preproc.engines.mapreduce.count import count_first_rows, count_shards, load_vocabulary
+from preproc.engines.mapreduce.chunk import Chunk, count_first_rows, count_shards, load_vocabulary
 from preproc.engines.mapreduce.dictionary import HASHES, Dictionary
-from preproc.engines.mapreduce.merge import (
+from preproc.engines.mapreduce.ranking import (
     MEMORY_PER_DICTIONARY_BYTE,
     EntryIds,
+    KeptTokens,
     Partition,
+    SortedTokens,
+    Span,
+    choose_cuts,
     look_up,
     merge_partition,
+    rank_span,
+    resolve_ids,
 )
-from preproc.engines.mapreduce.rank import Span, choose_cuts, rank_span, resolve_ids
 from preproc.engines.mapreduce.shared import count_only_first, joined_histogram, require_ids_fit, stages_for
-from preproc.engines.mapreduce.sorted_tokens import KeptTokens, SortedTokens
 from preproc.features.limits import TokenLimit
-from preproc.shuffle.scatter import EncodedRows
+from preproc.shuffle.host import EncodedRows
 from preproc.work.receipts import TaskFolder, release
 from preproc.work.scratch import Scratch
 from preproc.work.stages import Stages

@@ -12,8 +12,7 @@ from clickprep_core.errors import InputError
 from clickprep_core.tasks import Runner
 from preproc.engines.contract import Job
 from preproc.work.scratch import Scratch
-from preproc.work.shards import estimated_rows
-from preproc.work.stages import Stages
+from preproc.work.stages import Stages, estimated_rows
 
 MAX_ID = np.iinfo(np.int32).max - 2
 

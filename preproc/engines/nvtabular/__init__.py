@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from preproc.engines.gpu import require_gpu
-from preproc.engines.nvtabular.settings import Settings
+from preproc.engines.nvtabular.devices import Settings
 from preproc.engines.placement import Placement
 
 if TYPE_CHECKING:

@@ -1,9 +1,11 @@
-"""All that differs between the CPU and the GPU: the check, the cluster and the kind of frame."""
+"""The engine's settings, and all that differs between the CPU and the GPU."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, fields
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -13,12 +15,44 @@ import pyarrow as pa
 from distributed import Client, LocalCluster
 
 from clickprep_core.errors import InputError
-from preproc.engines.dask_cluster.cluster import check_cluster, joined, local_shape, started
+from preproc.engines.dask_cluster import check_cluster, joined, local_shape, started
 from preproc.engines.gpu import count_gpus, cpu_advice
-from preproc.engines.nvtabular.settings import Settings
 from preproc.engines.placement import Placement
 
 _FIRST_UNUSABLE_CUDF = (24, 4)  # it needs pandas 2, which NVTabular cannot use
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Fractions are of one worker's memory: its GPU's, or on the CPU its share of the limit."""
+
+    devices: int | None = None  # GPUs; all that are visible by default
+    memory_pool_fraction: float = 0.8  # of the free memory, as is the next; reserved by RMM at the start
+    spill_fraction: float = 0.7  # held results beyond this move to host memory
+    partition_fraction: float = 0.05
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Settings:
+        known = [field.name for field in fields(cls)]
+        for key in given:
+            if key not in known:
+                raise InputError(f"{key}: no such setting; the nvtabular engine has {', '.join(known)}")
+        return cls(**{key: _checked(key, value) for key, value in given.items()})
+
+
+def _checked(key: str, value: Any) -> Any:
+    """--conf gives text, and a profile gives numbers."""
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if key == "devices":
+        if not (number >= 1 and number.is_integer()):
+            raise InputError(f"devices: expected a whole number from 1, found {value!r:.80}")
+        return int(number)
+    if not 0 < number < 1:
+        raise InputError(f"{key}: expected a number between 0 and 1, found {value!r:.80}")
+    return number
 
 
 def check_device(placement: Placement, settings: Settings) -> None:

@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from preproc.engines.clean_parquet import number_names
-from preproc.engines.nvtabular.partitions import Partition
-from preproc.engines.nvtabular.spelling import Spelling
+from preproc.engines.nvtabular.partitions import Partition, Spelling
 from preproc.engines.nvtabular.vocabulary import ids_of_labels
 from preproc.features.fused import FusedPlan, Values
-from preproc.shuffle.scatter import EncodedRows
+from preproc.shuffle.host import EncodedRows
 from preproc.work.receipts import TaskFolder, release
 
 _BLOCK_ROWS = 1 << 15

@@ -13,24 +13,23 @@ from clickprep_core.progress import log
 from clickprep_core.tasks import Result, Stage, run_on_threads
 from preproc.engines.clean_parquet import SHARD_ROWS, token_names
 from preproc.engines.contract import Encoding, Job
-from preproc.engines.dask_cluster.cluster import check_workers
-from preproc.engines.dask_cluster.stages import await_workers, failures_explained, run_on_cluster
+from preproc.engines.dask_cluster import await_workers, check_workers, failures_explained, run_on_cluster
 from preproc.engines.nvtabular import devices, workflows
+from preproc.engines.nvtabular.devices import Settings
 from preproc.engines.nvtabular.encoded import EncodedPartition, Encoder
 from preproc.engines.nvtabular.partitions import (
     CleanShard,
     Partition,
+    Spelling,
     clean_shard,
     cut_into_partitions,
     first_rows,
 )
-from preproc.engines.nvtabular.settings import Settings
-from preproc.engines.nvtabular.spelling import Spelling
 from preproc.engines.nvtabular.vocabulary import Vocabulary, adopt, longest_saved, rank
 from preproc.engines.placement import Placement
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardResult, cut_into_shards
+from preproc.work.stages import ShardResult, cut_into_shards
 
 _MOST_PARTITION_BYTES = 2_000_000_000  # cuDF and Arrow index a string column with 32 bits
 

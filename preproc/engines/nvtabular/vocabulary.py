@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from preproc.engines.contract import RankedColumn
-from preproc.engines.nvtabular.spelling import Spelling, longest
+from preproc.engines.nvtabular.partitions import Spelling, longest
 from preproc.work.receipts import TaskFolder
 
 _MISSING_LABEL = 3

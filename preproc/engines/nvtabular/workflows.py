@@ -22,8 +22,7 @@ from merlin.schema import ColumnSchema, Schema
 from nvtabular.ops import categorify
 
 from preproc.engines.nvtabular.devices import to_frame
-from preproc.engines.nvtabular.partitions import Partition
-from preproc.engines.nvtabular.spelling import Spelling
+from preproc.engines.nvtabular.partitions import Partition, Spelling
 from preproc.engines.nvtabular.vocabulary import save_histogram
 
 # Merlin logs a traceback for every error that it then raises.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def check(placement: Placement) -> None:
-    from preproc.engines.spark.checks import check_placement
+    from preproc.engines.spark.session import check_placement
 
     check_placement(placement)
 
@@ -33,7 +33,7 @@ def start(placement: Placement) -> Iterator[Engine]:
             cluster.executors.check()
             yield SqlEngine(cluster)
     else:
-        from preproc.engines.spark.task_engine import TaskEngine
+        from preproc.engines.spark.executors import TaskEngine
 
         with open_executors(placement) as executors:
             executors.check()

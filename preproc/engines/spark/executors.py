@@ -15,8 +15,10 @@ from pyspark import SparkContext
 
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Result, Stage
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.spark.batch import run_batch
 from preproc.engines.spark.jobs import run_jobs
+from preproc.work.scratch import Scratch
 
 # Tasks that are measured in these read or write rows, and each is worth a Spark task. Others may be tiny.
 _HEAVY_UNITS = ("B", "rows")
@@ -118,3 +120,24 @@ def _require_usable(found: dict[str, Any], version: str | None, scratch: Path) -
             f"{executor} cannot see {scratch}; input, output and scratch must lie on a filesystem "
             "that every machine mounts at the same path"
         )
+
+
+@dataclass(frozen=True)
+class TaskEngine:
+    executors: Executors
+
+    @property
+    def task_bytes(self) -> int:
+        return self.executors.task_bytes
+
+    @property
+    def slots(self) -> int:
+        return self.executors.slots
+
+    def run(self, stage: Stage[Result]) -> list[Result]:
+        return self.executors.run(stage)
+
+    def encode(self, job: Job, scratch: Scratch) -> Encoding:
+        from preproc.engines.mapreduce.encoding import encode_with_kernels
+
+        return encode_with_kernels(job, scratch, self)

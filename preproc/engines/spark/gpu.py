@@ -4,21 +4,32 @@ from __future__ import annotations
 
 import os
 import re
+import subprocess
+import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from xml.sax.saxutils import quoteattr
 
 from clickprep_core.errors import InputError
+from clickprep_core.machine import cache_folder
+from clickprep_core.progress import log
 from preproc.engines.gpu import count_gpus, cpu_advice
 from preproc.engines.placement import Placement
-from preproc.engines.spark.fetch import FetchError, fetch_jar
 from preproc.engines.spark.settings import listed, stated_settings
 
 PLUGIN_VERSION = "26.08.1"
 # For that version, the patch releases of each line of Spark that clickprep supports.
 _SUPPORTED_SPARKS = {"3.5": range(10), "4.0": range(5), "4.1": range(1, 4), "4.2": range(1)}
 _JAR_NAME = re.compile(r"rapids-4-spark_(2\.\d+)[-:](\d+\.\d+\.\d+)")
+# `spark.jars.packages` would also need the jar's parent POM, which not every repository has.
+_IVY_SETTINGS = """<ivysettings>
+  <settings defaultResolver="maven"/>
+  <caches artifactPattern="[artifact]-[revision].[ext]" lockStrategy="artifact-lock-nio"/>
+  <resolvers><ibiblio name="maven" m2compatible="true" usepoms="false" checksums="sha1" {root}/></resolvers>
+</ivysettings>
+"""
 
 
 def gpu_refusal(problems: Sequence[str]) -> InputError:
@@ -110,3 +121,37 @@ def _version_problems(supported: Sequence[str], version: str) -> list[str]:
         return []
     nearest = [other for other in supported if other.split(".")[:2] == version.split(".")[:2]] or supported
     return [f"the RAPIDS Accelerator does not support Spark {version}; pip install pyspark=={nearest[-1]}"]
+
+
+class FetchError(Exception):
+    """The message is Ivy's."""
+
+
+def java_program() -> str:
+    return str(Path(os.environ["JAVA_HOME"], "bin", "java")) if os.environ.get("JAVA_HOME") else "java"
+
+
+def fetch_jar(coordinates: str, home: Path) -> Path:
+    """The jar in the user's cache. Ivy names it only once it is whole and matches its published SHA-1."""
+    group, artifact, version = coordinates.split(":")
+    cache = cache_folder() / "jars"
+    jar = cache / f"{artifact}-{version}.jar"
+    if jar.exists():
+        return jar
+    log.info(f"fetching the RAPIDS Accelerator, {coordinates}, to {cache}: 1 GB, this once")
+    mirror = os.environ.get("MAVEN_REPOSITORY")
+    with tempfile.NamedTemporaryFile("w", suffix=".xml", encoding="utf-8") as settings:
+        settings.write(_IVY_SETTINGS.format(root=f"root={quoteattr(mirror)}" if mirror else ""))
+        settings.flush()
+        ivy = [java_program(), "-cp", str(home / "jars" / "*"), "org.apache.ivy.Main", "-warn"]
+        ivy += ["-settings", settings.name, "-cache", str(cache), "-dependency", group, artifact, version]
+        said = subprocess.run(ivy, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    if not jar.exists():
+        raise FetchError(_first_problem(said))
+    return jar
+
+
+def _first_problem(report: str) -> str:
+    """Ivy's report has headings that begin with colons, and its first complaint is the most exact."""
+    lines = (line.strip() for line in report.rpartition(":: problems summary ::")[2].splitlines())
+    return next((line[:300] for line in lines if line and not line.startswith("::")), "Ivy gave no reason")

@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from clickprep_core.arrow_arrays import to_numpy
 from preproc.engines.clean_parquet import convert_shard
 from preproc.features.fused import FusedPlan
-from preproc.shuffle.scatter import EncodedRows
+from preproc.shuffle.host import EncodedRows
 from preproc.work.receipts import TaskFolder, release
-from preproc.work.shards import ShardResult, TokenShard
+from preproc.work.stages import ShardResult, TokenShard
 
 _BATCH_FIELDS = 1 << 20
 _BATCH_TOKENS = 1 << 16

@@ -13,16 +13,15 @@ from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
 from preproc.engines.clean_parquet import SHARD_ROWS, number_names, token_names
 from preproc.engines.contract import Job
-from preproc.engines.spark.cluster import Cluster
+from preproc.engines.spark.cluster import FILE_NAME, Cluster, read_lookup, table_files, write_lookup
 from preproc.engines.spark.remote import convert
 from preproc.engines.spark.scan import Piece, Scan, scan_logs
-from preproc.engines.spark.tables import FILE_NAME, read_lookup, table_files, write_lookup
 from preproc.logs.log import Log, Shard
 from preproc.logs.source import LogSource
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardReport, ShardResult
 from preproc.work.sizing import group_by_size
+from preproc.work.stages import ShardReport, ShardResult
 
 _Converted = tuple[int, int, ShardResult]  # the place of its whole shard in the source, and its piece
 _SHIFTS = ("piece", "shift")  # a row's ordinal is its `row` plus its piece's shift

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
-from preproc.engines.placement import PROCESS_BYTES, Placement
-from preproc.engines.spark.memory import JVM_BYTES, REMOTE_TASK_BYTES, SqlMemory, TaskMemory
+from preproc.engines.placement import LEAST_TASK_BYTES, MOST_TASK_BYTES, PROCESS_BYTES, Placement
 
 PLUGIN = "com.nvidia.spark.SQLPlugin"
 DISCOVERY_SCRIPT = "find_gpus.sh"
@@ -50,6 +50,15 @@ if sys.platform == "linux":
 # A JVM that only hands out tasks does too little to repay the optimising compiler, or a collector's threads.
 _LIGHT_JAVA_OPTIONS = "-XX:TieredStopAtLevel=1"
 _LIGHT_DRIVER_OPTIONS = "-XX:+UseSerialGC"
+JVM_BYTES = 400_000_000  # beside the heap
+REMOTE_TASK_BYTES = 400_000_000
+
+_FIXED_BYTES = PROCESS_BYTES + JVM_BYTES
+_LEAST_WORKER_BYTES = PROCESS_BYTES + LEAST_TASK_BYTES
+_LEAST_HEAP_BYTES = 520_000_000  # Spark refuses much less
+_MOST_HEAP_BYTES = 4_000_000_000
+_LEAST_SQL_HEAP_BYTES = 700_000_000  # per core, as is the next
+_MOST_SQL_HEAP_BYTES = 2_000_000_000
 
 
 def uses_sql(placement: Placement) -> bool:
@@ -228,3 +237,50 @@ def listed(items: str | None, item: str) -> str:
 
 def _mebibytes(size: int) -> str:
     return f"{size >> 20}m"
+
+
+@dataclass(frozen=True)
+class TaskMemory:
+    """The JVM holds only tasks and their results, so the workers get nearly all."""
+
+    limit: int
+    LEAST_LIMIT = _FIXED_BYTES + _LEAST_HEAP_BYTES + _LEAST_WORKER_BYTES
+
+    @property
+    def most_cores(self) -> int:
+        return (self.limit - _FIXED_BYTES - self.heap_bytes(1)) // _LEAST_WORKER_BYTES
+
+    def heap_bytes(self, cores: int) -> int:
+        return min(max(self.limit // 16, _LEAST_HEAP_BYTES), _MOST_HEAP_BYTES)
+
+    def executor_heap_bytes(self, cores: int) -> int:
+        return 2 * _LEAST_HEAP_BYTES
+
+    def task_bytes(self, cores: int) -> int:
+        share = (self.limit - _FIXED_BYTES - self.heap_bytes(cores)) // cores
+        return min(max(share - PROCESS_BYTES, LEAST_TASK_BYTES), MOST_TASK_BYTES)
+
+
+@dataclass(frozen=True)
+class SqlMemory:
+    """The JVM counts and joins, so its heap gets two thirds of what is spare."""
+
+    limit: int
+    LEAST_LIMIT = _FIXED_BYTES + _LEAST_SQL_HEAP_BYTES + _LEAST_WORKER_BYTES
+
+    @property
+    def most_cores(self) -> int:
+        return (self.limit - _FIXED_BYTES) // (_LEAST_SQL_HEAP_BYTES + _LEAST_WORKER_BYTES)
+
+    def heap_bytes(self, cores: int) -> int:
+        return cores * min(_LEAST_SQL_HEAP_BYTES + self._spare_bytes(cores) * 2 // 3, _MOST_SQL_HEAP_BYTES)
+
+    def executor_heap_bytes(self, cores: int) -> int:
+        return cores * _MOST_SQL_HEAP_BYTES
+
+    def task_bytes(self, cores: int) -> int:
+        return min(LEAST_TASK_BYTES + self._spare_bytes(cores) // 3, MOST_TASK_BYTES)
+
+    def _spare_bytes(self, cores: int) -> int:
+        """A core's share of the limit, beyond the least that it needs."""
+        return max((self.limit - _FIXED_BYTES) // cores - _LEAST_SQL_HEAP_BYTES - _LEAST_WORKER_BYTES, 0)

@@ -16,16 +16,16 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, Row, functions
 
 from preproc.engines.contract import RankedColumn
-from preproc.engines.spark.cluster import Cluster
-from preproc.engines.spark.remote import KeptTokens
-from preproc.engines.spark.tables import (
+from preproc.engines.spark.cluster import (
     FILE_NAME,
+    Cluster,
     checksum_table,
     read_lookup,
     table_in,
     write_lookup,
     write_table,
 )
+from preproc.engines.spark.remote import KeptTokens
 from preproc.features.limits import TokenLimit
 from preproc.vocabulary.files import first_id
 from preproc.work.receipts import TaskFolder

@@ -9,7 +9,7 @@ from preproc.engines.placement import Placement
 
 
 def check(placement: Placement) -> None:
-    from preproc.engines.torch.budget import check_placement
+    from preproc.engines.torch.devices import check_placement
 
     check_placement(placement)
 

@@ -18,8 +18,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from preproc.engines.torch.devices import Staging, Stream
-from preproc.engines.torch.dictionary import Dictionaries, Dictionary, dictionary_tensors
-from preproc.engines.torch.tokens import Tokens, number_tokens
+from preproc.engines.torch.dictionary import (
+    Dictionaries,
+    Dictionary,
+    Tokens,
+    dictionary_tensors,
+    number_tokens,
+)
 from preproc.work.files import ScratchFile
 from preproc.work.receipts import TaskFolder
 

@@ -14,18 +14,22 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_offsets, to_numpy
 from clickprep_core.text.arrow_keys import arrow_tokens
-from preproc.engines.torch.budget import chunk_cost
 from preproc.engines.torch.chunk import Chunk, ChunkArrays, NewChunk, count_tokens
-from preproc.engines.torch.devices import Devices, Staging, Stream
-from preproc.engines.torch.dictionary import Dictionaries, Dictionary, Stored, dictionary_tensors
-from preproc.engines.torch.parsing import DenseTable
-from preproc.engines.torch.reading import read_shard
-from preproc.engines.torch.tokens import Text, Tokens, number_tokens
+from preproc.engines.torch.devices import Devices, Staging, Stream, chunk_cost
+from preproc.engines.torch.dictionary import (
+    Dictionaries,
+    Dictionary,
+    Stored,
+    Text,
+    Tokens,
+    dictionary_tensors,
+    number_tokens,
+)
+from preproc.engines.torch.reading import DenseTable, read_shard
 from preproc.features.fused import FusedPlan, Rows
 from preproc.vocabulary.files import first_id, read_vocabulary
 from preproc.work.receipts import TaskFolder
-from preproc.work.shards import ShardReport, TokenShard
-from preproc.work.stages import ShardsRead
+from preproc.work.stages import ShardReport, ShardsRead, TokenShard
 
 
 class _HostRows(NamedTuple):

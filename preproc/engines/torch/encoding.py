@@ -12,17 +12,22 @@ import torch
 from numpy.typing import NDArray
 
 from preproc.engines.contract import Encoding, Job, RankedColumn
-from preproc.engines.mapreduce.merge import EntryIds
+from preproc.engines.mapreduce.ranking import EntryIds
 from preproc.engines.mapreduce.shared import count_only_first, joined_histogram, require_ids_fit
 from preproc.engines.torch.chunk import Chunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.torch.devices import Devices, Staging, Stream
 from preproc.engines.torch.dictionary import Dictionary, partition
-from preproc.engines.torch.merge import match_partition, merge_partition
-from preproc.engines.torch.parsing import DenseTable
-from preproc.engines.torch.rank import KeptTokens, number_partitions, resolve_ids
+from preproc.engines.torch.ranking import (
+    KeptTokens,
+    match_partition,
+    merge_partition,
+    number_partitions,
+    resolve_ids,
+)
+from preproc.engines.torch.reading import DenseTable
 from preproc.features.fused import Values
-from preproc.shuffle.scatter import EncodedRows
+from preproc.shuffle.host import EncodedRows
 from preproc.work.receipts import release
 from preproc.work.stages import Stages
 

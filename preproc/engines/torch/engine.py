@@ -19,8 +19,7 @@ from clickprep_core.tasks import Result, Stage, run_on_threads
 from preproc.engines.contract import Encoding, Job
 from preproc.engines.mapreduce.shared import stages_for
 from preproc.engines.placement import Placement
-from preproc.engines.torch.budget import plan_budget
-from preproc.engines.torch.devices import Devices, memory_failures_explained
+from preproc.engines.torch.devices import Devices, memory_failures_explained, plan_budget
 from preproc.engines.torch.encoding import encode_with_tensors
 from preproc.engines.torch.shuffle import DeviceShuffler
 from preproc.shuffle.records import RecordLayout

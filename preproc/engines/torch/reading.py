@@ -5,31 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from clickprep_core.tasks import heartbeat
-from clickprep_core.text.dialect import MAX_LINE_BYTES, Dialect
+from clickprep_core.text.dialect import MAX_LINE_BYTES, Dialect, Padding
+from clickprep_core.text.keys import ONE_PER_BYTE
 from clickprep_core.text.lines import MARGIN, WINDOW_BYTES, next_line_start, read_windows
 from clickprep_core.text.number_kernels import DIGIT_BUFFER_BYTES, read_numbers
 from clickprep_core.text.reader import TextReader, open_reader
-from preproc.engines.torch.budget import chunk_cost
 from preproc.engines.torch.chunk import ChunkArrays, NewChunk, count_tokens
-from preproc.engines.torch.devices import Devices, Staging
-from preproc.engines.torch.parsing import (
-    DenseTable,
-    mark_fields,
-    parsable_dialect,
-    parse_fields,
-    split_fields,
-)
-from preproc.features.fused import FusedPlan, Rows, TooLargeError
-from preproc.logs.log import Shard
-from preproc.logs.readers.text import with_rules_applied
-from preproc.work.shards import ShardReport, TokenShard
+from preproc.engines.torch.devices import Devices, Staging, Stream, chunk_cost
+from preproc.engines.torch.dictionary import Text, Tokens
+from preproc.features.fused import DenseRule, FusedPlan, Rows, TooLargeError
+from preproc.logs.log import Log, Shard
+from preproc.logs.readers.text import plain_dialect, with_rules_applied
+from preproc.work.stages import ShardReport, TokenShard
+
+_LF, _CR, _QUOTE, _ZERO, _MINUS = b'\n\r"0-'
+_LOWEST_INTEGER, _MOST_INTEGERS = -16, 1 << 20
 
 
 class _TooManyFieldsError(Exception):
@@ -141,3 +140,133 @@ def _read_numbers(text: NDArray[np.uint8], fields: NDArray[Any], decimal: str) -
         text, starts, lengths, ord(decimal), False, np.empty(DIGIT_BUFFER_BYTES, np.uint8), values.reshape(-1)
     )
     return values
+
+
+@dataclass(frozen=True)
+class DenseTable:
+    """The dense rule's results for small integers. The host computes them, as CUDA's log may differ by a bit."""
+
+    values: NDArray[Any]  # from _LOWEST_INTEGER up, and last the result for a missing value
+    clipped: int  # so many of the first values were clipped
+
+    @classmethod
+    def of(cls, rule: DenseRule, most_bytes: int) -> DenseTable:
+        most = _MOST_INTEGERS if rule.log else int(np.finfo(rule.dtype).max)
+        raw = np.arange(min(most_bytes // 4, _MOST_INTEGERS, most), dtype=np.float64) + _LOWEST_INTEGER
+        values, counts = rule.apply(np.append(raw, np.nan)[:, None])
+        return cls(values.reshape(-1), int(counts[1, 0]))
+
+
+class Split(NamedTuple):
+    """Lines whose fields are found, and checked as far as their bytes go."""
+
+    text: Tensor
+    starts: Tensor  # int32 [rows, fields]
+    lengths: Tensor
+    longest_token: int
+
+
+class Parsed(NamedTuple):
+    values: Tensor  # as FusedPlan makes them; in `odd_rows`, only the label is valid
+    tallies: Tensor  # over the other rows
+    odd_rows: Tensor  # those with a number that the table lacks, for the host to convert
+    odd_fields: Tensor  # [2, odd rows, dense]: their numbers' starts and lengths
+    tokens: Tokens  # column after column
+
+
+def parsable_dialect(log: Log) -> Dialect | None:
+    """Give the log's dialect if its lines may be plain."""
+    dialect = plain_dialect(log)
+    return (
+        dialect
+        if dialect and len(dialect.separator.encode()) == 1 and dialect.padding != Padding.FOUND
+        else None
+    )
+
+
+def mark_fields(text: Tensor, separator: str) -> tuple[Tensor, list[int]]:
+    """Which bytes end a field. Also how many do, how many end a line, and how many are not plain text."""
+    is_newline = text == _LF
+    is_end = is_newline | (text == ord(separator))
+    is_odd = (text.view(torch.int8) <= _QUOTE) > is_end  # controls, spaces, quotes, and all beyond ASCII
+    return is_end, torch.stack([each.count_nonzero() for each in (is_end, is_newline, is_odd)]).tolist()
+
+
+def split_fields(text: Tensor, is_end: Tensor, rows: int, odd_bytes: int, log: Log) -> Split | None:
+    """None unless every line has all its fields, a label of 0 or 1, tokens in their one spelling, and no odd
+    byte but a CR at its end.
+    """
+    ends = is_end.nonzero().view(-1).int()
+    starts = torch.cat([ends.new_zeros(1), ends[:-1] + 1]).view(rows, -1)
+    ends = ends.view(rows, -1)
+    newlines = ends[:, -1]
+    has_cr = text[(newlines - 1).clamp_(min=0)] == _CR
+    lengths = ends - starts
+    lengths[:, -1] -= has_cr.int()
+    line_bytes = newlines - has_cr.int() - starts[:, 0]
+    # A line of separators alone may be a blank row, which is for the shared reader to say.
+    is_plain = (text[newlines] == _LF) & (line_bytes >= log.width) & (line_bytes < MAX_LINE_BYTES)
+    for at in log.columns.labels:
+        is_plain &= (lengths[:, at] == 1) & (text[starts[:, at]] >> 1 == _ZERO >> 1)
+    if not log.rules.is_exact and log.columns.tokens:
+        tokens = list(log.columns.tokens)
+        is_plain &= ~_may_be_respelled(text, starts[:, tokens], lengths[:, tokens], log.rules.decimal).any(1)
+    checks = torch.stack([is_plain.count_nonzero(), has_cr.count_nonzero()])
+    plain_rows, crs, *longest = torch.cat([checks, lengths.amax(0).long()]).tolist()
+    if (plain_rows, crs) != (rows, odd_bytes):
+        return None
+    return Split(text, starts, lengths, max((longest[at] for at in log.columns.tokens), default=0))
+
+
+def _may_be_respelled(text: Tensor, starts: Tensor, lengths: Tensor, decimal: str) -> Tensor:
+    """Find tokens such as `7.0` and `True`. It also finds a few others, such as `v1.0`, which is merely slower."""
+    stops = starts + lengths
+    first, last = text[starts], text[(stops - 1).clamp_(min=0)]
+    is_word = ((first == ord("T")) & (lengths == 4)) | ((first == ord("F")) & (lengths == 5))
+    is_mark = (text[:-1] == ord(".")) | (text[:-1] == ord(decimal))
+    fractions = (
+        (is_mark & (text[1:] == _ZERO)).nonzero().view(-1).int()
+    )  # where a fraction of zeros may begin
+    has_fraction = torch.searchsorted(fractions, stops) > torch.searchsorted(fractions, starts)
+    return (is_word & ((last == ord("e")) | (last == ord("E")))) | (has_fraction & (last == _ZERO))
+
+
+def parse_fields(split: Split, log: Log, table: DenseTable, stream: Stream) -> Parsed:
+    columns, text = log.columns, Text(split.text)
+    if columns.labels:
+        labels = split.text[split.starts[:, columns.labels[0]]] - _ZERO
+    else:
+        labels = split.text.new_zeros(len(split.starts))
+
+    def fields_at(positions: tuple[int, ...]) -> Tensor:
+        """[2, rows, positions]: starts and lengths."""
+        at = stream.upload(np.array(positions, np.int64))
+        return torch.stack([split.starts[:, at], split.lengths[:, at]])
+
+    numbers = fields_at(columns.numbers)
+    codes = _table_places(text, numbers[0], numbers[1], missing=len(table.values) - 1)
+    is_odd = (codes < 0).any(1)
+    codes.masked_fill_(is_odd[:, None], -1)
+    kinds = codes == len(table.values) - 1, (codes >= 0) & (codes < table.clipped)
+    tallies = torch.cat([kind.count_nonzero(0) for kind in kinds])
+    dense, odd_rows = stream.upload(table.values)[codes], is_odd.nonzero().view(-1)
+    del codes
+    values = torch.cat([labels[:, None], dense.reshape(-1).view(torch.uint8).view(len(labels), -1)], 1)
+    starts, lengths = fields_at(columns.tokens).mT.reshape(2, -1)
+    tokens = text.tokens(starts, lengths, split.longest_token)
+    return Parsed(values, tallies, odd_rows, numbers[:, odd_rows], tokens)
+
+
+def _table_places(text: Text, starts: Tensor, lengths: Tensor, missing: int) -> Tensor:
+    """Each field's place in the dense table, or -1. All eight digits of a word are converted at once."""
+    words, kept = text.words(starts, lengths), lengths.clamp(1, 8)
+    is_negative = (words >> 56 == _MINUS + 1) & (lengths > 1)
+    in_digits = ~(-1 << ((kept - is_negative.int()) << 3).long())
+    value = (words >> ((8 - kept) << 3) & in_digits) - (in_digits & (_ZERO + 1) * ONE_PER_BYTE)
+    above_nine = (value | value + (0x7F - 9) * ONE_PER_BYTE) & ~(0x7F * ONE_PER_BYTE)
+    for bits, mask in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
+        # The upper of two neighbours is worth a power of ten, not of two.
+        value.sub_(value >> bits & mask, alpha=(1 << bits) - 10 ** (bits // 8))
+    places = torch.where(is_negative, -value, value).sub_(_LOWEST_INTEGER)
+    is_listed = (above_nine == 0) & (lengths <= 8) & (places >= 0) & (places < missing)
+    return places.masked_fill_(~is_listed, -1).masked_fill_(lengths == 0, missing)

@@ -16,10 +16,9 @@ from torch import Tensor
 from preproc.engines.torch.chunk import Chunk, ChunkArrays
 from preproc.engines.torch.devices import Devices, Staging, Stream
 from preproc.engines.torch.encoding import EncodedChunk
-from preproc.shuffle.gather import read_buckets, require_each_row_once
+from preproc.shuffle.host import Scattered, read_buckets, require_each_row_once
 from preproc.shuffle.permutation import encipher, low_bits_of, round_keys
 from preproc.shuffle.records import RecordLayout, ShufflePlan
-from preproc.shuffle.scatter import Scattered
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import group_by_size
 from transcode.batch import Batch, narrowest_id_type

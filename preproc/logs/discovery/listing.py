@@ -14,9 +14,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from clickprep_core.errors import InputError
-from clickprep_core.network import network_failures
 from clickprep_core.progress import log
-from clickprep_core.remote import is_url, url_filesystem
+from clickprep_core.remote import is_url, network_failures, url_filesystem
 from clickprep_core.tasks import Stage, run_on_threads
 from clickprep_core.text.archives import Listing
 from clickprep_core.text.source import Source

@@ -33,11 +33,9 @@ from clickprep_core.text.lines import (
     seek_line,
 )
 from clickprep_core.text.reader import block_rows
-from clickprep_core.text.sample import Sample, decoded, take_sample
-from clickprep_core.text.sniff import THOROUGH_BYTES
+from clickprep_core.text.sniff import THOROUGH_BYTES, Sample, decoded, take_sample
 from clickprep_core.text.source import Source
-from preproc.logs.column_kinds import SAMPLE_ROWS, ColumnKind, ColumnSample
-from preproc.logs.header import Column, Header
+from preproc.logs.header import SAMPLE_ROWS, Column, ColumnKind, ColumnSample, Header
 from preproc.logs.lists import read_lists
 from preproc.logs.log import Log, LogReader, Shard
 from preproc.logs.python_values import column_of

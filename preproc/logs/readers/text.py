@@ -14,14 +14,12 @@ from clickprep_core.progress import log
 from clickprep_core.text.arrow_keys import SLACK, arrow_tokens, string_bytes, token_keys
 from clickprep_core.text.dialect import Columns, Dialect, Padding
 from clickprep_core.text.fields import split_line
+from clickprep_core.text.guesses import refuse_sparse_text
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.reader import Block, read_blocks
-from clickprep_core.text.sample import decoded
-from clickprep_core.text.sniff import Sniffed, sniff_dialect
+from clickprep_core.text.sniff import Sniffed, decoded, sniff_dialect
 from clickprep_core.text.source import Source
-from clickprep_core.text.sparse_formats import refuse_sparse_text
-from preproc.logs.column_kinds import SAMPLE_ROWS, ColumnSample
-from preproc.logs.header import Header
+from preproc.logs.header import SAMPLE_ROWS, ColumnSample, Header
 from preproc.logs.log import Log, LogReader, Shard
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile, NewFile

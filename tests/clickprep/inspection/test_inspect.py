@@ -17,8 +17,7 @@ from tests.commands import outcome
 from tests.reference import decoded, ranked, write_log
 from tests.transcode.formats.datasets import write
 from transcode.batch import Batch, Schema
-from transcode.formats.input_options import InputOptions
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import FormatOptions, InputOptions
 
 FIELDS = range(1 + DENSE, 1 + DENSE + TOKENS)
 

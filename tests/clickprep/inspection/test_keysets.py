@@ -9,10 +9,10 @@ NAME = "test/_file_list.keyset"
 
 @pytest.fixture(params=["flags for all keys", "flags for listed keys"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr("clickprep.inspection.verify.keyset.BLOCK_KEYS", 7)
+    monkeypatch.setattr("clickprep.inspection.verify.rows.BLOCK_KEYS", 7)
     if request.param == "flags for listed keys":
-        monkeypatch.setattr("clickprep.inspection.verify.keyset.DIRECT_KEYS", 0)
-        monkeypatch.setattr("clickprep.inspection.verify.keyset._MOST_SPARSENESS", 0)
+        monkeypatch.setattr("clickprep.inspection.verify.rows.DIRECT_KEYS", 0)
+        monkeypatch.setattr("clickprep.inspection.verify.rows._MOST_SPARSENESS", 0)
 
 
 @pytest.mark.parametrize(("format", "key_type"), [("norm", np.uint32), ("parquet", np.int64)])

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import clickprep
-from clickprep.inspection.report.geometry import Axis
+from clickprep.inspection.report.plots import Axis
 from tests.commands import outcome
 from tests.reference import write_log
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import clickprep
-from clickprep.inspection.verify import checksums
 from clickprep.inspection.verify import rows as row_checks
 from tests.clickprep.inspection.datasets import (
     DENSE,
@@ -18,14 +17,14 @@ from tests.clickprep.inspection.datasets import (
     reseal,
 )
 from tests.commands import outcome
-from transcode.formats.input_options import InputOptions
+from transcode.formats.options import InputOptions
 
 ROWS = {"train": 1000, "test": 250, "validation": 250}
 
 
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
-    monkeypatch.setattr(checksums, "PIECE_BYTES", 10_000)
+    monkeypatch.setattr("clickprep.inspection.verify.files.PIECE_BYTES", 10_000)
     monkeypatch.setattr(row_checks, "TASK_ROWS", 300)
 
 

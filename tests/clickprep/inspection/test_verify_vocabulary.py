@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import clickprep
-from clickprep.inspection.verify import vocabulary
-from clickprep.inspection.verify.occurrences import EXACT_IDS
+from clickprep.inspection.verify.vocabularies import EXACT_IDS
 from tests.clickprep.inspection.datasets import edit_table, faults_of, poke, reseal
 from tests.reference import write_log
 
@@ -34,7 +33,7 @@ def dataset(tmp_path):
     ],
 )
 def test_each_rule_of_the_vocabulary(dataset, monkeypatch, batch_rows, columns, cause):
-    monkeypatch.setattr(vocabulary, "BATCH_ROWS", batch_rows)
+    monkeypatch.setattr("clickprep.inspection.verify.vocabularies.BATCH_ROWS", batch_rows)
     edit_table(dataset / NAME, lambda table: table.update(columns), row_group_size=4)
     reseal(dataset)
     assert [(name, cause in found) for name, found in faults_of(dataset).items()] == [(NAME, True)]

@@ -1,7 +1,7 @@
 import pytest
 
 import clickprep
-from clickprep.serving import index_files
+from clickprep.serving import token_index
 from tests.recipe_reference import RECIPE, as_rows, make_events
 from tests.reference import write_log
 
@@ -9,8 +9,8 @@ from tests.reference import write_log
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """Even small vocabularies get an index file, in this folder."""
-    monkeypatch.setattr(index_files, "SMALL_VOCABULARY", 0)
-    monkeypatch.setattr(index_files, "index_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(token_index, "SMALL_VOCABULARY", 0)
+    monkeypatch.setattr(token_index, "index_folder", lambda: tmp_path / "cache")
     return tmp_path / "cache"
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import clickprep
 from clickprep import InputError
-from clickprep.serving import index_files, token_index
+from clickprep.serving import token_index
 from clickprep_core.checksum import Checksum
 from preproc.vocabulary import files
 from tests.recipe_reference import columns_of, make_events
@@ -22,7 +22,7 @@ from tests.reference import contents
 
 def index_of(path, tokens):
     files.write_vocabulary(path, [pa.record_batch({"token": tokens, "count": [1] * len(tokens)})])
-    return index_files.open_index(path, Checksum.of_file(path))
+    return token_index.open_index(path, Checksum.of_file(path))
 
 
 def assert_finds(index, tokens, absent):
@@ -62,8 +62,8 @@ def test_a_damaged_index_is_built_again(tmp_path, cache, damage):
 
 
 def test_loads_at_once_build_each_index_once_and_leave_the_dataset_alone(shop, cache, monkeypatch):
-    built, build, before = [], index_files._build, contents(shop)
-    monkeypatch.setattr(index_files, "_build", lambda path, *rest: built.append(path) or build(path, *rest))
+    built, build, before = [], token_index._build, contents(shop)
+    monkeypatch.setattr(token_index, "_build", lambda path, *rest: built.append(path) or build(path, *rest))
     with ThreadPoolExecutor(4) as pool:
         transforms = list(pool.map(clickprep.load_transform, [shop] * 4))
     assert {each.encode({"user_id": "u1"}).ids[0].item() for each in transforms} == {1}

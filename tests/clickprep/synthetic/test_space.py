@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from clickprep import InputError, synth
-from clickprep.synthetic import space
+from clickprep.synthetic import publication
 from transcode.formats.registry import FORMAT_NAMES
 
 each_format = pytest.mark.parametrize("format", ["criteo", *FORMAT_NAMES])
@@ -12,7 +12,7 @@ each_format = pytest.mark.parametrize("format", ["criteo", *FORMAT_NAMES])
 
 @pytest.fixture(autouse=True)
 def _short_trials(monkeypatch):
-    monkeypatch.setattr(space, "_TRIAL_BYTES", 1 << 19)
+    monkeypatch.setattr(publication, "_TRIAL_BYTES", 1 << 19)
 
 
 @each_format

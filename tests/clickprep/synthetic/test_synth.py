@@ -4,8 +4,8 @@ from click.testing import CliRunner
 
 from clickprep import InputError, open_dataset, synth
 from clickprep.cli import cli
-from clickprep.synthetic.distribution import alpha_of, draw_ids
 from clickprep.synthetic.ranking import best_auc, histogram_of
+from clickprep.synthetic.rows import alpha_of, draw_ids
 from transcode.batch import Slot
 from transcode.formats.options import FormatOptions
 

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clickprep.trainer.defaults import fitted_settings
-from clickprep.trainer.metrics import Scores
+from clickprep.trainer.layout import Target
+from clickprep.trainer.run_settings import fitted_settings
+from clickprep.trainer.scoring import Scores
 from clickprep.trainer.settings import checked_settings
-from clickprep.trainer.targets import Target
-from clickprep_core.presets import find_preset
+from clickprep_core.settings import find_preset
 from feature_spec.yaml_file import load_yaml
 from transcode.batch import Schema, Slot
 
@@ -56,7 +56,7 @@ def test_extreme_logits_stay_apart_and_one_class_has_no_auc():
     ],
 )
 def test_the_schedule(changes, expected):
-    from clickprep.trainer.optimization import rate_multiplier
+    from clickprep.trainer.loop import rate_multiplier
 
     given = {"lr": 2.0, "warmup_steps": 4, "decay_start_step": 5, "decay_steps": 4, **changes}
     settings = fitted_settings(given, CRITEO, 1000)
@@ -113,7 +113,7 @@ def test_the_dot_interaction_takes_the_lower_triangle_row_by_row():
 def test_bags_are_summed_ids_are_hashed_and_gradients_are_sparse():
     import torch
 
-    from clickprep.trainer.batches import Bag, TorchBatch
+    from clickprep.trainer.data import Bag, TorchBatch
     from clickprep.trainer.layout import ModelLayout
     from clickprep.trainer.model import Embeddings
 
@@ -134,7 +134,7 @@ def test_bags_are_summed_ids_are_hashed_and_gradients_are_sparse():
 def test_id_0_is_padding_only_in_lists_of_a_fixed_length_and_a_vocabulary_has_one_table():
     import torch
 
-    from clickprep.trainer.batches import Bag, TorchBatch
+    from clickprep.trainer.data import Bag, TorchBatch
     from clickprep.trainer.layout import ModelLayout
     from clickprep.trainer.model import Embeddings
 

@@ -7,7 +7,7 @@ import sys
 import numba
 import pytest
 
-from clickprep_core.kernels import cache
+from clickprep_core.kernels import jit
 
 KERNEL = """
 from cached_helper import Pair, TABLE, scaled
@@ -47,7 +47,7 @@ def run(install, tmp_path, monkeypatch):
     """Import the kernel afresh; gives its result, and whether it was compiled."""
     monkeypatch.syspath_prepend(install)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(cache, "cache_root", lambda: tmp_path / "cache")
+    monkeypatch.setattr(jit, "cache_root", lambda: tmp_path / "cache")
 
     def run(helper=HELPER):
         (install / "cached_helper.py").write_text(helper)

@@ -63,7 +63,7 @@ def test_a_killed_worker_process(logs, expected, tmp_path):
 
 @pytest.mark.spark
 def test_a_killed_spark_executor(logs, expected, tmp_path):
-    from preproc.engines.spark.task_engine import TaskEngine
+    from preproc.engines.spark.executors import TaskEngine
 
     stop_shared_session()
     with (

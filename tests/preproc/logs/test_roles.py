@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import clickprep
 from clickprep.commands.prepare import command
-from preproc.logs.column_kinds import ColumnKind, ColumnSample, guess_kind
+from preproc.logs.header import ColumnKind, ColumnSample, guess_kind
 from tests.reference import make_rows, write_log
 
 ROWS = [[f"u{at % 3}", str(at * 1.5), str(at % 2), str(at % 4 // 3)] for at in range(12)]

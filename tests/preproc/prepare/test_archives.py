@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from clickprep_core.text import archives, read_ahead, source
+from clickprep_core.text import archives, source
 from preproc.logs import unpacking
 from preproc.planning.planner import plan
 from tests.preproc.engines.local_setups import on_processes
@@ -124,8 +124,9 @@ class TestOneLargeCompressedFile:
     def pieces(self, monkeypatch):
         """Note the streams that are decompressed ahead, in pieces that end inside lines."""
         self.streams = []
-        monkeypatch.setattr(read_ahead, "_PIECE_BYTES", 333)
-        monkeypatch.setattr(source, "ReadAhead", lambda s: self.streams.append(s) or read_ahead.ReadAhead(s))
+        monkeypatch.setattr(source, "_PIECE_BYTES", 333)
+        read_ahead = source.ReadAhead
+        monkeypatch.setattr(source, "ReadAhead", lambda s: self.streams.append(s) or read_ahead(s))
         before = threading.active_count()
         yield
         assert threading.active_count() <= before + 1  # tqdm's monitor may have started

@@ -11,7 +11,7 @@ import pytest
 
 import clickprep
 from clickprep_core import tasks
-from preproc.engines.local.processes import WorkerPool
+from preproc.engines.local import WorkerPool
 from preproc.engines.placement import resolve_placement
 
 ORPHANING = """

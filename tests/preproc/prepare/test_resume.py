@@ -13,7 +13,6 @@ import pytest
 
 import clickprep
 from preproc.logs.log import Shard
-from preproc.planning import disk
 from preproc.work import scratch
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
@@ -26,11 +25,11 @@ OPTIONS = {"num_numerical": 2, "frequency_limit": 2, "workers": 2}
 FLAGS = ["--num-numerical", "2", "--frequency-limit", "2", "--workers", "2"]
 STAGES = {
     "count": ("preproc.engines.mapreduce.chunk:ChunkWriter.add", 18),
-    "merge": ("preproc.engines.mapreduce.merge:read_entries", 4),
-    "rank": ("preproc.engines.mapreduce.rank:rank_order", 2),
-    "number": ("preproc.engines.mapreduce.rank:read_into", 2),
+    "merge": ("preproc.engines.mapreduce.ranking:read_entries", 4),
+    "rank": ("preproc.engines.mapreduce.ranking:rank_order", 2),
+    "number": ("preproc.engines.mapreduce.ranking:read_into", 2),
     "vocabulary": ("preproc.vocabulary.files:_joined", 2),
-    "shuffle": ("preproc.shuffle.scatter:_write_run", 6),
+    "shuffle": ("preproc.shuffle.host:_write_run", 6),
     "write": ("preproc.shuffle.records:unpack", 20),
     "finish": ("transcode.writer:save_spec", 0),
     "publish": ("shutil:move", 20),
@@ -209,7 +208,10 @@ def test_scratch_that_cannot_grow(prepare, logs, output):
 
 
 def test_a_disk_that_is_plainly_too_small_is_refused_at_once(logs, output):
-    with patch.object(disk, "free_bytes", lambda path: 1000), pytest.raises(clickprep.InputError) as raised:
+    with (
+        patch("preproc.planning.plan.free_bytes", lambda path: 1000),
+        pytest.raises(clickprep.InputError) as raised,
+    ):
         clickprep.prepare(logs, output, **OPTIONS)
     assert "which has 1 kB free" in str(raised.value)
     assert not output.exists()

@@ -6,8 +6,7 @@ from click.testing import CliRunner
 
 import clickprep
 from clickprep.commands.fit import command
-from preproc.vocabulary.extending import Extension
-from preproc.vocabulary.files import write_vocabulary
+from preproc.vocabulary.files import Extension, write_vocabulary
 from tests.recipe_reference import RECIPE, as_rows, make_events, read_columns
 from tests.reference import contents, decoded, make_rows, vocabulary, write_days, write_log
 

@@ -14,8 +14,8 @@ from preproc.logs.readers.text import DelimitedReader
 from preproc.logs.source import LogSource
 from preproc.logs.splits import SplitRule
 from preproc.logs.values import ValueRules
-from preproc.work.shards import estimated_rows, group_shards
 from preproc.work.sizing import Sizing
+from preproc.work.stages import estimated_rows, group_shards
 
 
 def log_of(rows, form="plain"):

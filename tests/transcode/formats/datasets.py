@@ -4,8 +4,7 @@ import numpy as np
 
 from transcode.batch import Batch, MultiHot, Schema
 from transcode.dataset import open_dataset
-from transcode.formats.input_options import InputOptions
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import FormatOptions, InputOptions
 from transcode.output.folder import Folder
 from transcode.writer import DatasetWriter
 

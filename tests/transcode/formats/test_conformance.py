@@ -18,8 +18,7 @@ from tests.transcode.formats.datasets import SCHEMA, as_stored, random_batch, re
 from tests.transcode.formats.decoders import decode
 from transcode.batch import Batch, Schema, Slot, narrowest_id_type
 from transcode.dataset import open_dataset
-from transcode.formats.options import FORMAT_NAMES
-from transcode.formats.registry import FORMATS, Holds
+from transcode.formats.registry import FORMAT_NAMES, FORMATS, Holds
 
 pytestmark = pytest.mark.usefixtures("many_parts")
 
@@ -88,7 +87,7 @@ def test_round_trip(tmp_path_factory, layout, data):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_ranges_of_a_split_larger_than_the_buffers(tmp_path, monkeypatch, layout):
     monkeypatch.setattr("transcode.formats.parquet.ROW_GROUP_BYTES", 1 << 20)
-    monkeypatch.setattr("transcode.formats.csv_chunk.SEGMENT_BYTES", 100_000)
+    monkeypatch.setattr("transcode.formats.csv.SEGMENT_BYTES", 100_000)
     format, options, hotness, _ = LAYOUTS[layout]
     options = options if FORMATS[format].shares_files else options | {"part_files": 1}
     schema = replace(SCHEMA, slots=(*SCHEMA.slots, Slot("last", 1000, *hotness[-1])))

@@ -42,8 +42,8 @@ def test_a_cut_that_would_mix_validation_and_test_is_pointed_out(tmp_path, caplo
 @pytest.mark.parametrize("is_cramped", [False, True])
 def test_multi_hot_files_follow_mlperfs_rule(tmp_path, monkeypatch, is_cramped):
     if is_cramped:
-        monkeypatch.setattr("transcode.formats.npy_multi_hot.BLOCK_IDS", 7)
-        monkeypatch.setattr("transcode.formats.npy_multi_hot.WINDOW_IDS", 50)
+        monkeypatch.setattr("transcode.formats.npy.BLOCK_IDS", 7)
+        monkeypatch.setattr("transcode.formats.npy.WINDOW_IDS", 50)
     cardinalities, sizes = [4, 9, 300, 1], [3, 1, 6, 2]
     schema = Schema.with_default_names(1, cardinalities)
     splits = {"train": random_batch(schema, 20), "test": random_batch(schema, 40)}

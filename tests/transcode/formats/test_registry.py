@@ -11,8 +11,7 @@ from clickprep.cli import cli
 from clickprep_core.errors import InputError
 from tests.transcode.formats.datasets import SCHEMA, random_batch, read, rows_of, write, writer_for
 from transcode.batch import Slot
-from transcode.formats.input_options import InputOptions
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import FormatOptions, InputOptions
 from transcode.formats.registry import FORMATS, Holds
 
 

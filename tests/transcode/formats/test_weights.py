@@ -6,7 +6,7 @@ import pytest
 import clickprep
 from clickprep_core.errors import InputError
 from tests.transcode.formats.datasets import SCHEMA, random_batch, read, rows_of, write
-from transcode.formats.input_options import InputOptions
+from transcode.formats.options import InputOptions
 
 WEIGHTED = replace(SCHEMA, weight="w")
 SPEC = """

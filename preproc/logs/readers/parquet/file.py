@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clickprep_core.arrow_features import PAGE_CHECKS
+from clickprep_core.arrow_arrays import PAGE_CHECKS
 from clickprep_core.errors import InputError
 from clickprep_core.remote import is_url
 from clickprep_core.text.source import Source

@@ -14,8 +14,7 @@ from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import MAX_COLUMNS, Columns
 from clickprep_core.text.reader import block_rows
 from clickprep_core.text.source import Source
-from preproc.logs.column_kinds import SAMPLE_ROWS, ColumnKind, ColumnSample
-from preproc.logs.header import Header
+from preproc.logs.header import SAMPLE_ROWS, ColumnKind, ColumnSample, Header
 from preproc.logs.lists import holds_lists
 from preproc.logs.log import Log, LogReader, Shard
 from preproc.logs.python_values import is_mixed

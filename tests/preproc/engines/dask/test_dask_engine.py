@@ -133,7 +133,7 @@ def test_a_long_task_shows_progress_and_ends_when_its_run_stops(address, monkeyp
     with start_engine(placement(address)) as engine:
         with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
             patched.setattr(
-                "preproc.engines.dask_cluster.stages.progress", lambda *_: nullcontext(interrupt_on_progress)
+                "preproc.engines.dask_cluster.progress", lambda *_: nullcontext(interrupt_on_progress)
             )
             engine.run(Stage("endless", [endless], [10**6]))
         assert 0 < seen[0] < 10**6

@@ -177,7 +177,7 @@ def test_the_pool_fits_the_fullest_gpu_in_use(monkeypatch, visible):
     import dask_cuda.utils  # noqa: F401  # before NVML is replaced
 
     from preproc.engines.nvtabular import devices
-    from preproc.engines.nvtabular.settings import Settings
+    from preproc.engines.nvtabular.devices import Settings
     from preproc.engines.placement import resolve_placement
 
     free = [10 << 30, 1 << 30, 15 << 30]

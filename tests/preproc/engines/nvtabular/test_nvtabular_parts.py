@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clickprep_core.errors import InputError
-from clickprep_core.presets import CONF
+from clickprep_core.settings import CONF
 from preproc.engines.gpu import require_gpu
-from preproc.engines.nvtabular.settings import Settings
-from preproc.engines.nvtabular.spelling import Spelling
+from preproc.engines.nvtabular.devices import Settings
+from preproc.engines.nvtabular.partitions import Spelling
 
 TOKENS = st.text("ab\0\1é\U0001f600", min_size=1, max_size=9)
 

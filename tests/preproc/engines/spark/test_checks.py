@@ -9,7 +9,7 @@ import pytest
 from packaging.specifiers import SpecifierSet
 
 from clickprep_core.errors import InputError
-from clickprep_core.presets import CONF
+from clickprep_core.settings import CONF
 from feature_spec.yaml_file import load_yaml
 from preproc.engines.contract import check_engine
 from preproc.engines.placement import resolve_placement

@@ -18,7 +18,7 @@ ERROR Executor: java.io.IOException: a later complaint
 
 @pytest.mark.parametrize("log", ["plugin.log", "home/work/app-1/0/stderr"], ids=["local", "dgx"])
 def test_the_plugins_innermost_cause_is_quoted(tmp_path, log):
-    from preproc.engines.spark.plugin_start import refuse_failed_plugin
+    from preproc.engines.spark.launch import refuse_failed_plugin
 
     (tmp_path / log).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / log).write_text("WARN java.io.IOException: harmless\n")

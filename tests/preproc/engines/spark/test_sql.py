@@ -29,7 +29,7 @@ from preproc.logs.values import ValueRules
 from preproc.vocabulary.files import write_vocabulary
 from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch
-from preproc.work.shards import ShardReport
+from preproc.work.stages import ShardReport
 from tests.preproc.engines.spark_setups import SQL
 from tests.reference import assert_follows_rules, contents, make_rows, vocabulary, write_days, write_log
 
@@ -135,16 +135,16 @@ def test_clean_text_is_scanned_in_order_whatever_its_names(session, tmp_path, mo
 def test_ranking_is_spread_over_tasks_and_large_vocabularies_are_not_broadcast(
     session, tmp_path, monkeypatch
 ):
-    from preproc.engines.spark import sql_engine as engine
+    from preproc.engines.spark import sql_engine
 
-    ranked, rank_tokens = [], engine.rank_tokens
+    ranked, rank_tokens = [], sql_engine.rank_tokens
 
     def watched(cluster, rows, limits, task):
         result = rank_tokens(cluster, rows, limits, task)
         ranked.extend(pq.read_table(file) for file in task.draft.glob("table/*.parquet"))
         return result
 
-    monkeypatch.setattr(engine, "rank_tokens", watched)
+    monkeypatch.setattr(sql_engine, "rank_tokens", watched)
     draw = random.Random(0)
     rows = [
         ["0", draw.choice("ab"), f"t{draw.randrange(900)}", f"u{draw.randrange(600)}"] for _ in range(2000)
@@ -196,9 +196,9 @@ def test_a_saved_vocabulary_is_joined_and_a_very_common_token_is_split(session, 
 
 
 def test_a_stream_of_tokens_comes_back_in_runs_with_ranks_from_one(session, tmp_path, monkeypatch):
-    from preproc.engines.spark import encoding
+    from preproc.engines.spark import sql_engine
 
-    monkeypatch.setattr(encoding, "_RUN_BITS", 6)
+    monkeypatch.setattr(sql_engine, "_RUN_BITS", 6)
     known = pa.record_batch({"token": [f"t{number}" for number in range(40)], "count": [1] * 40})
     write_vocabulary(tmp_path / "saved", [known], first=4)
     log = tmp_path / "log.parquet"
@@ -227,8 +227,7 @@ def test_a_stream_of_tokens_comes_back_in_runs_with_ranks_from_one(session, tmp_
 def test_each_finished_stage_is_kept_and_the_callers_session_is_left_as_it_was(
     session, tmp_path, monkeypatch
 ):
-    from preproc.engines.spark import rows
-    from preproc.engines.spark import sql_engine as engine
+    from preproc.engines.spark import rows, sql_engine
 
     def disk_full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -244,9 +243,9 @@ def test_each_finished_stage_is_kept_and_the_callers_session_is_left_as_it_was(
     before = session.sql("set").collect()
     for failing, finished in [("rank_tokens", "scan_logs"), ("encode_rows", "rank_tokens")]:
         with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-            patch.setattr(engine, failing, disk_full)
+            patch.setattr(sql_engine, failing, disk_full)
             run()  # names no cluster, so it finds the running session
-        monkeypatch.setattr(rows if finished == "scan_logs" else engine, finished, disk_full)
+        monkeypatch.setattr(rows if finished == "scan_logs" else sql_engine, finished, disk_full)
         monkeypatch.setattr(rows, "convert", print)
     run()
 
@@ -312,7 +311,7 @@ def test_crlf_logs_are_vouched_for_by_a_reader_that_drops_the_cr(session, tmp_pa
 
 @pytest.mark.parametrize("separator", "\t,;|")
 def test_a_token_pattern_has_only_escapes_that_the_plugin_takes(separator):
-    from preproc.engines.spark.layout import _TOKEN_PATTERNS
+    from preproc.engines.spark.scan import _TOKEN_PATTERNS
 
     pattern = _TOKEN_PATTERNS[separator]
     assert set(re.findall(r"\\(.)", pattern)) <= set("\\^-[]+.")

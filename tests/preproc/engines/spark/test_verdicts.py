@@ -1,6 +1,6 @@
 """Reading the plugin's explanations. tests/rapids has the plugin itself."""
 
-from preproc.engines.spark.verdicts import Verdicts, describe
+from preproc.explain_gpu import Verdicts, describe
 
 EXPLANATION = """\
 *Exec <SortExec> will run on GPU

@@ -84,7 +84,7 @@ def test_every_worker_gets_work(logs, tmp_path):
 
 @pytest.mark.parametrize(
     ("function", "calls"),
-    [("chunk:NewChunk.write", 10), ("merge:_add_up", 3), ("shuffle:_sorted_records", 3)],
+    [("chunk:NewChunk.write", 10), ("ranking:_add_up", 3), ("shuffle:_sorted_records", 3)],
 )
 def test_a_killed_run_goes_on(logs, tmp_path, function, calls):
     from preproc.engines.torch import reading

@@ -1,0 +1,107 @@
+"""What `inspect` returns, and its two forms: text for a terminal, and one HTML file that runs no script."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import textwrap
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import jinja2
+
+from clickprep.inspection.report import plots, tables
+from clickprep.inspection.report import tables as feature_tables
+from clickprep.inspection.report.hugectr import as_python
+from clickprep.inspection.report.model import Figures
+from clickprep.inspection.report.tables import Table
+from clickprep_core.errors import InputError, printable
+
+REPORT_VERSION = 1
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Report(Figures):
+    """A dataset's figures. `str()` gives the text that `clickprep inspect` prints."""
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def to_json(self) -> str:
+        return json.dumps({"clickprep_format_version": REPORT_VERSION, **asdict(self)}, indent=1)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained page. It replaces an earlier page, but no other kind of file."""
+        target, page = Path(path).expanduser(), as_html(self)
+        try:
+            if target.is_file() and target.stat().st_size and target.suffix.lower() not in (".html", ".htm"):
+                raise InputError(f"{target} exists and is not named .html; choose another name for the page")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(page, encoding="utf-8")
+        except (PermissionError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+            raise InputError(f"cannot write {target}: {error.strerror}") from None
+
+
+def as_text(report: Figures) -> str:
+    parts = (
+        tables.splits_table,
+        feature_tables.labels_table,
+        tables.days_table,
+        tables.categorical_table,
+        feature_tables.unknown_table,
+        feature_tables.lists_table,
+        tables.dense_table,
+        feature_tables.steps_table,
+        tables.first_rows_table,
+        tables.thresholds_table,
+    )
+    blocks = [[printable(report.path), f"  {tables.headline(report)}", *_prose(*report.notes)]]
+    if report.warnings:
+        blocks.append(["Warnings", *_prose(*(f"- {warning}." for warning in report.warnings))])
+    blocks += [_table(table) for table in (part(report) for part in parts) if table.rows]
+    if report.hugectr:
+        code = textwrap.indent(as_python(report.hugectr), "  ")
+        blocks.append(["HugeCTR", *_prose(*report.hugectr.notes), code])
+    # A terminal that lacks a token's characters gets escapes, not an error.
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return "\n\n".join(map("\n".join, blocks)).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _table(table: Table) -> list[str]:
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [table.title, *_prose(table.caption)]
+    for row in rows:
+        cells = (
+            f"{cell:{'<' if at < table.text_columns else '>'}{widths[at]}}" for at, cell in enumerate(row)
+        )
+        lines.append(f"  {'  '.join(cells)}".rstrip())
+    return lines
+
+
+def _prose(*paragraphs: str) -> list[str]:
+    style = textwrap.TextWrapper(_WIDTH, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in style.wrap(printable(paragraph))]
+
+
+def as_html(report: Figures) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("clickprep.inspection.report"),
+        autoescape=True,
+        finalize=_without_control_characters,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    template = environment.get_template("page.html.jinja")
+    return template.render(
+        report=report, tables=tables, feature_tables=feature_tables, plots=plots, as_python=as_python
+    )
+
+
+def _without_control_characters(value: object) -> object:
+    """Autoescape leaves them in. What a macro returns is markup, whose own values have been through here."""
+    return value if hasattr(value, "__html__") else printable(value)

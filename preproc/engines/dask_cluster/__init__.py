@@ -1,1 +1,0 @@
-"""A Dask cluster and running stages on it, for the Dask and NVTabular engines."""
