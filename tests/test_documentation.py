@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from scripts import flag_reference
-from tests.clickprep.inspection.datasets import run
+from tests.commands import outcome
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -33,7 +33,7 @@ def follow(page, capsys):
         for line in text.splitlines() if language == "sh" and text.startswith("clickprep") else ():
             command, _, target = line.partition(" > ")
             name, *arguments = shlex.split(command, comments=True)
-            status, output, errors = run(capsys, *arguments)
+            status, output, errors = outcome(*arguments)
             assert (name, status) == ("clickprep", 0), errors
             if target:
                 Path(target).write_text(output)

@@ -9,7 +9,7 @@ import pytest
 
 import clickprep
 from clickprep import InputError
-from tests.clickprep.inspection.datasets import run
+from tests.commands import outcome
 
 pytestmark = pytest.mark.train
 
@@ -44,7 +44,7 @@ def test_both_files_and_their_folder_are_synced(dataset, tmp_path, capsys, monke
     synced = set()
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
     paths = [f"--{flag}={tmp_path / flag}" for flag in FLAGS]
-    assert run(capsys, "train", dataset, "--max_steps=1", *paths, *flags)[0] == 0
+    assert outcome("train", dataset, "--max_steps=1", *paths, *flags)[0] == 0
     written = {path.stat().st_ino for path in (tmp_path, *tmp_path.iterdir())}
     assert synced == (written if is_synced else set())
 
@@ -66,7 +66,7 @@ def test_a_kill_while_saving_keeps_the_old_checkpoint_and_the_next_save_tidies_u
 
 def test_an_interrupt_promises_no_resume(dataset, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("clickprep.trainer.loop.wait_for", partial(signal.default_int_handler, signal.SIGINT))
-    status, _, errors = run(capsys, "train", dataset, "--save_checkpoint_path", tmp_path / "model")
+    status, _, errors = outcome("train", dataset, "--save_checkpoint_path", tmp_path / "model")
     assert status == 1
     assert errors.endswith("error: stopped; train does not resume, so the same command starts over\n")
     assert not list(tmp_path.iterdir())

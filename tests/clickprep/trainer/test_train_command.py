@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from clickprep.cli import cli
-from tests.clickprep.inspection.datasets import run as run_in_process
+from tests.commands import outcome
 
 pytestmark = pytest.mark.train
 
@@ -58,7 +58,7 @@ def test_inference_benchmark(dataset, tmp_path):
     ],
 )
 def test_bad_usage(dataset, capsys, flags, message):
-    status, _, errors = run_in_process(capsys, "train", dataset, *flags)
+    status, _, errors = outcome("train", dataset, *flags)
     assert status == 2
     assert message in errors
 

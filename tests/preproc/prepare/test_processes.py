@@ -16,7 +16,7 @@ from preproc.engines.placement import resolve_placement
 
 ORPHANING = """
 import functools, os, threading, time
-from preproc.engines.local.processes import WorkerPool
+from preproc.engines.local import WorkerPool
 pool = WorkerPool()
 print(pool.call(os.getpid), flush=True)
 threading.Timer(0.2, os._exit, [0]).start()
