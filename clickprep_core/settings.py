@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -43,6 +43,12 @@ def as_meant(value: Any, annotation: Any) -> Any:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(value.strip().lower(), annotation, strict=False)
     return value
+
+
+def checked_all(given: Mapping[Any, Any], types: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse unknown names, and give each value in its type. Flags give numbers as text."""
+    require_known(given, types)
+    return {name: checked(name, as_meant(value, types[name]), types[name]) for name, value in given.items()}
 
 
 def check_fields(settings: Any, spell: Callable[[str], str] = str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from clickprep_core.progress import progress
 
@@ -106,16 +106,13 @@ def run_on_threads(stage: Stage[Result], workers: int) -> list[Result]:
             last_wanted = -1
 
 
-class Runner(Protocol):
-    """Whatever runs the tasks of a stage: threads, or a cluster."""
+@dataclass(frozen=True)
+class Runner:
+    """Runs the tasks of a stage: on threads, unless a subclass has a cluster."""
 
-    @property
-    def task_bytes(self) -> int:
-        """The memory that one task may use."""
-
-    @property
-    def slots(self) -> int:
-        """How many tasks run at once."""
+    slots: int  # how many tasks run at once
+    task_bytes: int  # the memory that one task may use
 
     def run(self, stage: Stage[Result]) -> list[Result]:
         """Results in task order. The earliest failing task's ClickprepError or OSError is raised as it is."""
+        return run_on_threads(stage, self.slots)

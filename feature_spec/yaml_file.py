@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from clickprep_core.errors import InputError
+from clickprep_core.settings import find_preset
 
 MAX_BYTES = 8_000_000  # of the file, and of its text once aliases are expanded
 MAX_VALUES = 500_000  # once aliases are expanded
@@ -159,3 +160,11 @@ def _add_child(event: yaml.Event, node: _Extent, open_nodes: list[_Extent]) -> N
 def _fault(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
     mark: Any = event.start_mark
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def load_preset(kind: str, name_or_file: str | Path, example: str) -> tuple[Path, dict[Any, Any]]:
+    """Find and load a file of settings: the user's, or a preset in conf/<kind>/."""
+    path = find_preset(kind, name_or_file)
+    if not isinstance(settings := load_yaml(path), dict):
+        raise InputError(f"{path}: expected a mapping of settings, one a line, such as `{example}`")
+    return path, settings

@@ -144,10 +144,10 @@ def _run_queries(planned: Plan, folder: Path) -> tuple[dict[str, str], set[int]]
         scratch = Scratch(folder, "broadcast")
         job = fused_job(planned.pipeline)
         scanned = set(read_rows(cluster, job, scratch).scan.pieces) if job else set()
-        encode(planned.pipeline, Run(SqlEngine(cluster), scratch, folder))
+        encode(planned.pipeline, Run(SqlEngine.on(cluster), scratch, folder))
         # A sample's vocabularies are all small. Those of the whole job may need the shuffled join.
         cluster.session.conf.set("spark.sql.autoBroadcastJoinThreshold", -1)
-        encode(planned.pipeline, Run(SqlEngine(cluster), Scratch(folder / "again", "shuffled"), folder))
+        encode(planned.pipeline, Run(SqlEngine.on(cluster), Scratch(folder / "again", "shuffled"), folder))
     return cluster.said, scanned
 
 

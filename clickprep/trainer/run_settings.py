@@ -15,10 +15,9 @@ from clickprep.trainer.model import MODEL_SETTINGS
 from clickprep.trainer.outputs import require_writable
 from clickprep.trainer.settings import WITHOUT_EFFECT, Settings, as_flag_value, checked_settings
 from clickprep.trainer.sources import rows_in
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, errors_in
 from clickprep_core.progress import log
-from clickprep_core.settings import find_preset
-from feature_spec.yaml_file import load_yaml
+from feature_spec.yaml_file import load_preset
 from transcode.batch import Schema
 
 _FEW_ROWS, _MANY_ROWS = 250_000, 20_000_000
@@ -33,14 +32,9 @@ _LEAST_SGD_RATE = 0.1  # Adam diverges at such rates, so whoever gives one means
 def given_settings(preset: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     given = checked_settings(settings)
     if preset is not None:
-        path = find_preset("training", preset)
-        document = load_yaml(path)
-        if not isinstance(document, dict):
-            raise InputError(f"{path}: expected settings, one `name: value` a line")
-        try:
+        path, document = load_preset("training", preset, "epochs: 2")
+        with errors_in(path):
             given = checked_settings(document) | given
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
     if ignored := [f"--{name}" for name in WITHOUT_EFFECT if given.pop(name, None) is not None]:
         log.info(f"{', '.join(ignored)}: no effect, as this trainer uses plain PyTorch in one process")
     if given.get("interaction_op") == "cuda_dot":

@@ -1,6 +1,6 @@
 """What an engine supplies: it turns tokens into ids, and runs tasks. All else is shared.
 
-An engine is a package beside this file with two functions: `check(placement)` and the context manager
+The module that an engine's record names has two functions: `check(placement)` and the context manager
 `start(placement)`, which yields an Engine. If it may keep a clean copy of the logs, `copies_logs(placement)` says
 when. All that it returns must be plain data (see `plain_data`), and refer only to files in the scratch folder: a
 resumed run takes it from a receipt.
@@ -8,12 +8,15 @@ resumed run takes it from a receipt.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
+
+import pyarrow as pa
 
 from clickprep_core.errors import require_extra
 from clickprep_core.tasks import Runner
@@ -23,9 +26,6 @@ from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedPart
 from preproc.work.scratch import Scratch
 from preproc.work.stages import ShardResult, TokenSource
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 @dataclass(frozen=True)
@@ -66,27 +66,28 @@ class Encoding:
     shared_reader_rows: int | None = None
 
 
-class Engine(Runner, Protocol):
+class Engine(Runner, ABC):
+    @abstractmethod
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         """Count, rank and encode. Once rows are counted, call `job.counted_rows` before any long work."""
 
 
 def check_engine(placement: Placement) -> None:
     """Refuse, quickly and with the remedy, an engine that cannot run here."""
-    require_extra(str(placement.kind.extra), *placement.kind.modules)
-    _package(placement).check(placement)
+    require_extra(placement.engine, *placement.kind.needs)
+    _module(placement).check(placement)
 
 
 def copies_logs(placement: Placement) -> bool:
     """Whether the engine keeps a clean copy of the input until it is encoded."""
-    package = _package(placement)
-    return hasattr(package, "copies_logs") and bool(package.copies_logs(placement))
+    module = _module(placement)
+    return hasattr(module, "copies_logs") and bool(module.copies_logs(placement))
 
 
 def start_engine(placement: Placement) -> AbstractContextManager[Engine]:
     """Leaving the context stops whatever was started, and nothing of the caller's."""
-    return _package(placement).start(placement)  # type: ignore[no-any-return]
+    return _module(placement).start(placement)  # type: ignore[no-any-return]
 
 
-def _package(placement: Placement) -> Any:
-    return import_module(f"{__package__}.{placement.engine}")
+def _module(placement: Placement) -> Any:
+    return import_module(f"{__package__}.{placement.kind.module}")

@@ -26,7 +26,14 @@ from clickprep_core.errors import ClickprepError, InputError
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log, progress
 from clickprep_core.tasks import Result, Stage, send_heartbeats_to, throttled
-from preproc.engines.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
+from preproc.engines.placement import (
+    LEAST_TASK_BYTES,
+    PROCESS_BYTES,
+    Placement,
+    require_usable,
+    shared_folder,
+    worker_probe,
+)
 
 _WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _LOCAL_CONFIG = {
@@ -43,8 +50,11 @@ _LOCAL_CONFIG = {
 _SECONDS_BETWEEN_LOOKS = 10
 
 
-def check_cluster(cluster: Any) -> None:
-    if not (cluster is None or isinstance(cluster, str | Client) or hasattr(cluster, "scheduler_address")):
+def check_cluster(placement: Placement) -> None:
+    if (cluster := placement.cluster) is None:
+        if placement.device == "cpu":
+            local_shape(placement)  # refuses too little memory
+    elif not (isinstance(cluster, str | Client) or hasattr(cluster, "scheduler_address")):
         raise InputError(f"cluster: expected a Dask scheduler address or Client, found {cluster!r:.80}")
     if isinstance(cluster, Client) and cluster.status != "running":
         raise InputError(f"cluster: the Dask Client is {cluster.status}")
@@ -106,29 +116,9 @@ def started(
 
 
 def check_workers(client: Client, scratch: Path) -> None:
-    """Refuse a cluster whose workers lack clickprep or see another filesystem."""
-    probe = scratch / f"probe-{uuid.uuid4().hex}"
-
-    # A nested function travels by value, so it runs even where clickprep is missing.
-    def look(path: str) -> tuple[bool, str | None]:
-        from importlib.metadata import distributions
-
-        return Path(path).exists(), next((found.version for found in distributions(name="clickprep")), None)
-
-    probe.touch()
-    try:
-        ours, theirs = look(str(probe))[1], client.run(look, str(probe))
-    finally:
-        probe.unlink()
-    for worker, (sees_scratch, version) in sorted(theirs.items()):
-        if version != ours:
-            found = f"clickprep {version}" if version else "no clickprep"
-            raise InputError(f"the Dask worker at {worker} has {found}; install version {ours} there")
-        if not sees_scratch:
-            raise InputError(
-                f"the Dask worker at {worker} cannot see {scratch}; input, output and scratch must lie on "
-                "a filesystem that every worker mounts at the same path"
-            )
+    with shared_folder(scratch) as folder:
+        for worker, found in sorted(client.run(worker_probe(), str(folder)).items()):
+            require_usable(f"the Dask worker at {worker}", found, scratch)
 
 
 def _ignore_interrupts() -> None:

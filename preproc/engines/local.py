@@ -21,26 +21,19 @@ from typing import IO, Any
 
 from clickprep_core.errors import ClickprepError
 from clickprep_core.progress import log
-from clickprep_core.tasks import Result, Stage, heartbeat, run_on_threads, send_heartbeats_to, throttled
-from preproc.engines.contract import Encoding, Job
-from preproc.engines.mapreduce.encoding import encode_with_kernels
+from clickprep_core.tasks import Result, Stage, heartbeat, send_heartbeats_to, throttled
+from preproc.engines.mapreduce.encoding import KernelEngine
 from preproc.engines.placement import Placement
-from preproc.work.scratch import Scratch
 
 
 @dataclass(frozen=True)
-class LocalEngine:
-    slots: int
-    task_bytes: int
+class LocalEngine(KernelEngine):
     processes: WorkerPool | None = None
 
     def run(self, stage: Stage[Result]) -> list[Result]:
         if self.processes is not None:
             stage = replace(stage, tasks=[partial(self.processes.call, task) for task in stage.tasks])
-        return run_on_threads(stage, self.slots)
-
-    def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        return encode_with_kernels(job, scratch, self)
+        return super().run(stage)
 
 
 def check(placement: Placement) -> None:

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import shutil
+import socket
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.machine import format_size, parse_size, usable_memory, worker_count
 from clickprep_core.progress import log
-from clickprep_core.settings import checked, find_preset, require_known
-from feature_spec.yaml_file import load_yaml
+from clickprep_core.settings import checked_all
+from feature_spec.yaml_file import load_preset
 from preproc.engines.registry import ENGINES, EngineKind
 
 PROCESS_BYTES = 320_000_000  # Python, Numba with its compiler, and Arrow
@@ -104,10 +111,48 @@ def _gpu_profile() -> str:
 def _load_profile(name_or_file: str | Path | None) -> dict[str, Any]:
     if name_or_file is None:
         return {}
-    path = find_preset("profiles", name_or_file)
-    settings = load_yaml(path)
-    if not isinstance(settings, dict):
-        raise InputError(f"{path}: a profile is a mapping of settings, such as `workers: 8`")
+    path, settings = load_preset("profiles", name_or_file, "workers: 8")
     with errors_in(path):
-        require_known(settings, _PROFILE_TYPES)
-        return {key: checked(key, value, _PROFILE_TYPES[key]) for key, value in settings.items()}
+        return checked_all(settings, _PROFILE_TYPES)
+
+
+@contextmanager
+def shared_folder(scratch: Path) -> Iterator[Path]:
+    """Not a TemporaryDirectory, which a cluster's workers could not enter if they run as another user."""
+    folder = scratch / f"shared-{uuid.uuid4().hex}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def worker_probe() -> Callable[[str], dict[str, Any]]:
+    """Make what a cluster's worker runs. A nested function travels by value, so it runs without clickprep."""
+
+    def look(shared: str) -> dict[str, Any]:
+        return {
+            "host": socket.gethostname(),
+            "python": sys.executable,
+            "has_code": find_spec("clickprep_core") is not None,
+            "version": next((found.version for found in distributions(name="clickprep")), None),
+            "sees_scratch": Path(shared).exists(),
+        }
+
+    return look
+
+
+def require_usable(worker: str, found: Mapping[str, Any], scratch: Path, advice: str = "") -> None:
+    """Judge what the probe found. Code that came by PYTHONPATH has no version, and is taken on trust."""
+    version = worker_probe()("")["version"]
+    if not found["has_code"] or (version and found["version"] not in (None, version)):
+        theirs = f"clickprep {found['version']}" if found["has_code"] else "no clickprep"
+        wanted = f"clickprep {version}" if version else "clickprep"
+        raise InputError(
+            f"{worker} runs {found['python']}, which has {theirs}; install {wanted} for it{advice}"
+        )
+    if not found["sees_scratch"]:
+        raise InputError(
+            f"{worker} cannot see {scratch}; input, output and scratch must lie on a filesystem "
+            "that every machine mounts at the same path"
+        )

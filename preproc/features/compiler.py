@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.settings import as_meant, checked, require_known
+from clickprep_core.settings import checked, checked_all, require_known
 from clickprep_core.text.dialect import MAX_COLUMNS, Columns
 from preproc.features.feature import Feature
 from preproc.features.limits import TokenLimit, limits_by_field, limits_by_name
@@ -258,10 +258,7 @@ def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:
         require_known(stated, aliases, "vocabulary")
     for name, count, size in zip(aliases, counts, sizes, strict=True):
         with errors_in(f"vocabularies: {name}"):
-            own = checked("its settings", stated.get(name, {}), dict)
-            require_known(own, _VOCABULARY_SETTINGS)
-            types = _VOCABULARY_SETTINGS
-            own = {key: checked(key, as_meant(value, types[key]), types[key]) for key, value in own.items()}
+            own = checked_all(checked("its settings", stated.get(name, {}), dict), _VOCABULARY_SETTINGS)
             size, unknown = own.get("max_cardinality", size), own.get("unknown", recipe.unknown or 0)
             if size is not None and size <= unknown:
                 raise InputError(f"max_cardinality: {size} leaves no room for id 0 and {unknown} unknown ids")

@@ -9,9 +9,9 @@ from typing import Any
 from typing_extensions import Unpack
 
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.settings import annotations_of, as_meant, checked, find_preset, require_known
+from clickprep_core.settings import annotations_of, as_meant, checked, require_known
 from clickprep_core.text.dialect import TextOptions, separator_of
-from feature_spec.yaml_file import load_yaml
+from feature_spec.yaml_file import load_preset
 from preproc.features.limits import parse_limits
 from preproc.features.settings import RecipeSettings, flag_in
 from preproc.logs.splits import split_shares
@@ -63,10 +63,7 @@ class Recipe:
     @classmethod
     def load(cls, name_or_file: str | Path, base: Recipe | None = None) -> Recipe:
         """A preset of conf/recipes or a YAML file; what it leaves out comes from `base` or the defaults."""
-        path = find_preset("recipes", name_or_file)
-        settings = load_yaml(path)
-        if not isinstance(settings, dict):
-            raise InputError(f"{path}: a recipe is a mapping of settings, such as `frequency_limit: 15`")
+        path, settings = load_preset("recipes", name_or_file, "frequency_limit: 15")
         with errors_in(path):
             return (base or cls()).updated(settings)
 

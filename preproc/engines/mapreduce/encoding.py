@@ -10,8 +10,7 @@ No step shares memory between tasks, and every task's share is sized to fit its 
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -35,25 +34,20 @@ from preproc.engines.mapreduce.ranking import (
     rank_span,
     resolve_ids,
 )
-from preproc.engines.mapreduce.shared import count_only_first, joined_histogram, require_ids_fit, stages_for
+from preproc.engines.mapreduce.shared import (
+    NumberedChunk,
+    count_chunks,
+    joined_histogram,
+    require_ids_fit,
+)
 from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedRows
 from preproc.work.receipts import TaskFolder, release
 from preproc.work.scratch import Scratch
-from preproc.work.stages import Stages
+from preproc.work.stages import Stages, estimated_rows
 
 
-@dataclass(frozen=True)
-class EncodedChunk:
-    chunk: Chunk
-    first_ordinal: int
-    from_end: int  # the chunks' dictionaries are the last of a column's; this one is so far from the end
-    ids: Sequence[Sequence[EntryIds]]  # per column, per partition
-
-    @property
-    def rows(self) -> int:
-        return self.chunk.rows
-
+class EncodedChunk(NumberedChunk[Chunk]):
     def read(self) -> Iterator[EncodedRows]:
         new_ids = self.chunk.read_places()
         columns = self.chunk.by_column(new_ids)
@@ -76,36 +70,29 @@ class _Column:
     limit: TokenLimit | None  # None if those are a saved vocabulary
 
 
-def encode_with_kernels(job: Job, scratch: Scratch, engine: Engine) -> Encoding:
-    stages = stages_for(job, scratch, engine)
-    count = partial(count_shards, job.features, stages.sizing)
-    shards, chunks = stages.read("count", job.source, count, job.features)
-    ordinals = list(itertools.accumulate((chunk.rows for chunk in chunks), initial=0))
-    columns = _columns(job, chunks, ordinals, job.counted_rows(shards), stages)
-    partitions = _merge(columns, stages)
-    kept, ids = _rank(columns, partitions, stages)
-    ranked = [
-        RankedColumn(joined_histogram(each.histogram for each in own), KeptTokens(pieces))
-        for own, pieces in zip(partitions, kept, strict=True)
-    ]
-    common = SharedItems(ids)
-    parts = [EncodedChunk(chunk, ordinals[at], len(chunks) - at, common) for at, chunk in enumerate(chunks)]
-    return Encoding(shards, ranked if job.saved_vocabulary is None else (), parts)
+class KernelEngine(Engine):
+    """A subclass only says how tasks are run."""
 
-
-def _columns(
-    job: Job, chunks: list[Chunk], ordinals: list[int], counted_rows: int, stages: Stages
-) -> list[_Column]:
-    by_chunk, counted = count_only_first(
-        stages, counted_rows, chunks, ordinals, lambda chunk, rows: partial(count_first_rows, chunk, rows)
-    )
-    by_column = [[each[column] for each in by_chunk] for column in range(job.token_count)]
-    if job.saved_vocabulary is None:
-        return [_Column(own, counted, limit) for own, limit in zip(by_column, job.limits, strict=True)]
-    [saved] = stages.run(
-        "load vocabulary", [[partial(load_vocabulary, path) for path in job.saved_vocabulary]]
-    )
-    return [_Column(first + own, len(first), None) for first, own in zip(saved, by_column, strict=True)]
+    def encode(self, job: Job, scratch: Scratch) -> Encoding:
+        stages = Stages.of(self, scratch, estimated_rows(job.source), job.field_count)
+        count = count_chunks(
+            job, stages, partial(count_shards, job.features, stages.sizing), count_first_rows
+        )
+        if job.saved_vocabulary is None:
+            pairs = zip(count.dictionaries, job.limits, strict=True)
+            columns = [_Column(own, count.counted_chunks, limit) for own, limit in pairs]
+        else:
+            loading = [partial(load_vocabulary, path) for path in job.saved_vocabulary]
+            with_saved = zip(stages.run("load vocabulary", [loading])[0], count.dictionaries, strict=True)
+            columns = [_Column(saved + own, len(saved), None) for saved, own in with_saved]
+        partitions = _merge(columns, stages)
+        kept, ids = _rank(columns, partitions, stages)
+        ranked = [
+            RankedColumn(joined_histogram(each.histogram for each in own), KeptTokens(pieces))
+            for own, pieces in zip(partitions, kept, strict=True)
+        ]
+        parts = count.parts(EncodedChunk, SharedItems(ids))
+        return Encoding(count.shards, ranked if job.saved_vocabulary is None else (), parts)
 
 
 def _merge(columns: list[_Column], stages: Stages) -> list[list[Partition]]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic
 
 import numpy as np
 
 from clickprep_core.errors import InputError
-from clickprep_core.tasks import Runner
+from clickprep_core.tasks import Result
 from preproc.engines.contract import Job
-from preproc.work.scratch import Scratch
-from preproc.work.stages import Stages, estimated_rows
+from preproc.engines.mapreduce.ranking import EntryIds
+from preproc.work.stages import AnyChunk, ShardResult, Stages
 
 MAX_ID = np.iinfo(np.int32).max - 2
 
@@ -31,20 +34,41 @@ def require_ids_fit(column: int, tokens: int) -> None:
         )
 
 
-def count_only_first(
-    stages: Stages, rows: int, chunks: Sequence[Any], ordinals: Sequence[int], recount: Callable[..., Any]
-) -> tuple[list[Any], int]:
-    """Each chunk's dictionaries, and how many chunks hold the first `rows`.
+@dataclass(frozen=True)
+class NumberedChunk(Generic[AnyChunk]):
+    """A chunk, with the ids of the entries in its dictionaries."""
 
-    If those end inside a chunk, `recount(chunk, its rows)` makes the task that counts that one again.
-    """
-    by_chunk = [chunk.dictionaries for chunk in chunks]
+    chunk: AnyChunk
+    rows: int
+    first_ordinal: int
+    from_end: int  # the chunks' dictionaries are the last of a column's; this one is so far from the end
+    ids: Sequence[Sequence[EntryIds]]  # per column, per partition
+
+
+@dataclass(frozen=True)
+class Count:
+    shards: list[ShardResult]
+    chunks: list[Any]
+    ordinals: list[int]  # of each chunk's first row, and of the end
+    dictionaries: list[list[Any]]  # per column, per chunk
+    counted_chunks: int  # the first so many hold the rows that the vocabulary is counted over
+
+    def parts(self, kind: Callable[..., Result], ids: Sequence[Sequence[EntryIds]]) -> list[Result]:
+        """`kind` is a NumberedChunk that can read its rows."""
+        chunks = self.chunks
+        return [
+            kind(each, each.rows, self.ordinals[at], len(chunks) - at, ids) for at, each in enumerate(chunks)
+        ]
+
+
+def count_chunks(job: Job, stages: Stages, count: partial[Any], recount: Callable[..., Any]) -> Count:
+    """Read the source into chunks. If the counted rows end inside one, `recount(chunk, rows, task)` is run."""
+    shards, chunks = stages.read("count", job.source, count, job.features)
+    ordinals = list(itertools.accumulate((chunk.rows for chunk in chunks), initial=0))
+    rows, by_chunk = job.counted_rows(shards), [chunk.dictionaries for chunk in chunks]
     counted = sum(ordinal < rows for ordinal in ordinals[:-1])
     if ordinals[counted] > rows:
-        task = recount(chunks[counted - 1], rows - ordinals[counted - 1])
+        task = partial(recount, chunks[counted - 1], rows - ordinals[counted - 1])
         [[by_chunk[counted - 1]]] = stages.run("count train", [[task]])
-    return by_chunk, counted
-
-
-def stages_for(job: Job, scratch: Scratch, runner: Runner) -> Stages:
-    return Stages.of(runner, scratch, estimated_rows(job.source), job.field_count)
+    by_column = [[each[column] for each in by_chunk] for column in range(job.token_count)]
+    return Count(shards, chunks, ordinals, by_column, counted)

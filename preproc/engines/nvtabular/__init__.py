@@ -5,14 +5,10 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-from preproc.engines.gpu import require_gpu
-from preproc.engines.nvtabular.devices import Settings
+from preproc.engines.contract import Engine
+from preproc.engines.nvtabular.devices import Settings, check_device
 from preproc.engines.placement import Placement
-
-if TYPE_CHECKING:
-    from preproc.engines.contract import Engine
 
 # Workers import this package first, so the filters hold there too.
 warnings.filterwarnings("ignore", r"\w+ dtype mappings did not load", module=r"merlin\.")
@@ -20,19 +16,14 @@ warnings.filterwarnings("ignore", "Initializing an NVTabular Dataset in CPU mode
 
 
 def check(placement: Placement) -> None:
-    settings = Settings.of(placement.settings)
-    if placement.device == "gpu":
-        require_gpu("nvtabular")
-    from preproc.engines.nvtabular.devices import check_device
-
-    check_device(placement, settings)
+    check_device(placement, Settings.of(placement.settings))
 
 
 @contextmanager
 def start(placement: Placement) -> Iterator[Engine]:
-    from preproc.engines.nvtabular.engine import NVTabularEngine
+    from preproc.engines.nvtabular.engine import NVTabularEngine  # only once `check` has found it importable
 
-    yield NVTabularEngine(placement, Settings.of(placement.settings))
+    yield NVTabularEngine(placement.workers, placement.task_bytes, placement, Settings.of(placement.settings))
 
 
 def copies_logs(placement: Placement) -> bool:

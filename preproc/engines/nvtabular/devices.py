@@ -2,70 +2,52 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_type_hints
 
 import pyarrow as pa
 from distributed import Client, LocalCluster
+from msgspec import Meta
 
 from clickprep_core.errors import InputError
+from clickprep_core.settings import checked_all
 from preproc.engines.dask_cluster import check_cluster, joined, local_shape, started
-from preproc.engines.gpu import count_gpus, cpu_advice
+from preproc.engines.gpu import count_gpus, cpu_advice, require_gpu
 from preproc.engines.placement import Placement
 
 _FIRST_UNUSABLE_CUDF = (24, 4)  # it needs pandas 2, which NVTabular cannot use
+_Fraction = Annotated[float, Meta(gt=0, lt=1, description="a number between 0 and 1")]
 
 
 @dataclass(frozen=True)
 class Settings:
     """Fractions are of one worker's memory: its GPU's, or on the CPU its share of the limit."""
 
-    devices: int | None = None  # GPUs; all that are visible by default
-    memory_pool_fraction: float = 0.8  # of the free memory, as is the next; reserved by RMM at the start
-    spill_fraction: float = 0.7  # held results beyond this move to host memory
-    partition_fraction: float = 0.05
+    devices: Annotated[int, Meta(ge=1)] | None = None  # GPUs; all that are visible by default
+    memory_pool_fraction: _Fraction = 0.8  # of the free memory, as is the next; reserved by RMM at the start
+    spill_fraction: _Fraction = 0.7  # held results beyond this move to host memory
+    partition_fraction: _Fraction = 0.05
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Settings:
-        known = [field.name for field in fields(cls)]
-        for key in given:
-            if key not in known:
-                raise InputError(f"{key}: no such setting; the nvtabular engine has {', '.join(known)}")
-        return cls(**{key: _checked(key, value) for key, value in given.items()})
-
-
-def _checked(key: str, value: Any) -> Any:
-    """--conf gives text, and a profile gives numbers."""
-    try:
-        number = float(str(value))
-    except ValueError:
-        number = math.nan
-    if key == "devices":
-        if not (number >= 1 and number.is_integer()):
-            raise InputError(f"devices: expected a whole number from 1, found {value!r:.80}")
-        return int(number)
-    if not 0 < number < 1:
-        raise InputError(f"{key}: expected a number between 0 and 1, found {value!r:.80}")
-    return number
+        return cls(**checked_all(given, get_type_hints(cls, include_extras=True)))
 
 
 def check_device(placement: Placement, settings: Settings) -> None:
-    check_cluster(placement.cluster)
+    check_cluster(placement)
     if placement.device == "gpu":
+        require_gpu("nvtabular")
         check_cudf()
         if placement.cluster is None and (settings.devices or 0) > (found := count_gpus()):
             raise InputError(
                 f"the profile asks for {settings.devices} GPUs, but this machine shows {found}; "
                 f"pass --conf devices={found}"
             )
-    elif placement.cluster is None:
-        local_shape(placement)
     try:
         import_module("preproc.engines.nvtabular.workflows")
     except Exception as error:  # beside a newer NumPy, pandas or Dask it fails in many ways

@@ -10,9 +10,9 @@ from pathlib import Path
 from distributed import Client
 
 from clickprep_core.progress import log
-from clickprep_core.tasks import Result, Stage, run_on_threads
+from clickprep_core.tasks import Stage
 from preproc.engines.clean_parquet import SHARD_ROWS, token_names
-from preproc.engines.contract import Encoding, Job
+from preproc.engines.contract import Encoding, Engine, Job
 from preproc.engines.dask_cluster import await_workers, check_workers, failures_explained, run_on_cluster
 from preproc.engines.nvtabular import devices, workflows
 from preproc.engines.nvtabular.devices import Settings
@@ -35,22 +35,11 @@ _MOST_PARTITION_BYTES = 2_000_000_000  # cuDF and Arrow index a string column wi
 
 
 @dataclass(frozen=True)
-class NVTabularEngine:
+class NVTabularEngine(Engine):
     """Only the Workflows use the cluster. Other tasks run on threads, as cores outnumber GPUs."""
 
     placement: Placement
     settings: Settings
-
-    @property
-    def task_bytes(self) -> int:
-        return self.placement.task_bytes
-
-    @property
-    def slots(self) -> int:
-        return self.placement.workers
-
-    def run(self, stage: Stage[Result]) -> list[Result]:
-        return run_on_threads(stage, self.slots)
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         shards, clean = self._convert(job, scratch)

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pyspark import SparkContext
 
-from clickprep_core.errors import InputError
 from clickprep_core.tasks import Result, Stage
-from preproc.engines.contract import Encoding, Job
+from preproc.engines.mapreduce.encoding import KernelEngine
+from preproc.engines.placement import require_usable, shared_folder, worker_probe
 from preproc.engines.spark.batch import run_batch
 from preproc.engines.spark.jobs import run_jobs
-from preproc.work.scratch import Scratch
 
 # Tasks that are measured in these read or write rows, and each is worth a Spark task. Others may be tiny.
 _HEAVY_UNITS = ("B", "rows")
@@ -26,10 +21,8 @@ _TASKS_PER_BATCH = 32  # at most, on average; so a large stage still shows progr
 
 
 @dataclass(frozen=True)
-class Executors:
+class Executors(KernelEngine):
     context: SparkContext
-    slots: int
-    task_bytes: int
     scratch: Path  # absolute, and on the filesystem that all machines share
 
     def run(self, stage: Stage[Result]) -> list[Result]:
@@ -47,7 +40,7 @@ class Executors:
             finally:
                 tasks.destroy()
 
-        with self._shared_folder() as failures:
+        with shared_folder(self.scratch) as failures:
             outcomes = run_jobs(
                 self.context, stage.name, lambda: run_job(failures), sum(stage.weights), stage.unit
             )
@@ -58,38 +51,12 @@ class Executors:
 
     def check(self) -> None:
         """Refuse executors that lack clickprep or see another filesystem."""
-
-        # A nested function travels by value, so it runs even where clickprep is missing.
-        def look(path: str) -> dict[str, Any]:
-            import socket
-            import sys
-            from importlib.metadata import distributions
-            from importlib.util import find_spec
-
-            return {
-                "host": socket.gethostname(),
-                "python": sys.executable,
-                "has_code": find_spec("clickprep_core") is not None,
-                "version": next((found.version for found in distributions(name="clickprep")), None),
-                "sees_scratch": Path(path).exists(),
-            }
-
-        with self._shared_folder() as probe:
+        with shared_folder(self.scratch) as folder:
             count = min(self.slots, self.context.defaultParallelism)
-            spread = self.context.parallelize([str(probe)] * count, count)
-            ours, theirs = look(str(probe)), run_jobs(self.context, "start", spread.map(look).collect)
-        for found in theirs:
-            _require_usable(found, ours["version"], self.scratch)
-
-    @contextmanager
-    def _shared_folder(self) -> Iterator[Path]:
-        """Not a TemporaryDirectory, which executors that run as another user could not enter."""
-        folder = self.scratch / f"spark-stage-{uuid.uuid4().hex}"
-        folder.mkdir(parents=True)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            probes = self.context.parallelize([str(folder)] * count, count).map(worker_probe())
+            for found in run_jobs(self.context, "start", probes.collect):
+                advice = ", or name another Python in PYSPARK_PYTHON"
+                require_usable(f"the Spark executor on {found['host']}", found, self.scratch, advice)
 
 
 def cut_into_batches(stage: Stage[Any], slots: int) -> list[range]:
@@ -102,42 +69,3 @@ def cut_into_batches(stage: Stage[Any], slots: int) -> list[range]:
     batch_of = [weight * count // total for weight in before]
     starts = [index for index in range(tasks) if index == 0 or batch_of[index] != batch_of[index - 1]]
     return [range(*ends) for ends in itertools.pairwise([*starts, tasks])]
-
-
-def _require_usable(found: dict[str, Any], version: str | None, scratch: Path) -> None:
-    """Code that came by PYTHONPATH or --py-files has no version, and is taken on trust."""
-    executor = f"the Spark executor on {found['host']}"
-    wanted = f"clickprep {version}" if version else "clickprep"
-    remedy = f"install {wanted} for it, or name another Python in PYSPARK_PYTHON"
-    if not found["has_code"]:
-        raise InputError(f"{executor} runs {found['python']}, which has no clickprep; {remedy}")
-    if version and found["version"] not in (None, version):
-        raise InputError(
-            f"{executor} runs {found['python']}, which has clickprep {found['version']}; {remedy}"
-        )
-    if not found["sees_scratch"]:
-        raise InputError(
-            f"{executor} cannot see {scratch}; input, output and scratch must lie on a filesystem "
-            "that every machine mounts at the same path"
-        )
-
-
-@dataclass(frozen=True)
-class TaskEngine:
-    executors: Executors
-
-    @property
-    def task_bytes(self) -> int:
-        return self.executors.task_bytes
-
-    @property
-    def slots(self) -> int:
-        return self.executors.slots
-
-    def run(self, stage: Stage[Result]) -> list[Result]:
-        return self.executors.run(stage)
-
-    def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        from preproc.engines.mapreduce.encoding import encode_with_kernels
-
-        return encode_with_kernels(job, scratch, self)

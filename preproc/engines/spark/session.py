@@ -20,6 +20,7 @@ from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from clickprep_core.errors import InputError
+from preproc.engines.contract import Engine
 from preproc.engines.placement import Placement
 from preproc.engines.spark import gpu, settings
 from preproc.engines.spark.cluster import Cluster
@@ -27,6 +28,7 @@ from preproc.engines.spark.executors import Executors
 from preproc.engines.spark.gpu import gpu_refusal, java_program, with_plugin_jar
 from preproc.engines.spark.jobs import root_cause
 from preproc.engines.spark.launch import started_context, stop_quietly
+from preproc.engines.spark.sql_engine import SqlEngine
 
 _MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|local-cluster\[[\d\s,]+\]|yarn|(spark|k8s)://.+")
 _INSTALL_JAVA = (
@@ -36,25 +38,26 @@ _SECONDS_FOR_JAVA = 60
 
 
 @contextmanager
-def open_executors(placement: Placement) -> Iterator[Executors]:
-    """For Python tasks alone, which need no SparkSession."""
+def start(placement: Placement) -> Iterator[Engine]:
     with ExitStack() as stack:
         session = callers_session(placement)
-        context = session.sparkContext if session else stack.enter_context(started_context(placement))
-        yield _executors_of(context, placement)
+        if settings.uses_sql(placement):
+            session = session or stack.enter_context(started_session(with_plugin_jar(placement)))
+            cluster = cluster_on(session, placement)
+            if placement.device == "gpu" and not _plans_for_gpu(cluster.session):
+                remedy = f"start it with spark.plugins={settings.PLUGIN}, and without {settings.PLUGIN_MODE}"
+                raise gpu_refusal([f"this Spark does not run the RAPIDS Accelerator; {remedy}"])
+            cluster.executors.check()
+            yield SqlEngine.on(cluster)
+        else:  # Python tasks alone need no SparkSession
+            context = session.sparkContext if session else stack.enter_context(started_context(placement))
+            executors = _executors_of(context, placement)
+            executors.check()
+            yield executors
 
 
-@contextmanager
-def open_cluster(placement: Placement) -> Iterator[Cluster]:
-    with ExitStack() as stack:
-        session = callers_session(placement) or stack.enter_context(
-            started_session(with_plugin_jar(placement))
-        )
-        cluster = cluster_on(session, placement)
-        if placement.device == "gpu" and not _plans_for_gpu(cluster.session):
-            remedy = f"start it with spark.plugins={settings.PLUGIN}, and without {settings.PLUGIN_MODE}"
-            raise gpu_refusal([f"this Spark does not run the RAPIDS Accelerator; {remedy}"])
-        yield cluster
+def copies_logs(placement: Placement) -> bool:
+    return settings.uses_sql(placement)
 
 
 def cluster_on(session: SparkSession, placement: Placement) -> Cluster:
@@ -69,7 +72,7 @@ def _executors_of(context: SparkContext, placement: Placement) -> Executors:
     master = str(context.master)
     slots = settings.slots(master, dict(context.getConf().getAll()), context.defaultParallelism)
     scratch = Path(placement.scratch or tempfile.gettempdir()).absolute()
-    return Executors(context, slots, settings.task_bytes(placement, master, slots), scratch)
+    return Executors(slots, settings.task_bytes(placement, master, slots), context, scratch)
 
 
 def callers_session(placement: Placement) -> SparkSession | None:
@@ -127,7 +130,7 @@ def _plans_for_gpu(session: SparkSession) -> bool:
     return "Gpu" in session.range(1).selectExpr("id + 1")._jdf.queryExecution().executedPlan().toString()
 
 
-def check_placement(placement: Placement) -> None:
+def check(placement: Placement) -> None:
     stated = settings.stated_settings(placement)
     settings.uses_sql(placement)  # refuses a value that it does not know
     if callers_session(placement) is not None:

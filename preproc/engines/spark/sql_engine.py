@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, functions
 from clickprep_core.errors import ClickprepError
 from clickprep_core.tasks import Result, Stage
 from preproc.engines.clean_parquet import number_names
-from preproc.engines.contract import Encoding, Job
+from preproc.engines.contract import Encoding, Engine, Job
 from preproc.engines.spark.cluster import Cluster, checksum_table, table_files, table_in, write_table
 from preproc.engines.spark.remote import EncodedFile
 from preproc.engines.spark.rows import CleanRows, read_rows
@@ -29,16 +29,12 @@ _RUN_BITS = 20
 
 
 @dataclass(frozen=True)
-class SqlEngine:
+class SqlEngine(Engine):
     cluster: Cluster
 
-    @property
-    def task_bytes(self) -> int:
-        return self.cluster.executors.task_bytes
-
-    @property
-    def slots(self) -> int:
-        return self.cluster.executors.slots
+    @classmethod
+    def on(cls, cluster: Cluster) -> SqlEngine:
+        return cls(cluster.executors.slots, cluster.executors.task_bytes, cluster)
 
     def run(self, stage: Stage[Result]) -> list[Result]:
         return self.cluster.executors.run(stage)

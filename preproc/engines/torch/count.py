@@ -74,7 +74,7 @@ def count_shards(
     return counted
 
 
-def count_first_rows(chunk: Chunk, rows: int, devices: Devices, task: TaskFolder) -> tuple[Dictionary, ...]:
+def count_first_rows(devices: Devices, chunk: Chunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
     """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
     with devices.staging() as staging, task.create("counts") as append:
         arrays = chunk.read(staging)

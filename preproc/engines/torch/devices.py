@@ -72,7 +72,7 @@ def chunk_cost(fields: int, text_bytes: int) -> int:
     return _BYTES_PER_FIELD * fields + _BYTES_PER_TEXT_BYTE * text_bytes
 
 
-def check_placement(placement: Placement) -> None:
+def check_budget(placement: Placement) -> None:
     if placement.cluster is not None:
         raise InputError("the torch engine runs on one machine, so leave out --cluster")
     _stated_memory(placement)

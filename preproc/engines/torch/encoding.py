@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,12 @@ from numpy.typing import NDArray
 
 from preproc.engines.contract import Encoding, Job, RankedColumn
 from preproc.engines.mapreduce.ranking import EntryIds
-from preproc.engines.mapreduce.shared import count_only_first, joined_histogram, require_ids_fit
+from preproc.engines.mapreduce.shared import (
+    NumberedChunk,
+    count_chunks,
+    joined_histogram,
+    require_ids_fit,
+)
 from preproc.engines.torch.chunk import Chunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.torch.devices import Devices, Staging, Stream
@@ -32,17 +36,7 @@ from preproc.work.receipts import release
 from preproc.work.stages import Stages
 
 
-@dataclass(frozen=True)
-class EncodedChunk:
-    chunk: Chunk
-    first_ordinal: int
-    from_end: int  # the chunks' dictionaries are the last of a column's; this one is so far from the end
-    ids: Sequence[Sequence[EntryIds]]  # per column, per partition
-
-    @property
-    def rows(self) -> int:
-        return self.chunk.rows
-
+class EncodedChunk(NumberedChunk[Chunk]):
     def read_ids(self, staging: Staging) -> NDArray[np.int32]:
         """The id of each entry of the chunk's dictionaries."""
         ids, filled = staging.empty(self.chunk.bounds[-1], np.int32), 0
@@ -64,26 +58,14 @@ class EncodedChunk:
 
 def encode_with_tensors(job: Job, stages: Stages, devices: Devices) -> Encoding:
     table = DenseTable.of(job.features.dense, devices.budget.window_bytes)
-    count = partial(count_shards, job.features, table, devices)
-    shards, chunks = stages.read("count", job.source, count, job.features)
-    ordinals = list(itertools.accumulate((chunk.rows for chunk in chunks), initial=0))
-    counted_rows = job.counted_rows(shards)
-    by_chunk, counted = count_only_first(
-        stages,
-        counted_rows,
-        chunks,
-        ordinals,
-        lambda chunk, rows: partial(count_first_rows, chunk, rows, devices),
-    )
-    by_column = [list(own) for own in zip(*by_chunk, strict=True)]
+    counting = partial(count_shards, job.features, table, devices)
+    count = count_chunks(job, stages, counting, partial(count_first_rows, devices))
     if job.saved_vocabulary is None:
-        columns, ids = _rank(by_column, counted, job, stages, devices)
+        columns, ids = _rank(count.dictionaries, count.counted_chunks, job, stages, devices)
     else:
-        columns, ids = [], _match(by_column, job, stages, devices)
-    parts = [EncodedChunk(chunk, ordinals[at], len(chunks) - at, ids) for at, chunk in enumerate(chunks)]
-    return Encoding(
-        shards, columns, parts, sum(chunk.rows for chunk in chunks if chunk.is_from_shared_reader)
-    )
+        columns, ids = [], _match(count.dictionaries, job, stages, devices)
+    shared_reader_rows = sum(chunk.rows for chunk in count.chunks if chunk.is_from_shared_reader)
+    return Encoding(count.shards, columns, count.parts(EncodedChunk, ids), shared_reader_rows)
 
 
 def _rank(

@@ -15,47 +15,40 @@ from dataclasses import dataclass
 
 import torch
 
-from clickprep_core.tasks import Result, Stage, run_on_threads
-from preproc.engines.contract import Encoding, Job
-from preproc.engines.mapreduce.shared import stages_for
+from preproc.engines.contract import Encoding, Engine, Job
 from preproc.engines.placement import Placement
-from preproc.engines.torch.devices import Devices, memory_failures_explained, plan_budget
+from preproc.engines.torch.devices import Devices, check_budget, memory_failures_explained, plan_budget
 from preproc.engines.torch.encoding import encode_with_tensors
 from preproc.engines.torch.shuffle import DeviceShuffler
 from preproc.shuffle.records import RecordLayout
 from preproc.work.scratch import Scratch
+from preproc.work.stages import Stages, estimated_rows
 
 
 @dataclass(frozen=True)
-class TorchEngine:
+class TorchEngine(Engine):
     devices: Devices
 
-    @property
-    def slots(self) -> int:
-        return self.devices.budget.threads
-
-    @property
-    def task_bytes(self) -> int:
-        return self.devices.budget.task_bytes
-
-    def run(self, stage: Stage[Result]) -> list[Result]:
-        return run_on_threads(stage, self.slots)
-
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        return encode_with_tensors(job, stages_for(job, scratch, self), self.devices)
+        stages = Stages.of(self, scratch, estimated_rows(job.source), job.field_count)
+        return encode_with_tensors(job, stages, self.devices)
 
     def shuffler(self, layout: RecordLayout) -> DeviceShuffler:
         return DeviceShuffler(self.devices, layout)
 
 
+def check(placement: Placement) -> None:
+    check_budget(placement)
+
+
 @contextmanager
-def started(placement: Placement) -> Iterator[TorchEngine]:
+def start(placement: Placement) -> Iterator[TorchEngine]:
     with memory_failures_explained("a GPU", "stop what is using it, or hide it with CUDA_VISIBLE_DEVICES"):
         devices = Devices(plan_budget(placement))
     threads_before = torch.get_num_threads()
     torch.set_num_threads(1)  # the tasks fill the cores already
     try:
-        yield TorchEngine(devices)
+        yield TorchEngine(devices.budget.threads, devices.budget.task_bytes, devices)
     finally:
         torch.set_num_threads(threads_before)
         if placement.device == "gpu":

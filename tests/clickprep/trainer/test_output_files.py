@@ -40,7 +40,7 @@ def test_each_file_replaces_an_empty_one_and_its_own_kind_but_not_the_other(data
 
 
 @pytest.mark.parametrize(("flags", "is_synced"), [([], True), (["--no-sync"], False)])
-def test_both_files_and_their_folder_are_synced(dataset, tmp_path, capsys, monkeypatch, flags, is_synced):
+def test_both_files_and_their_folder_are_synced(dataset, tmp_path, monkeypatch, flags, is_synced):
     synced = set()
     monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
     paths = [f"--{flag}={tmp_path / flag}" for flag in FLAGS]
@@ -64,7 +64,7 @@ def test_a_kill_while_saving_keeps_the_old_checkpoint_and_the_next_save_tidies_u
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_interrupt_promises_no_resume(dataset, tmp_path, capsys, monkeypatch):
+def test_an_interrupt_promises_no_resume(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr("clickprep.trainer.loop.wait_for", partial(signal.default_int_handler, signal.SIGINT))
     status, _, errors = outcome("train", dataset, "--save_checkpoint_path", tmp_path / "model")
     assert status == 1

@@ -57,7 +57,7 @@ def test_inference_benchmark(dataset, tmp_path):
         (["--top_mlp_sizes", "8,,1"], "--top_mlp_sizes: expected whole numbers from 1"),
     ],
 )
-def test_bad_usage(dataset, capsys, flags, message):
+def test_bad_usage(dataset, flags, message):
     status, _, errors = outcome("train", dataset, *flags)
     assert status == 2
     assert message in errors

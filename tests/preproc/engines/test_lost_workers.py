@@ -63,12 +63,12 @@ def test_a_killed_worker_process(logs, expected, tmp_path):
 
 @pytest.mark.spark
 def test_a_killed_spark_executor(logs, expected, tmp_path):
-    from preproc.engines.spark.executors import TaskEngine
+    from preproc.engines.spark.executors import Executors
 
     stop_shared_session()
     with (
         running_spark(tmp_path, "local-cluster[1,1,1024]") as session,
-        dying_once(TaskEngine, "write", tmp_path / "killed"),
+        dying_once(Executors, "write", tmp_path / "killed"),
     ):
         clickprep.prepare(logs, tmp_path / "dataset", **OPTIONS, engine="spark", cluster=session)
     assert (tmp_path / "killed").read_text() == "1 executors"

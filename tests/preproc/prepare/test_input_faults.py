@@ -261,7 +261,7 @@ def test_bad_settings(refusal, tmp_path, options, message):
     [
         ("frequency_limt: 3", "recipe.yaml: frequency_limt: no such setting; did you mean frequency_limit?"),
         ("shuffle: 'no'", "recipe.yaml: shuffle: expected true or false, found 'no'"),
-        ("- 3", "recipe.yaml: a recipe is a mapping"),
+        ("- 3", "recipe.yaml: expected a mapping of settings"),
     ],
 )
 def test_bad_recipes(refusal, tmp_path, text, message):

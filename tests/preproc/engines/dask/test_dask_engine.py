@@ -151,7 +151,7 @@ def test_a_worker_with_another_version_is_refused(address, logs, tmp_path, monke
     (tmp_path / "clickprep-99.dist-info").mkdir()
     (tmp_path / "clickprep-99.dist-info" / "METADATA").write_text("Name: clickprep\nVersion: 99\n")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(clickprep.InputError, match=r"has clickprep [\d.]+; install version 99 there"):
+    with pytest.raises(clickprep.InputError, match=r"has clickprep [\d.]+; install clickprep 99 for it"):
         clickprep.prepare(logs, tmp_path / "dataset", engine="dask", cluster=address)
 
 

@@ -39,7 +39,7 @@ def test_every_shipped_profile_is_valid():
     ("given", "message"),
     [
         ({"device": 1}, "device: no such setting"),
-        *(({"devices": value}, "devices: expected a whole") for value in (0, 1.5, True, "all", "inf", None)),
+        *(({"devices": value}, "devices: expected a whole") for value in (0, 1.5, True, "all", "inf")),
         *(({"spill_fraction": value}, "between 0 and 1") for value in (0, 1, "80%", "nan", [0.5])),
     ],
 )

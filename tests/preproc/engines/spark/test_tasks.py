@@ -15,7 +15,7 @@ import pytest
 import clickprep
 from clickprep_core.tasks import Stage, heartbeat
 from preproc.engines.contract import start_engine
-from preproc.engines.placement import resolve_placement
+from preproc.engines.placement import require_usable, resolve_placement, worker_probe
 from tests.reference import assert_follows_rules, make_rows, write_days
 
 pytestmark = pytest.mark.spark
@@ -145,20 +145,12 @@ def test_executors_without_clickprep_are_refused_at_the_start(session, tmp_path,
 @pytest.mark.parametrize(
     ("difference", "message"),
     [
-        ({"version": "0.1"}, "on node runs /bin/python, which has clickprep 0.1; install clickprep 2.0"),
-        ({"sees_scratch": False}, "on node cannot see /scratch"),
+        ({"version": "0.0"}, r"node runs /bin/python, which has clickprep 0.0; install clickprep \d"),
+        ({"sees_scratch": False}, "node cannot see /scratch"),
     ],
 )
-def test_another_version_or_filesystem_is_refused(difference, message):
-    from preproc.engines.spark.executors import _require_usable
-
-    found = {
-        "host": "node",
-        "python": "/bin/python",
-        "has_code": True,
-        "version": "2.0",
-        "sees_scratch": True,
-    }
-    _require_usable(found, "2.0", Path("/scratch"))
+def test_another_version_or_filesystem_is_refused(difference, message, tmp_path):
+    found = worker_probe()(tmp_path) | {"python": "/bin/python"}
+    require_usable("node", found, Path("/scratch"))
     with pytest.raises(clickprep.InputError, match=message):
-        _require_usable(found | difference, "2.0", Path("/scratch"))
+        require_usable("node", found | difference, Path("/scratch"))

@@ -1,8 +1,8 @@
-"""The Dask engine: how large its tasks may be, and where they run."""
+"""The Dask engine: the kernels of mapreduce/ as tasks on a dask.distributed cluster."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,34 +18,32 @@ from clickprep_core.tasks import Result, Stage
 from preproc.engines.contract import Encoding, Job
 from preproc.engines.dask_cluster import (
     await_workers,
+    check_cluster,
     check_workers,
     joined,
     local_shape,
     run_on_cluster,
     started,
 )
+from preproc.engines.mapreduce.encoding import KernelEngine
 from preproc.engines.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
 from preproc.work.scratch import Scratch
 
 
 @dataclass(frozen=True)
-class DaskEngine:
+class DaskEngine(KernelEngine):
     client: Client
-    slots: int
-    task_bytes: int
 
     def run(self, stage: Stage[Result]) -> list[Result]:
         return run_on_cluster(stage, self.client)
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        from preproc.engines.mapreduce.encoding import encode_with_kernels
-
         check_workers(self.client, scratch.root)
-        return encode_with_kernels(job, scratch, self)
+        return super().encode(job, scratch)
 
 
 @contextmanager
-def start_dask(placement: Placement) -> Iterator[DaskEngine]:
+def start(placement: Placement) -> Iterator[DaskEngine]:
     config = {key: dask.config.interpret_value(str(value)) for key, value in placement.settings.items()}
     if placement.cluster is not None:
         with dask.config.set(config), joined(placement.cluster) as client:
@@ -59,12 +57,13 @@ def start_dask(placement: Placement) -> Iterator[DaskEngine]:
     # Tasks keep to `task_bytes` themselves, and hold no data that Dask could spill.
     cluster = partial(LocalCluster, n_workers=shape.workers, threads_per_worker=1, memory_limit=0)
     with started(cluster, placement.scratch, config) as client:
-        yield DaskEngine(client, shape.workers, shape.task_bytes)
+        yield DaskEngine(shape.workers, shape.task_bytes, client)
 
 
-def check_settings(settings: Mapping[str, Any]) -> None:
+def check(placement: Placement) -> None:
+    check_cluster(placement)
     absent = object()
-    for key in settings:
+    for key in placement.settings:
         if not str(key).startswith("distributed.") or dask.config.get(key, absent) is absent:
             raise InputError(
                 f"{key}: no such setting; the dask engine takes keys of Dask's configuration, "
@@ -91,4 +90,4 @@ def _sized_by_workers(client: Client, placement: Placement) -> DaskEngine:
                 f"the Dask worker at {address} has {format_size(limit)} for {threads} threads; "
                 f"the minimum is {least}"
             )
-    return DaskEngine(client, sum(threads for threads, _ in workers.values()), min(sizes))
+    return DaskEngine(sum(threads for threads, _ in workers.values()), min(sizes), client)
