@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from clickprep_core.errors import require_extra
 
 if TYPE_CHECKING:
-    from clickprep.inspection.report import inspect as inspect
-    from clickprep.inspection.verify import DamageError as DamageError
-    from clickprep.inspection.verify import verify as verify
+    from clickprep.inspection.report.gather import inspect as inspect
+    from clickprep.inspection.verify.findings import DamageError as DamageError
+    from clickprep.inspection.verify.run import verify as verify
     from clickprep.serving.transform import Transform as Transform
     from clickprep.serving.transform import load_transform as load_transform
-    from clickprep.synthetic import synth as synth
+    from clickprep.synthetic.generate import synth as synth
     from clickprep.trainer.data import TorchDataset as TorchDataset
     from clickprep.trainer.predicting import load_model as load_model
     from clickprep.trainer.train import train as train
@@ -38,12 +38,12 @@ _MODULES = {
     "fit": "preproc.prepare",
     "plan": "preproc.planning.planner",
     "transcode": "transcode.convert",
-    "synth": "clickprep.synthetic",
+    "synth": "clickprep.synthetic.generate",
     "open_dataset": "transcode.dataset",
     "load_transform": "clickprep.serving.transform",
     "Transform": "clickprep.serving.transform",
-    "inspect": "clickprep.inspection.report",
-    "verify": "clickprep.inspection.verify",
+    "inspect": "clickprep.inspection.report.gather",
+    "verify": "clickprep.inspection.verify.run",
     "Recipe": "preproc.features.recipe",
     "FormatOptions": "transcode.formats.options",
     "InputOptions": "transcode.formats.options",
@@ -53,7 +53,7 @@ _MODULES = {
     "MultiHot": "transcode.batch",
     "ClickprepError": "clickprep_core.errors",
     "InputError": "clickprep_core.errors",
-    "DamageError": "clickprep.inspection.verify",
+    "DamageError": "clickprep.inspection.verify.findings",
 }
 _TORCH_MODULES = {
     "train": "clickprep.trainer.train",

@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -93,3 +94,13 @@ def find_preset(kind: str, name_or_file: str | Path) -> Path:
     if str(name_or_file).lower() not in presets:
         raise InputError(f"{name_or_file}: no such file, and not among the {kind} ({', '.join(presets)})")
     return presets[str(name_or_file).lower()]
+
+
+def require_at_least(least: int, **values: int | None) -> None:
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, Integral) and value >= least):
+            raise InputError(f"{flag_of(name)}: {value!r} is not a whole number of {least} or more")
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")

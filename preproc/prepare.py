@@ -13,8 +13,8 @@ from clickprep_core.checksum import Checksum
 from clickprep_core.errors import plural
 from clickprep_core.progress import log
 from feature_spec.model import SPEC_NAME
-from preproc.checks import check_result
 from preproc.checks.samples import sample_columns, with_doubts
+from preproc.checks.warnings import check_result
 from preproc.engines.contract import Engine, start_engine
 from preproc.features.compiler import stored_transform
 from preproc.logs.source import save_bad_rows
@@ -114,7 +114,7 @@ def _build(planned: Plan, engine: Engine) -> Manifest:
     transform, saved = stored_transform(encoded.features, planned.header), pipeline.saved
     if saved:  # these logs may have lacked them
         transform.update({"labels": saved.transform["labels"], "weight": saved.transform["weight"]})
-    is_kept = saved is not None and not saved.is_extended
+    kept = saved if saved and not saved.is_extended else None  # its vocabulary is used as it is
     manifest = Manifest(
         command="prepare" if written else "fit",
         fingerprint=planned.fingerprint,
@@ -123,9 +123,7 @@ def _build(planned: Plan, engine: Engine) -> Manifest:
         files=dict(sorted(files.items())),
         format_options=planned.format_options.as_dict(),
         labelled=bool(pipeline.features.labels),
-        vocabulary_digest=saved.manifest.vocabulary_digest
-        if saved and is_kept
-        else encoded.vocabulary_digest,
+        vocabulary_digest=kept.manifest.vocabulary_digest if kept else encoded.vocabulary_digest,
         recipe=planned.recipe.recorded(),
         inputs=input_statistics(pipeline.source, encoded.shards),
         engine=placement.engine,
@@ -135,7 +133,7 @@ def _build(planned: Plan, engine: Engine) -> Manifest:
         transform=transform,
     )
     samples = sample_columns(pipeline.features, planned.logs, planned.headers)
-    return with_doubts(manifest, samples, sink.staging, saved.place if saved and is_kept else None)
+    return with_doubts(manifest, samples, sink.staging, kept.place if kept else None)
 
 
 def _write(planned: Plan, encoded: Encoded, run: Run) -> tuple[dict[str, Checksum], Written]:

@@ -27,11 +27,8 @@ def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
     if any("new_tokens" in column for column in statistics["tokens"]):
         lines.append(f"  new tokens: {sum(column.get('new_tokens', 0) for column in statistics['tokens']):,}")
     if clipped := sum(column["clipped"] for column in statistics["dense"]):
-        which = (
-            "too low for their log"
-            if manifest.recipe.get("features")
-            else f"below {1 - manifest.recipe['dense_offset']:g}"
-        )
+        lowest = 1 - manifest.recipe["dense_offset"]
+        which = "too low for their log" if manifest.recipe.get("features") else f"below {lowest:g}"
         lines.append(f"  dense values {which}, clipped: {clipped:,}")
     dropped = {"where": statistics.get("dropped_rows"), "negatives": statistics.get("dropped_negatives")}
     lines += [f"  rows that `{setting}` dropped: {rows:,}" for setting, rows in dropped.items() if rows]

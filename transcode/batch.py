@@ -109,3 +109,9 @@ def narrowest_id_type(cardinality: int) -> np.dtype[np.signedinteger[Any]]:
         if cardinality < np.iinfo(candidate).max:
             return np.dtype(candidate)
     return np.dtype(np.int64)
+
+
+def table_owners(slots: Sequence[Slot]) -> list[int]:
+    """Give, for each slot, the position of the first slot that has the same table."""
+    firsts: dict[str | int, int] = {}
+    return [firsts.setdefault(slot.vocabulary or at, at) for at, slot in enumerate(slots)]

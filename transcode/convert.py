@@ -21,7 +21,7 @@ from transcode.batch import Batch, Schema
 from transcode.dataset import Dataset
 from transcode.fingerprint import fingerprint_of, spelled_options, spelled_spec
 from transcode.formats import base
-from transcode.formats.files import sync_pieces
+from transcode.formats.files import Part, Piece, sync_pieces
 from transcode.formats.options import FormatOptions, InputOptions
 from transcode.formats.parquet_metadata import METADATA_NAME
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
@@ -31,7 +31,7 @@ from transcode.mirror import Mirror
 from transcode.output import sink_without_scratch
 from transcode.output.folder import published_files
 from transcode.output.sink import Sink
-from transcode.writer import DatasetWriter, Part, Piece
+from transcode.writer import DatasetWriter
 
 _OUTPUT_VERSION = 1  # raise it when the same input and settings give other rows
 _CARRIED = ("vocabulary/", MODEL_SIZE_NAME)

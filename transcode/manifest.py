@@ -16,7 +16,7 @@ from clickprep_core.errors import InputError
 from transcode.batch import PlanDigest
 from transcode.fingerprint import fingerprint_of
 from transcode.statistics import Statistics, StoredTransform, require_complete
-from transcode.upgrade import upgraded_manifest
+from transcode.upgrade import BAD_DOCUMENT, upgraded_manifest
 
 MANIFEST_NAME = "manifest.json"
 WORK_FOLDER = ".clickprep"
@@ -59,9 +59,7 @@ class Manifest:
     engine: str | None = None
     device: str | None = None
     statistics: Statistics = field(default_factory=lambda: Statistics())
-    shared_reader_rows: int | None = (
-        None  # rows that an engine with a parser of its own left to the shared one
-    )
+    shared_reader_rows: int | None = None  # that an engine's own parser left to the shared one
     transform: StoredTransform | None = None  # the plan, with what was fitted
     # Why the statistics and the transform could not be read. The rest still serves, so `verify` can go on.
     damage: str | None = field(default=None, repr=False)
@@ -140,7 +138,7 @@ def _with_figures(manifest: Manifest, document: dict[str, Any], version: int) ->
         statistics = msgspec.convert(document.get("statistics", {}), Statistics)
         transform = msgspec.convert(document.get("transform"), StoredTransform | None)
         require_complete(statistics, transform)
-    except (msgspec.ValidationError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except BAD_DOCUMENT as error:
         return replace(manifest, damage=repr(error) if isinstance(error, LookupError) else str(error))
     return replace(manifest, statistics=statistics, transform=transform)
 
@@ -165,3 +163,11 @@ def _unreadable(path: Path | str, data: bytes, error: Exception) -> InputError:
     if _VERSION_KEY.encode() in written or _OPENING.startswith(written) or b"\0" * _SECTOR_BYTES in data:
         return DamagedManifestError(f"{path}: damaged ({error})")
     return InputError(f"{path}: not a clickprep manifest ({error}); move it away")
+
+
+def read_model_sizes(path: Path) -> list[int]:
+    """Give the cardinalities in a model_size.json, which has the largest id of each column."""
+    try:
+        return [int(largest) + 1 for largest in json.loads(path.read_bytes()).values()]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: expected the largest id of each column ({error})") from None

@@ -5,7 +5,8 @@ They are typed dictionaries, as users index them. A manifest is checked against 
 
 from __future__ import annotations
 
-from typing import Any, TypedDict, cast
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 EXACT_COUNTS = 100  # histograms have a bin for each count up to here, and then for each leading digit
 BySplit = dict[str, int]
@@ -92,9 +93,7 @@ class StoredTransform(TypedDict):
     labels: dict[str, list[Any]]
     features: dict[str, list[Any]]  # the dense ones first
     weight: str | int | None
-    vocabularies: dict[
-        str, dict[str, int | None]
-    ]  # for readers of the manifest; the recipe has the same limits
+    vocabularies: dict[str, dict[str, int | None]]  # for readers of the manifest; the recipe has them too
     has_roles: bool
     values: StoredRules
     layout: StoredHeader  # of the logs that the steps' columns refer to
@@ -102,26 +101,21 @@ class StoredTransform(TypedDict):
 
 def require_complete(statistics: Statistics, transform: StoredTransform | None) -> None:
     """Raise ValueError unless statistics of `prepare` have the keys that always come together."""
+
+    def require(figures: Mapping[str, Any], *keys: str) -> None:
+        if absent := [key for key in keys if key not in figures]:
+            raise ValueError(f"`{absent[0]}` is missing")
+
     if "tokens" not in statistics:
         return
-    required: list[tuple[Any, tuple[str, ...]]] = [
-        (statistics, ("bad_rows", "counted_rows", "labels", "dense"))
-    ]
-    required += [(each, ("column", "missing", "clipped")) for each in statistics.get("dense", [])]
+    require(statistics, "bad_rows", "counted_rows", "labels", "dense")
+    for dense in statistics["dense"]:
+        require(dense, "column", "missing", "clipped")
     for slot in statistics["tokens"]:
-        counted = (
-            ("frequency_limit", "max_cardinality", "distinct", "missing", "rare")
-            if "histogram" in slot
-            else ()
-        )
-        if (
-            "histogram" in slot
-            and len(set(map(len, cast(dict[str, list[int]], slot["histogram"]).values()))) > 1
-        ):
-            raise ValueError("a histogram's lists differ in length")
-        required.append((slot, ("column", "vocabulary", "cardinality", *counted)))
-    for figures, keys in required:
-        for key in (key for key in keys if key not in figures):
-            raise ValueError(f"`{key}` is missing")
+        require(slot, "column", "vocabulary", "cardinality")
+        if bins := slot.get("histogram"):
+            require(slot, "frequency_limit", "max_cardinality", "distinct", "missing", "rare")
+            if not len(bins["lowest_count"]) == len(bins["tokens"]) == len(bins["occurrences"]):
+                raise ValueError("a histogram's lists differ in length")
     if transform is None:
         raise ValueError("they have no transform")

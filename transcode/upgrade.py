@@ -8,10 +8,14 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import msgspec
+
 from clickprep_core.text.dialect import separator_of
 from clickprep_core.text.number_marks import OTHER_MARK
 
 _Json = dict[str, Any]
+# What upgrading or checking a document of another shape raises.
+BAD_DOCUMENT = (msgspec.ValidationError, ValueError, LookupError, TypeError, AttributeError)
 # Version 1 passed over `missing` and the number marks for all but delimited text. It kept only the logs' names.
 _NOT_DELIMITED = re.compile(r".*(\.(parquet|parq|pq|jsonl?|ndjson)(\.\w+)?|/table-\d+)", re.IGNORECASE)
 _TAKES_TOKENS = ("vocab", "hash")
@@ -62,11 +66,8 @@ def _transform_of_flags(recipe: _Json, layout: _Json) -> _Json:
     def column(at: int) -> str | int:
         if at >= width:
             return str(layout["keys"][at - width])
-        return (
-            names[at]
-            if names and names.count(names[at]) == 1 and names[at] == names[at].strip() != ""
-            else at
-        )
+        is_plain = names and names.count(names[at]) == 1 and names[at] == names[at].strip() != ""
+        return names[at] if is_plain else at
 
     def features(positions: list[int], default_name: str, steps: list[Any]) -> _Json:
         columns = enumerate(map(column, positions))

@@ -25,8 +25,6 @@ from transcode.formats.registry import FORMATS
 from transcode.manifest import MANIFEST_NAME, MODEL_SIZE_NAME
 from transcode.output.sink import Sink
 
-__all__ = ["DatasetWriter", "Part", "Piece"]
-
 FEWEST_PARTS = 12  # HugeCTR wants a file for each of its reader's workers, 12 by default
 MOST_PART_ROWS = 1 << 20
 LEAST_SHARED_PART_ROWS = 1 << 17  # a part that is no file of its own is only worth a task from this size

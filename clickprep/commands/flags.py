@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import click
 
+from clickprep_core.settings import flag_of
 from transcode.formats.options import (
     ROLES,
     TEXT_OPTIONS,
@@ -17,12 +18,10 @@ from transcode.formats.options import (
     InputOptions,
     KeyBits,
     RawLayout,
-    flag_of,
     keyword_of,
 )
 from transcode.formats.registry import formats_with_option
 
-_SIZE: click.ParamType[Any] = click.IntRange(1)
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
@@ -49,18 +48,6 @@ class CommandWithHeadings(click.Command):
         for heading, section in (sections | {"Other options": list(rows.values())}).items():
             with formatter.section(heading):
                 formatter.write_dl(section)
-
-
-class NumberList(click.ParamType):  # type: ignore[type-arg]
-    name = "N,N,..."
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[int, ...]:
-        items = value if isinstance(value, list | tuple) else str(value).split(",")
-        if not items:
-            self.fail("the list is empty", param, ctx)
-        return tuple(_SIZE.convert(str(item), param, ctx) for item in items)
 
 
 def flag_group(keyword: str, kind: type, flags: Sequence[Decorator], names: dict[str, str]) -> Decorator:
@@ -139,7 +126,7 @@ def _separator(context: click.Context, parameter: click.Parameter, text: str | N
 
 
 _CHANNELS: dict[str, Any] = {"metavar": "CHANNELS", "multiple": True, "callback": _names}
-_NUMBERS: dict[str, Any] = {"metavar": "N,N,...", "callback": whole_numbers}
+NUMBERS: dict[str, Any] = {"metavar": "N,N,...", "callback": whole_numbers}
 _INPUT_FLAGS = (
     click.option("--label", **_CHANNELS, help="Channels of labels."),
     click.option("--numerical", **_CHANNELS, help="Channels of dense values."),
@@ -148,7 +135,7 @@ _INPUT_FLAGS = (
     click.option("--separator", callback=_separator, help="What stands between fields.  [default: found]"),
     click.option("--header/--no-header", default=None, help="Whether files begin with a header."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--slot-sizes", **_NUMBERS, help="The cardinalities, HugeCTR's slot_size_array."),
+    click.option("--slot-sizes", **NUMBERS, help="The cardinalities, HugeCTR's slot_size_array."),
     click.option("--input-key-bits", **KEY_BITS, help="Norm, Raw: width of keys.  [default: found; Raw 32]"),
     click.option(
         "--input-slot-offsets/--no-input-slot-offsets",
@@ -159,7 +146,7 @@ _INPUT_FLAGS = (
     click.option("--label-dim", type=int, metavar="N", help="Raw: labels per row.  [default: 1]"),
     click.option("--dense-dim", type=int, metavar="N", help="Raw: dense values per row."),
     click.option("--num-slots", type=int, metavar="N", help="Raw: slots, if their sizes are unknown."),
-    click.option("--nnz", **_NUMBERS, help="Raw: keys per slot.  [default: 1]"),
+    click.option("--nnz", **NUMBERS, help="Raw: keys per slot.  [default: 1]"),
 )
 _KEYWORDS = {field.name: keyword_of(field.name) for field in fields(InputOptions)}
 input_options = flag_group("input_options", InputOptions, _INPUT_FLAGS, _KEYWORDS)

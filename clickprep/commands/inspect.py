@@ -32,7 +32,7 @@ def command(as_json: bool, html: str | None, **settings: Any) -> None:
 
     DATASET is a dataset's folder, a feature spec, a file list, a _metadata.json or a Raw file.
     """
-    from clickprep.inspection.report import inspect
+    from clickprep.inspection.report.gather import inspect
 
     report = inspect(**settings)
     if html:

@@ -9,13 +9,11 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import click
 
 from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, format_options
-from clickprep.commands.trainer_hint import echo_trainer_hint
 from clickprep_core.command_line import start_numpy_without_threads, sync_option
 from clickprep_core.errors import ClickprepError, require_extra
-from clickprep_core.settings import annotations_of
+from clickprep_core.settings import annotations_of, flag_of
 from preproc.features.settings import EVERYDAY, flag_in
 from preproc.planning.options import PLACEMENT, PrepareOptions
-from transcode.formats.options import flag_of
 
 _TYPES = get_type_hints(PrepareOptions)
 _FLAGS = {name: flag for name, kind in annotations_of(PrepareOptions).items() if (flag := flag_in(kind))}
@@ -49,13 +47,10 @@ def _option(name: str) -> click.Option:
     choices = flag.choices or (get_args(kind) if get_origin(kind) is Literal else ())
     default = flag.shown_default or ("on" if flag.default is True else flag.default)
     spelled = f"{flag_of(name)}/--no{flag_of(name)[1:]}" if kind is bool else flag_of(name)
+    number = kind if kind in (int, float) else None
     return click.Option(
         [spelled, *flag.aliases, name],
-        type=click.Choice(choices, case_sensitive=False)
-        if choices
-        else kind
-        if kind in (int, float)
-        else None,
+        type=click.Choice(choices, case_sensitive=False) if choices else number,
         metavar=flag.metavar,
         multiple=flag.repeats,
         callback=_settings if name == "conf" else _added_up if flag.repeats else None,
@@ -94,6 +89,7 @@ def command(
     from preproc.planning.planner import plan
     from preproc.prepare import prepare
     from preproc.summary import summarize
+    from transcode.formats.trainers import trainer_hint
 
     if explain_gpu:
         _explain_gpu(inputs, output, options)
@@ -102,7 +98,7 @@ def command(
     else:
         manifest = prepare(inputs, output, overwrite=overwrite, sync=sync, **options)
         click.echo(summarize(manifest, output, time.monotonic() - started))
-        echo_trainer_hint(output)
+        click.echo(trainer_hint(output), nl=False)
 
 
 def _explain_gpu(inputs: tuple[str, ...], output: str, options: dict[str, Any]) -> None:

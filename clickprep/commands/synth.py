@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, NumberList, format_options
-from clickprep.commands.trainer_hint import echo_trainer_hint
+from clickprep.commands.flags import FORMAT_KEYWORDS, NUMBERS, CommandWithHeadings, format_options
 from clickprep_core.command_line import sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 
@@ -39,8 +38,8 @@ _HEADINGS = {
 @click.option("--feature-spec", metavar="FILE", help="Take the features from this spec.")
 @click.option("--label-dim", type=_POSITIVE, help="Number of labels.  [default: 1]")
 @click.option("--dense-dim", type=_COUNT, help="Number of dense features.  [default: 13]")
-@click.option("--slot-sizes", type=NumberList(), help="Cardinality of each slot.  [default: 26 of 100000]")
-@click.option("--nnz", type=NumberList(), help="Ids per row, for each slot or for all.  [default: 1]")
+@click.option("--slot-sizes", **NUMBERS, help="Cardinality of each slot.  [default: 26 of 100000]")
+@click.option("--nnz", **NUMBERS, help="Ids per row, for each slot or for all.  [default: 1]")
 @click.option("--variable-nnz", is_flag=True, help="Give each row from 1 to --nnz ids.")
 @click.option(
     "--distribution",
@@ -54,7 +53,8 @@ _HEADINGS = {
 @sync_option
 def command(**options: Any) -> None:
     """Generate seeded logs or datasets whose labels a model can learn."""
-    from clickprep.synthetic import synth
+    from clickprep.synthetic.generate import synth
+    from transcode.formats.trainers import trainer_hint
 
     synth(**options)
-    echo_trainer_hint(options["output"])
+    click.echo(trainer_hint(options["output"]), nl=False)

@@ -13,7 +13,6 @@ from clickprep.commands.flags import (
     format_options,
     input_options,
 )
-from clickprep.commands.trainer_hint import echo_trainer_hint
 from clickprep_core.command_line import start_numpy_without_threads, sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 
@@ -44,6 +43,7 @@ def command(**settings: Any) -> None:
     """
     start_numpy_without_threads()
     from transcode.convert import transcode
+    from transcode.formats.trainers import trainer_hint
 
     transcode(**settings)
-    echo_trainer_hint(settings["output"])
+    click.echo(trainer_hint(settings["output"]), nl=False)

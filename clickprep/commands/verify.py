@@ -19,6 +19,6 @@ def command(**settings: Any) -> None:
     DATASET is a dataset's folder, a feature spec, a file list, a _metadata.json or a Raw file.
     The exit status is 0 if it is intact, and 2 if not.
     """
-    from clickprep.inspection.verify import verify
+    from clickprep.inspection.verify.run import verify
 
     click.echo(verify(**settings))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from clickprep_core.errors import InputError
-from transcode.batch import Schema, Slot
+from transcode.batch import Schema, Slot, table_owners
 from transcode.dataset import Dataset
 from transcode.formats.base import feature_names
 from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
@@ -93,12 +93,6 @@ class VocabularyFile:
     slots: tuple[Slot, ...]  # the manifest has its counts under the first
 
 
-def first_sharers(slots: Sequence[Slot]) -> list[int]:
-    """Give, for each slot, the position of the first slot that has the same table."""
-    firsts: dict[str | int, int] = {}
-    return [firsts.setdefault(slot.vocabulary or at, at) for at, slot in enumerate(slots)]
-
-
 def vocabularies_of(dataset: Dataset) -> list[VocabularyFile]:
     if not has_declared_features(dataset):
         return []
@@ -108,7 +102,7 @@ def vocabularies_of(dataset: Dataset) -> list[VocabularyFile]:
 def find_vocabularies(folder: Path, manifest: Manifest | None, slots: Sequence[Slot]) -> list[VocabularyFile]:
     """Find the vocabulary files. Each is named after its first slot; hashes and buckets have none."""
     sharers: dict[str, list[Slot]] = {}
-    for slot, first in zip(slots, first_sharers(slots), strict=True):
+    for slot, first in zip(slots, table_owners(slots), strict=True):
         sharers.setdefault(vocabulary_name(first), []).append(slot)
     return [
         VocabularyFile(folder / name, tuple(own))

@@ -119,17 +119,13 @@ class Keys:
         found: dict[Column | None, list[Hashable]] = {}
         for key in keys:
             found.setdefault(self.column_of(key), []).append(key)
-        unread, absent = (
-            map(str, found.pop(None, ())),
-            [column for column in self.columns if column not in found],
-        )
+        unread = map(str, found.pop(None, ()))
+        absent = [column for column in self.columns if column not in found]
         for key in unread if absent else ():
-            if (
-                key.lower() not in self.parents
-                and key not in self._unread
-                and self._header.find(key) is None
-                and (meant := nearly_named(key, absent))
-            ):
+            is_known = (
+                key.lower() in self.parents or key in self._unread or self._header.find(key) is not None
+            )
+            if not is_known and (meant := nearly_named(key, absent)):
                 raise InputError(
                     f"no feature reads {key!r}, and {meant!r} is absent; rename it, or send both"
                 )

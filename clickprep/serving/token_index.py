@@ -35,6 +35,7 @@ from clickprep_core.kernels.intrinsics import wrapping_product as times
 from clickprep_core.kernels.jit import cache_root, inlined, kernel
 from clickprep_core.progress import log
 from clickprep_core.xxh64 import xxh64
+from preproc.work.files import parquet_batches
 
 _SEED = 0
 _TILE = 64  # tokens whose cache misses overlap
@@ -242,6 +243,4 @@ def _seal(vocabulary: Checksum, index: Checksum) -> bytes:
 
 
 def _tokens(vocabulary: Path) -> Iterator[pa.Array]:
-    with pq.ParquetFile(vocabulary) as file:
-        for group in range(file.num_row_groups):
-            yield from file.read_row_group(group, ["token"], use_threads=False)["token"].chunks
+    return (batch["token"] for batch in parquet_batches(vocabulary, ["token"]))

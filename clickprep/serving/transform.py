@@ -49,10 +49,8 @@ class Transform:
         plan = replace(fitted, weight=None).with_features(map(self._with_look_up, fitted.categorical))
         self.schema = replace(saved.schema(), weight=None)
         self._keys, digest = Keys(fitted, saved.header), self.manifest.plan_digest
-        self._row, self._batch = (
-            RowEncoder(plan, self._keys.columns, digest),
-            BatchEncoder(plan, self._keys, digest),
-        )
+        self._row = RowEncoder(plan, self._keys.columns, digest)
+        self._batch = BatchEncoder(plan, self._keys, digest)
         self._warm_up(plan.rules)
 
     def encode(self, rows: Any) -> Batch:

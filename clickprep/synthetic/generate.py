@@ -14,7 +14,6 @@ from clickprep.synthetic.ranking import Histogram, empty_histogram
 from clickprep.synthetic.rows import DEFAULT_ALPHA, SyntheticRows, alpha_of
 from clickprep.synthetic.shape import (
     even_shares,
-    require_at_least,
     rows_by_split,
     schema_from_sizes,
     schema_from_spec,
@@ -22,18 +21,19 @@ from clickprep.synthetic.shape import (
 )
 from clickprep_core.errors import InputError
 from clickprep_core.machine import absolute, worker_count
+from clickprep_core.settings import flag_of, require_at_least
 from clickprep_core.tasks import Stage, run_on_threads
 from feature_spec.document import load_spec
 from feature_spec.model import SPEC_NAME, FeatureSpec
-from transcode.formats.files import sync_pieces
-from transcode.formats.options import FormatOptions, flag_of
+from transcode.formats.files import Part, Piece, sync_pieces
+from transcode.formats.options import FormatOptions
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 from transcode.manifest import Manifest
 from transcode.mirror import Mirror
 from transcode.output import sink_without_scratch
 from transcode.output.folder import Folder
 from transcode.output.sink import Sink
-from transcode.writer import DatasetWriter, Part, Piece
+from transcode.writer import DatasetWriter
 
 _DAYS = 24
 
@@ -157,9 +157,7 @@ def _dataset(
         return staged.finish((piece for pieces, _ in results for piece in pieces), {}), histograms
 
     def write_trial(folder: Path, rows: int) -> int:
-        trial = replace(
-            writer, staging=folder, output=Folder(folder), rows={"train": rows}
-        )  # it is not uploaded
+        trial = replace(writer, staging=folder, output=Folder(folder), rows={"train": rows})  # not uploaded
         trial_rows = SyntheticRows(source.schema, trial.rows, seed=source.seed, alpha=source.alpha)
         pieces, _ = _write_part(trial, trial_rows, Part("train", 0, 0, rows), sync=False)
         return sum(piece.checksum.size for piece in pieces)

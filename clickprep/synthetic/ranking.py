@@ -14,8 +14,8 @@ Histogram = NDArray[np.int64]  # [2, bins]: rows without and with a click, by as
 
 
 def auc_from_counts(negatives: NDArray[Any], positives: NDArray[Any]) -> float | None:
-    """The AUC of groups of equal scores, in ascending order. A tie counts half; one class has no AUC."""
-    pairs = int(negatives.sum()) * int(positives.sum())
+    """Take the counts or weights of groups of equal scores, ascending. A tie counts half; one class has no AUC."""
+    pairs = negatives.sum().item() * positives.sum().item()
     beaten = np.cumsum(negatives) - negatives / 2
     return float((positives * beaten).sum() / pairs) if pairs else None
 

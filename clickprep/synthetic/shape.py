@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
+from clickprep_core.settings import require_at_least
 from feature_spec.model import FeatureSpec, find_roles
 from transcode.batch import Schema, Slot
-from transcode.formats.options import flag_of
 
 _SLOT_SIZES = (100_000,) * 26
 _LARGEST_SLOT = 1 << 62
@@ -106,9 +105,3 @@ def rows_by_split(
 def even_shares(rows: int, files: int) -> list[int]:
     share, rest = divmod(int(rows), int(files))
     return [share + 1 if index < rest else share for index in range(files)]
-
-
-def require_at_least(least: int, **values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and not (isinstance(value, Integral) and value >= least):
-            raise InputError(f"{flag_of(name)}: {value!r} is not a whole number of {least} or more")

@@ -25,10 +25,10 @@ from clickprep_core.durable import replacing
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
 from preproc.features.steps.ids import Hash
-from preproc.vocabulary.files import read_vocabulary
+from preproc.work.files import parquet_batches
 from transcode.batch import PlanDigest, Schema
 from transcode.dataset import Dataset
-from transcode.upgrade import upgraded_checkpoint
+from transcode.upgrade import BAD_DOCUMENT, upgraded_checkpoint
 
 FORMAT_VERSION = 3  # transcode/upgrade.py reads the earlier ones
 _VERSION_KEY = "clickprep_checkpoint_version"
@@ -97,11 +97,8 @@ class Checkpoint:
     def require_plan(self, digest: PlanDigest, names: Sequence[str] = ()) -> None:
         """Compare what both sides have on record. `names` are those of the other side's features."""
         saved = self.inputs.digest
-        if (
-            saved.vocabulary
-            and digest.vocabulary
-            and saved.vocabulary not in (digest.vocabulary, *digest.extends)
-        ):
+        is_known = saved.vocabulary and digest.vocabulary
+        if is_known and saved.vocabulary not in (digest.vocabulary, *digest.extends):
             raise self._other_vocabulary()
         if saved.features and digest.features and saved.features != digest.features:
             pairs = zip(names, saved.features, digest.features, strict=False)
@@ -147,10 +144,8 @@ class Checkpoint:
         tables = {f"embeddings.tables.{index}": index for index in range(len(rows))}
         with _archive(self.path) as archive:
             for name, weights in model.state_dict().items():
-                saved, old = (
-                    torch.from_numpy(archive[name]),
-                    weights[: rows[tables[name]] if name in tables else None],
-                )
+                saved = torch.from_numpy(archive[name])
+                old = weights[: rows[tables[name]]] if name in tables else weights
                 if saved.shape != old.shape:
                     raise ValueError(f"{name} has the shape {list(saved.shape)}")
                 old.copy_(saved)
@@ -197,7 +192,7 @@ def _unknown_ids(fitted: Dataset | Transform | None, slot: int, ids: range) -> N
     if not fitted or not slots or not (unknown := slots[slot].get("unknown")):
         return np.zeros(len(ids), np.int64)
     found = []
-    for batch in read_vocabulary(fitted.folder / str(slots[slot]["vocabulary"])):
+    for batch in parquet_batches(fitted.folder / str(slots[slot]["vocabulary"])):
         own = to_numpy(batch["id"])
         found.append(Hash(unknown + 1).ids_of(batch["token"])[(own >= ids.start) & (own < ids.stop)])
     return np.concatenate(found).astype(np.int64)
@@ -210,13 +205,5 @@ def _archive(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             yield archive
-    except (
-        zipfile.BadZipFile,
-        msgspec.ValidationError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        EOFError,
-    ) as error:
+    except (zipfile.BadZipFile, EOFError, *BAD_DOCUMENT) as error:
         raise InputError(f"{path}: damaged, or not a clickprep checkpoint ({error})") from None

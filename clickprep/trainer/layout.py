@@ -17,7 +17,7 @@ from clickprep.trainer.data import RowSource
 from clickprep.trainer.settings import Settings
 from clickprep.trainer.sources import rows_in
 from clickprep_core.errors import InputError
-from transcode.batch import Batch, Schema
+from transcode.batch import Batch, Schema, table_owners
 
 _SAMPLE_ROWS = 1 << 18  # all rows would take a pass over the dataset before the first step
 _ROWS_PER_READ = 1 << 15
@@ -95,7 +95,7 @@ class ModelLayout:
     @classmethod
     def of(cls, schema: Schema, targets: tuple[Target, ...]) -> ModelLayout:
         """Give the slots of one vocabulary one table, and take lists of a fixed length as padded."""
-        owners = [slot.vocabulary or index for index, slot in enumerate(schema.slots)]
+        owners = table_owners(schema.slots)
         numbers = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
         padded = tuple(slot.min_hot == slot.max_hot > 1 for slot in schema.slots)
         return cls(targets, tuple(numbers[owner] for owner in owners), padded)

@@ -59,23 +59,17 @@ class Model:
             return np.empty((0, len(self._targets)), np.float32)
         with torch.no_grad():
             outputs = self._network(batches_of(replace(batch, ids=lists), len(batch))[0])
-        values = (
-            output * own.deviation + own.mean
-            for own, output in zip(self._targets, outputs.unbind(1), strict=True)
-        )
-        columns = [
-            value.sigmoid() if own.is_binary else value
-            for own, value in zip(self._targets, values, strict=True)
-        ]
+        columns = []
+        for target, output in zip(self._targets, outputs.unbind(1), strict=True):
+            value = output * target.deviation + target.mean
+            columns.append(value.sigmoid() if target.is_binary else value)
         return torch.stack(columns, dim=1).numpy()
 
     def _check(self, dense: int, lists: tuple[MultiHot, ...], digest: PlanDigest | None) -> None:
         if digest is not None and digest != self._inputs.digest:
             self._saved.require_plan(digest)
-            if digest.vocabulary not in (
-                self._saved.inputs.digest.vocabulary,
-                self._inputs.digest.vocabulary,
-            ):
+            known = self._saved.inputs.digest.vocabulary, self._inputs.digest.vocabulary
+            if digest.vocabulary not in known:
                 raise InputError("the batch has an extended vocabulary; pass its transform to load_model")
         sizes = self._inputs.cardinalities
         if (dense, len(lists)) != (self._inputs.dense_features, len(sizes)):

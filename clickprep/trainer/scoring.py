@@ -86,9 +86,7 @@ def _weighted_auc(
     clicked: NDArray[np.bool_], logits: NDArray[np.float32], weights: NDArray[np.float32]
 ) -> float | None:
     ranks = np.unique(logits, return_inverse=True)[1]
-    negatives, positives = (np.bincount(ranks, np.where(c, weights, 0)) for c in (~clicked, clicked))
-    pairs = negatives.sum() * positives.sum()
-    return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs) if pairs else None
+    return auc_from_counts(*(np.bincount(ranks, np.where(c, weights, 0)) for c in (~clicked, clicked)))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,15 @@ def key_table(columns: Sequence[pa.Array], rows: int) -> tuple[NDArray[np.int64]
     """Make the keys of equally long columns, as [columns, rows], and the text that they point into."""
     keys, text = keys_of(columns)
     return keys.reshape(len(columns), rows), text
+
+
+def fill_keys(keys: NDArray[np.int64], text: NDArray[np.uint8], columns: Mapping[int, pa.Array]) -> Any:
+    """Fill some rows of `keys` from strings. Returns a longer `text`, into which the other rows still point."""
+    used = len(text)
+    text = np.concatenate([text, np.empty(sum(map(string_bytes, columns.values())) + SLACK, np.uint8)])
+    for at, strings in columns.items():
+        used = token_keys(strings, keys[at], text, used)
+    return text
 
 
 def string_bytes(strings: pa.Array) -> int:

@@ -63,9 +63,7 @@ class Clues:
     labels: tuple[int, ...] = ()  # their likely positions
     widths: tuple[int, ...] = ()  # the likely ones
     expects_no_header: bool = False
-    marks: tuple[str, str] | None = (
-        None  # the decimal and thousands marks, unless the file's numbers show others
-    )
+    marks: tuple[str, str] | None = None  # decimal and thousands, unless the file's numbers show others
     reads_only_named: bool = False  # columns that are not among `names` play no part
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import MAX_LINE_BYTES
-from clickprep_core.text.source import Source
+from clickprep_core.text.source import PieceStream, Source
 
 MARGIN = 128  # bytes kept free at both ends of a buffer, as kernels load whole words and vectors
 WINDOW_BYTES = 4 << 20
@@ -33,24 +33,6 @@ class Window:
     is_last: bool = False
 
 
-class _Recoded(io.RawIOBase):
-    def __init__(self, stream: Any, encoding: str, cr_line_ends: bool) -> None:
-        # Bytes that are not UTF-8 pass through, to be reported with their line.
-        self._errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
-        self._text = io.TextIOWrapper(stream, encoding, self._errors, newline=None if cr_line_ends else "")
-        self._ready = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, target: Any) -> int:
-        if not self._ready:
-            self._ready = memoryview(self._text.read(1 << 18).encode("utf-8", self._errors))
-        size = min(len(target), len(self._ready))
-        target[:size], self._ready = self._ready[:size], self._ready[size:]
-        return size
-
-
 @contextmanager
 def open_text(source: Source, encoding: str, cr_line_ends: bool) -> Iterator[tuple[Any, Any]]:
     """Open a source as `Source.open` does, with the text in UTF-8 and its lines ended by LF or CRLF."""
@@ -58,8 +40,11 @@ def open_text(source: Source, encoding: str, cr_line_ends: bool) -> Iterator[tup
         if encoding == "utf-8" and not cr_line_ends:
             yield stream, stored
             return
+        # Bytes that are not UTF-8 pass through, to be reported with their line.
+        errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+        text = io.TextIOWrapper(stream, encoding, errors, newline=None if cr_line_ends else "")
         try:
-            yield io.BufferedReader(_Recoded(stream, encoding, cr_line_ends)), stored
+            yield io.BufferedReader(PieceStream(lambda: text.read(1 << 18).encode("utf-8", errors))), stored
         except UnicodeError as error:
             raise InputError(
                 f"{source.name}: the {encoding} text is cut short or damaged ({error})"
@@ -128,9 +113,11 @@ def seek_line(stream: Any, offset: int) -> int:
     return at
 
 
-def count_lines(source: Source, size: int) -> int:
-    """Count the newlines in the first `size` bytes of plain text."""
-    lines = 0
+def lines_before(source: Source, start: int) -> int:
+    """Count the lines of plain text that begin before byte `start`."""
+    if not start:
+        return 0
+    lines, size = 1, start - 1
     with source.open() as (stream, _):
         while size > 0 and (data := stream.read(min(size, WINDOW_BYTES))):
             lines += data.count(b"\n")

@@ -20,8 +20,8 @@ from clickprep_core.text.lines import (
     BUFFER_BYTES,
     MARGIN,
     LineTooLongError,
-    count_lines,
     line_too_long,
+    lines_before,
     open_text,
     read_windows,
     seek_line,
@@ -145,11 +145,6 @@ def open_reader(
                 yield reader
         except LineTooLongError:
             raise line_too_long(source, reader.line + lines_before(source, start)) from None
-
-
-def lines_before(source: Source, start: int) -> int:
-    """Count the lines that begin before byte `start`."""
-    return count_lines(source, start - 1) + 1 if start else 0
 
 
 def _grammar(dialect: Dialect, columns: Columns) -> kernels.Grammar:

@@ -11,7 +11,7 @@ import tarfile
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -71,7 +71,7 @@ class Source:
     @classmethod
     def at(cls, location: str | Path) -> Source:
         """Look at a file. A missing or empty one, or one that is plainly not data, is an error."""
-        return cls(str(location), *_size_and_stamp(str(location)))._with_packing_found()
+        return cls(str(location), *_size_and_stamp(str(location))).with_packing_found()
 
     def has_changed(self) -> bool:
         return _size_and_stamp(self.location)[1] != self.stamp
@@ -104,16 +104,13 @@ class Source:
         return listing
 
     def members(self, listing: Listing | None = None) -> dict[str, Source]:
-        """List an archive's files without opening them: call `opened_member` on those that are wanted."""
+        """List an archive's files without opening them: call `with_packing_found` on those that are wanted."""
         listing = listing or self.list_archive()
         total = sum(listing.sizes.values()) or 1
         return {
             name: replace(self, member=name, size=self.size * size // total, entry=listing.entries[name])
             for name, size in listing.sizes.items()
         }
-
-    def opened_member(self) -> Source:
-        return self._with_packing_found()
 
     @contextmanager
     def open(self) -> Iterator[tuple[Any, Any]]:
@@ -158,7 +155,7 @@ class Source:
             return archive.extractfile(next(member for member in archive if member.name == self.member))
         return decompressed(layer, stream)
 
-    def _with_packing_found(self) -> Source:
+    def with_packing_found(self) -> Source:
         with self.open() as (stream, _):
             layer = layer_of(self.name, _read_fully(stream, SIGNATURE_BYTES))
         if layer is None:
@@ -167,7 +164,7 @@ class Source:
         if needs_seeking or (layer == "tar" and self.member) or len(self.packing) == _MOST_LAYERS:
             raise InputError(f"{self.name}: {layer} inside {self.packing[-1]} is not read; unpack it first")
         source = replace(self, packing=(*self.packing, layer))
-        return source if layer in ("zip", "tar", "parquet") else source._with_packing_found()
+        return source if layer in ("zip", "tar", "parquet") else source.with_packing_found()
 
 
 def _size_and_stamp(location: str) -> tuple[int, str]:
@@ -225,25 +222,35 @@ def failures_named(name: str, packing: tuple[str, ...] = ()) -> Iterator[None]:
         raise InputError(f"{name}: the {packing[0]} data is cut short or damaged ({error})") from None
 
 
-class ReadAhead(io.RawIOBase):
-    """Gives the stream's bytes, and its failure, in the order in which reading it directly would."""
+class PieceStream(io.RawIOBase):
+    """The bytes of the pieces that `next_piece` gives, up to an empty one."""
 
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._thread = stream, ThreadPoolExecutor(1)
-        self._pieces = deque(self._thread.submit(stream.read, _PIECE_BYTES) for _ in range(_PIECES_AHEAD))
-        self._ready = memoryview(b"")
+    def __init__(self, next_piece: Callable[[], bytes]) -> None:
+        self._next_piece, self._ready = next_piece, memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, target: Any) -> int:
-        if not self._ready:
-            self._ready = memoryview(self._pieces[0].result())
-            self._pieces.popleft()
-            self._pieces.append(self._thread.submit(self._stream.read, _PIECE_BYTES))
+        self._ready = self._ready or memoryview(self._next_piece())
         size = min(len(target), len(self._ready))
         target[:size], self._ready = self._ready[:size], self._ready[size:]
         return size
+
+
+class ReadAhead(PieceStream):
+    """Gives the stream's bytes, and its failure, in the order in which reading it directly would."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(self._take)
+        self._stream, self._thread = stream, ThreadPoolExecutor(1)
+        self._pieces = deque(self._thread.submit(stream.read, _PIECE_BYTES) for _ in range(_PIECES_AHEAD))
+
+    def _take(self) -> bytes:
+        piece: bytes = self._pieces[0].result()
+        self._pieces.popleft()
+        self._pieces.append(self._thread.submit(self._stream.read, _PIECE_BYTES))
+        return piece
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

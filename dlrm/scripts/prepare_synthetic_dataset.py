@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from clickprep.commands.flags import NumberList
+from clickprep.commands.flags import NUMBERS
 from clickprep_core.command_line import run_command, sync_option
 
 
@@ -19,15 +19,15 @@ from clickprep_core.command_line import run_command, sync_option
     default=1 << 25,
     help="Rows of train, and of test.",
 )
-@click.option("--synthetic_dataset_table_sizes", "slot_sizes", type=NumberList(), show_default="26 of 100000")
+@click.option("--synthetic_dataset_table_sizes", "slot_sizes", **NUMBERS, show_default="26 of 100000")
 @click.option("--num_numerical_features", "dense_dim", type=click.IntRange(0), default=13)
 @click.option("--feature_spec", metavar="FILE", help="Gives the features, in place of the two flags above.")
 @click.option("--seed", type=click.IntRange(0), default=12345)
 @click.option("--overwrite", is_flag=True, help="Replace a different dataset in OUT.")
 @sync_option
-def command(rows: int, slot_sizes: tuple[int, ...] | None, dense_dim: int, **options: Any) -> None:
+def command(rows: int, slot_sizes: list[int] | None, dense_dim: int, **options: Any) -> None:
     """Generate a split-binary dataset with uniform ids, and labels that a model can learn."""
-    from clickprep.synthetic import synth
+    from clickprep.synthetic.generate import synth
 
     if options["feature_spec"] is None:
         options |= {"slot_sizes": slot_sizes, "dense_dim": dense_dim}

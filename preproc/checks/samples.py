@@ -9,15 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
 from clickprep_core.text.dialect import MISSING_WORDS
-from preproc.checks import samples as signs
 from preproc.checks.columns import ManifestColumn, ManifestColumns
 from preproc.features.plan import FeaturePlan
 from preproc.logs.header import Column, ColumnKind, ColumnSample, Header, guess_kind
 from preproc.logs.log import Log
 from preproc.logs.token_spelling import respelled_text
+from preproc.work.files import parquet_batches
 from transcode.manifest import Manifest
 
 _ROWS = 300  # of each log
@@ -91,45 +89,37 @@ def _token_doubts(
 ) -> Iterator[Doubt]:
     values, name = _distinct(sampled), column.statistics["vocabulary"]
     file = staging / name if name else None
-    if fraction := signs.find_fraction(values):
+    if fraction := find_fraction(values):
         yield {"kind": "fractions", "example": fraction[:_MOST_CHARACTERS]}
-    if found := signs.find_list(values):
+    if found := find_list(values):
         yield {"kind": "lists", "joiner": found[0], "example": found[1][:_MOST_CHARACTERS]}
     # Frequent tokens come first, so as a rule only the first batch is read.
-    if (
-        kept_from
-        and column.has_tokens
-        and file
-        and values
-        and all(map(set(sampled).isdisjoint, _token_batches(file)))
-    ):
+    is_comparable = kept_from and column.has_tokens and values
+    if is_comparable and file and all(map(set(sampled).isdisjoint, _token_batches(file))):
         example = values[0][:_MOST_CHARACTERS]
         yield {"kind": "unseen", "sampled": len(sampled), "example": example, "dataset": kept_from}
     # The file has the frequent tokens of the logs that were not sampled.
-    if file and signs.are_whole_numbers(values):
+    if file and are_whole_numbers(values):
         values = _distinct(values + next(_token_batches(file), []))
-    if pair := signs.find_two_spellings(values):
+    if pair := find_two_spellings(values):
         yield {"kind": "spellings", "examples": [each[:_MOST_CHARACTERS] for each in pair]}
 
 
 def _number_doubts(column: ManifestColumn, values: list[str]) -> Iterator[Doubt]:
     time = column.steps.get("time")
     guesses_unit = time and (isinstance(time, str) or not (time.get("format") or time.get("unit")))
-    if guesses_unit and signs.are_early_seconds(values):
+    if guesses_unit and are_early_seconds(values):
         yield {"kind": "early", "example": values[0][:_MOST_CHARACTERS]}
     first_change = next((step for step in column.steps if step not in ("exact", "number", "fill")), None)
-    if first_change == "clip" and signs.are_clipped_alike(values, *column.steps["clip"]):
+    if first_change == "clip" and are_clipped_alike(values, *column.steps["clip"]):
         yield {"kind": "clipped"}
     takes_log = "log" in column.steps or "log_squared" in column.steps
-    if takes_log and signs.looks_logged(str(column.sources[0]), values):
+    if takes_log and looks_logged(str(column.sources[0]), values):
         yield {"kind": "logged"}
 
 
 def _token_batches(vocabulary: Path) -> Iterator[list[str]]:
-    with pq.ParquetFile(vocabulary) as file:
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(_BATCH_TOKENS, [group], ["token"], use_threads=False):
-                yield batch["token"].to_pylist()
+    return (batch["token"].to_pylist() for batch in parquet_batches(vocabulary, ["token"], _BATCH_TOKENS))
 
 
 def find_fraction(values: Collection[str]) -> str | None:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from clickprep_core.errors import printable
 from preproc.checks.columns import ManifestColumn, ManifestColumns, listed
 from preproc.logs.header import Column
 from transcode.dataset import open_dataset
@@ -24,6 +25,20 @@ _SORTED = (
 )
 _SMALL = "There are too few rows; give more, or larger shares with --split"
 _NVIDIA_FORMAT = "split-binary"
+
+
+def check_result(folder: Path, manifest: Manifest) -> list[str]:
+    """Word the warnings about the dataset in `folder`. There are none without the statistics of `prepare`."""
+    if "tokens" not in manifest.statistics:
+        return []
+    columns = ManifestColumns.of(manifest)
+    warnings = [
+        *misread_warnings(manifest, columns),
+        *lost_column_warnings(manifest, columns),
+        *one_class_warnings(folder, manifest),
+        *trainer_warnings(manifest, columns),
+    ]
+    return [printable(warning) for warning in warnings]
 
 
 def misread_warnings(manifest: Manifest, columns: ManifestColumns) -> Iterator[str]:
@@ -183,7 +198,7 @@ def _all_rare(
 
 
 def _keeps_no_token(column: ManifestColumn) -> bool:
-    """A cap that leaves no room for a token was meant to."""
+    """Tell whether the frequency limit left it no token. A `max_cardinality` that does so is deliberate."""
     return not column.has_tokens and column.statistics["cardinality"] != column.statistics["max_cardinality"]
 
 
@@ -203,16 +218,11 @@ def _all_unknown(
     found: dict[str, list[Column]] = {}
     for column in candidates:
         figures = column.statistics
-        if (
-            column.has_tokens
-            and "items" not in figures
-            and group not in (str(c).lower() for c in column.sources)
-        ):
+        is_group = group in (str(source).lower() for source in column.sources)
+        if column.has_tokens and "items" not in figures and not is_group:
             unknown = figures.get("unknown_rows", {}).items()
             if splits := [
-                split
-                for split, count in unknown
-                if count == manifest.rows.get(split) and count >= _FEWEST_ROWS
+                split for split, rows in unknown if _FEWEST_ROWS <= rows == manifest.rows.get(split)
             ]:
                 found.setdefault(" and ".join(splits), []).append(column.name)
     for splits_named, names in found.items():

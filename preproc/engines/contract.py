@@ -23,8 +23,10 @@ from clickprep_core.tasks import Runner
 from preproc.engines.placement import Placement
 from preproc.features.fused import FusedPlan
 from preproc.features.limits import TokenLimit
-from preproc.shuffle.host import EncodedPart
+from preproc.shuffle.host import EncodedPart, HostShuffler, Shuffler
+from preproc.shuffle.records import RecordLayout
 from preproc.work.scratch import Scratch
+from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardResult, TokenSource
 
 
@@ -70,6 +72,10 @@ class Engine(Runner, ABC):
     @abstractmethod
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         """Count, rank and encode. Once rows are counted, call `job.counted_rows` before any long work."""
+
+    def shuffler(self, sizing: Sizing, layout: RecordLayout) -> Shuffler:
+        """For the parts of a one-pass job."""
+        return HostShuffler(sizing, layout)
 
 
 def check_engine(placement: Placement) -> None:

@@ -156,16 +156,9 @@ def fuse(plan: FeaturePlan, dense_type: str) -> FusedPlan | None:
         and [each.unknown for each in plan.vocabularies] == [0] * len(plan.categorical)
         and len({each.is_exact for each in (*plan.dense, *plan.categorical)}) == 1
     )
-    rules = {_dense_rule(feature.steps, dense_type) for feature in plan.dense} or {
-        DenseRule(dtype=dense_type)
-    }
-    if (
-        has_row_rules
-        or not has_own_columns
-        or not is_plain
-        or len(rules) > 1
-        or (rule := rules.pop()) is None
-    ):
+    rules = {_dense_rule(feature.steps, dense_type) for feature in plan.dense}
+    rule = rules.pop() if rules else DenseRule(dtype=dense_type)
+    if has_row_rules or not has_own_columns or not is_plain or rules or rule is None:
         return None
     return FusedPlan(bool(plan.labels), len(plan.dense), rule)
 

@@ -76,11 +76,8 @@ class FeaturePlan:
     @property
     def number_columns(self) -> list[Column]:
         """Those that it reads as numbers."""
-        return [
-            each.columns[0]
-            for each in self.features
-            if isinstance(each.steps[0], Number | NumberAsToken | Binary)
-        ]
+        readers = Number | NumberAsToken | Binary
+        return [each.columns[0] for each in self.features if isinstance(each.steps[0], readers)]
 
     @property
     def label_columns(self) -> tuple[Column, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from preproc.features.settings import RecipeSettings, flag_in
 from preproc.logs.splits import split_shares
 
 ROLE_SETTINGS = ("label", "numerical", "categorical", "ignore", "num_numerical")
+_NAME_COLUMNS = ("numerical", "categorical", "ignore", "weight", "carry", "features", "where")
 _TYPES = annotations_of(RecipeSettings)
 _DEFAULTS = {name: flag.default if (flag := flag_in(kind)) else None for name, kind in _TYPES.items()}
 # Stored fingerprints have these settings even where they are not set.
@@ -94,24 +96,13 @@ class Recipe:
         """List the names or positions that it seems to give to columns, before any log has been looked at."""
         settings = [self.label, self.labels]
         if not labels_only:
-            settings += [
-                self.numerical,
-                self.categorical,
-                self.ignore,
-                self.weight,
-                self.carry,
-                self.features,
-                self.where,
-            ]
-            settings += (
-                [self.split.get(key) for key in ("by", "group")] if isinstance(self.split, dict) else []
-            )
-        names = []
+            settings += [getattr(self, name) for name in _NAME_COLUMNS]
+            if isinstance(self.split, dict):
+                settings += [self.split.get("by"), self.split.get("group")]
+        names: list[str] = []
         for written in settings:
-            for own in (
-                [_source_of(*item) for item in written.items()] if isinstance(written, dict) else [written]
-            ):
-                names += _as_texts(own)
+            sources = starmap(_source_of, written.items()) if isinstance(written, dict) else [written]
+            names += [name for own in sources for name in _as_texts(own)]
         return names
 
     def _check_features(self) -> None:

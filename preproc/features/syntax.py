@@ -81,11 +81,8 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
                 found = Kind.LIST if is_list and kind == Kind.COLUMN else kind
                 advice = f"; {_ADVICE[wanted]}" if wanted in _ADVICE else ""
                 maker = next((each for each in complete if isinstance(each, Vocab | Hash)), None)
-                if (
-                    maker
-                    and wanted != Kind.COLUMN
-                    and any(wanted in each.kinds.values() for each in complete)
-                ):
+                was_there = any(wanted in each.kinds.values() for each in complete)
+                if maker and was_there and wanted != Kind.COLUMN:
                     advice = f"; it goes before `{maker.name}`"
                 raise InputError(f"{step.name}: takes {wanted.value}, but gets {found.value}{advice}")
             if complete == [Number()] and fitting[0] == Spell():

@@ -30,7 +30,7 @@ _TIMESTAMP = re.compile(
 _JOINERS = ("|", "^", ";", ",", " ")
 Column = str | int  # a name, or a position in a log that has no header
 ColumnList = Column | Sequence[Column]
-CRITEO_FIELDS, CRITEO_DENSE = 40, 13
+CRITEO_FIELDS, CRITEO_DENSE, CRITEO_TOKENS = 40, 13, 26
 _LIKE_A_NAME = 0.8  # difflib's ratio
 _USUAL_NAMES = {
     "label": re.compile(r"labels?()"),
@@ -57,9 +57,7 @@ class ColumnKind(Enum):
 
 class ColumnSample(NamedTuple):
     values: Sequence[str]  # empty where missing
-    stored_kind: ColumnKind | None = (
-        None  # of a Parquet type that is not read as text; then there are no values
-    )
+    stored_kind: ColumnKind | None = None  # of a type that is not read as text; then there are no values
 
 
 class Guess(NamedTuple):
@@ -174,11 +172,7 @@ class Header:
             has_spare = self.width == CRITEO_FIELDS + 1 and not any(self.sample([CRITEO_FIELDS])[0].values)
             return self.width == CRITEO_FIELDS or has_spare
         roles = Counter(role[0] for name in self.names if (role := usual_role(name)))
-        return roles == {
-            "label": 1,
-            "numerical": CRITEO_DENSE,
-            "categorical": CRITEO_FIELDS - 1 - CRITEO_DENSE,
-        }
+        return roles == {"label": 1, "numerical": CRITEO_DENSE, "categorical": CRITEO_TOKENS}
 
     def _item(self, setting: str, item: str | int) -> Sequence[int]:
         if (position := self.find(item)) is not None:
@@ -197,11 +191,8 @@ class Header:
         if self.likely_fault:
             return InputError(self.likely_fault)
         known = f"its columns are {', '.join(self.names)}" if self.names else "it has no header"
-        hint = (
-            ""
-            if self.names or str(item).strip()[:1].isdigit()
-            else "; if its first row is one, pass --header"
-        )
+        may_be_a_name = not self.names and not str(item).strip()[:1].isdigit()
+        hint = "; if its first row is one, pass --header" if may_be_a_name else ""
         keys = f"; its folders give {', '.join(self.keys)}" if self.keys else ""
         place = f"{self.place}: {setting}" if setting else self.place
         return InputError(

@@ -31,9 +31,7 @@ from preproc.logs.values import Findings, read_tokens, trimmed
 _PLAIN_ITEM = r"""(-?[0-9]+|'[\w-]+'|"[\w-]+")"""
 _PLAIN_LIST = rf"^\[({_PLAIN_ITEM}(, ?{_PLAIN_ITEM})*)?\]$"
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-_NUMPY_SCALAR = re.compile(
-    r"np\.\w+\((.*)\)|np\.(True|False)_"
-)  # as NumPy 2 prints the items of Python's lists
+_NUMPY_SCALAR = re.compile(r"np\.\w+\((.*)\)|np\.(True|False)_")  # as NumPy 2 prints one in a list
 _WHOLE = re.compile(r"(-?[0-9]{1,100})\.0*")
 _FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*|(\.[0-9]*)?[eE][+-][0-9]+)")
 
@@ -66,10 +64,8 @@ def is_bracketed(text: str) -> bool:
 
 def _with_tokens(lists: pa.Array, findings: Findings) -> pa.Array:
     """Read the items. Under `exact`, they keep their quotes."""
-    offsets, own = (
-        list_offsets(lists),
-        findings.apart(unquotes=False) if findings.rules.is_exact else findings.apart(),
-    )
+    offsets = list_offsets(lists)
+    own = findings.apart(unquotes=False) if findings.rules.is_exact else findings.apart()
     own.is_parsed = False
     items = read_tokens(lists.flatten(), own)
     for item, reason in own.faults.items():

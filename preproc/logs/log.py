@@ -8,18 +8,17 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
-from typing_extensions import Self
 
 from clickprep_core.arrow_arrays import plain_array
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from clickprep_core.text.dialect import Columns
-from clickprep_core.text.faults import Fault
-from clickprep_core.text.reader import Block, lines_before
+from clickprep_core.text.lines import lines_before
+from clickprep_core.text.reader import Block
 from clickprep_core.text.source import Source
 from preproc.logs.discovery.patterns import partition_of
 from preproc.logs.raw_block import RawBlock
@@ -118,30 +117,7 @@ class Log:
         return f"column {position} ({names[position]})" if names else f"column {position}"
 
 
-class CheckedRows(Protocol):
-    """What the read loop needs of a block, whatever its rows were made into."""
-
-    @property
-    def faults(self) -> list[Fault]: ...
-
-    @property
-    def clicks(self) -> int: ...
-
-    @property
-    def next_line(self) -> int: ...
-
-    @property
-    def stored_offset(self) -> int: ...
-
-    @property
-    def cut_token(self) -> str | None: ...
-
-    def __len__(self) -> int: ...
-
-    def first_rows(self, rows: int) -> Self: ...
-
-
-AnyBlock = TypeVar("AnyBlock", bound=CheckedRows)
+AnyBlock = TypeVar("AnyBlock", bound=Block | RawBlock)
 
 
 @dataclass(frozen=True)
@@ -174,12 +150,8 @@ class Shard:
 
     def blocks(self, report: ShardReport, bad_rows_file: Path) -> Generator[Block]:
         """Read the good rows as labels, numbers and tokens."""
-        log = self.log
-        blocks = (
-            _as_blocks(self._with_partition(), log.columns)
-            if log.reads_partition
-            else log.reader.blocks(self)
-        )
+        log, is_whole = self.log, not self.log.reads_partition  # the file holds all the columns
+        blocks = log.reader.blocks(self) if is_whole else _as_blocks(self._with_partition(), log.columns)
         for block in self.good_rows(blocks, report, bad_rows_file):
             if log.marks_missing:
                 report.missing_file = f"{bad_rows_file.name}.missing"
@@ -202,7 +174,7 @@ class Shard:
         with closing(blocks):
             for block in blocks:
                 if wanted is not None and report.rows + len(block) >= wanted:
-                    block = block.first_rows(wanted - report.rows)
+                    block = cast(AnyBlock, block.first_rows(wanted - report.rows))
                 self.add_to_report(block, report, bad_rows_file)
                 heartbeat(block.stored_offset - offset)
                 offset = block.stored_offset
@@ -211,7 +183,7 @@ class Shard:
                 if report.rows == wanted:
                     return
 
-    def add_to_report(self, block: CheckedRows, report: ShardReport, bad_rows_file: Path) -> None:
+    def add_to_report(self, block: Block | RawBlock, report: ShardReport, bad_rows_file: Path) -> None:
         """A bad row is an InputError, or under `skip` is appended to `bad_rows_file`."""
         report.rows += len(block)
         report.clicks += block.clicks

@@ -42,6 +42,11 @@ class RawBlock:
     def __len__(self) -> int:
         return len(self.lines)
 
+    @property
+    def clicks(self) -> int:
+        """None are known until a label has been read."""
+        return 0
+
     def findings(self, index: int, faults: Faults) -> Findings:
         return Findings(self.places[index], self.rules, self.is_parsed, faults)
 

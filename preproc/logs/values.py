@@ -42,6 +42,7 @@ Faults = dict[int, str]  # the first reason for each bad row
 EXACT_WHOLE = 2**53  # float64 holds every whole number below this
 _FLOAT_DIGITS = {16: 11, 32: 24, 64: 53}  # binary ones, by a float's width
 _UUID_BYTES = 16
+_TRAILING_ZEROS = r"(\.\d*[1-9])0+$|\.0+$"  # of a fraction
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,7 @@ class Findings:
 
     place: str = ""  # starts the message about a bad row
     rules: ValueRules = field(default_factory=ValueRules)
-    is_parsed: bool = (
-        False  # the values are fields of text, which the parser has checked, trimmed and unquoted
-    )
+    is_parsed: bool = False  # they are fields that the text parser has checked, trimmed and unquoted
     faults: Faults = field(default_factory=dict)
     missing: int = 0  # numbers, as read
     clipped: int = 0
@@ -95,16 +94,9 @@ class Findings:
 def is_readable(kind: pa.DataType, as_token: bool) -> bool:
     """Whether a column of this type may hold numbers, or tokens."""
     kind, types = plain_type(getattr(kind, "storage_type", kind)), pa.types
-    checks = [
-        is_text,
-        is_mixed,
-        types.is_integer,
-        types.is_floating,
-        types.is_decimal,
-        types.is_boolean,
-        types.is_null,
-    ]
-    return any(check(kind) for check in checks + [types.is_date, types.is_fixed_size_binary] * as_token)
+    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+    is_either = is_number or is_text(kind) or is_mixed(kind) or kind in (pa.bool_(), pa.null())
+    return bool(is_either or (as_token and (types.is_date(kind) or types.is_fixed_size_binary(kind))))
 
 
 def unreadable_cause(type_name: object, as_token: bool) -> str:
@@ -163,17 +155,10 @@ def read_tokens(column: pa.Array, findings: Findings) -> pa.Array:
         return spelled_numbers(numbers)
     if pa.types.is_decimal(kind):
         strings = column.cast(pa.string())
-        return (
-            strings
-            if rules.is_exact
-            else pc.replace_substring_regex(strings, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
-        )
+        return strings if rules.is_exact else pc.replace_substring_regex(strings, _TRAILING_ZEROS, r"\1")
     if pa.types.is_fixed_size_binary(kind):
-        return (
-            _uuids(column)
-            if kind.byte_width == _UUID_BYTES
-            else read_tokens(column.cast(pa.binary()), findings)
-        )
+        is_uuid = kind.byte_width == _UUID_BYTES
+        return _uuids(column) if is_uuid else read_tokens(column.cast(pa.binary()), findings)
     return column.cast(pa.string())
 
 

@@ -20,6 +20,7 @@ from clickprep_core.arrow_arrays import (
     marks_per_list,
     offsets_of,
     string_offsets,
+    to_arrow,
     to_numpy,
 )
 from clickprep_core.checksum import Checksum
@@ -37,7 +38,7 @@ from preproc.pipeline.pieces import (
 )
 from preproc.pipeline.records import Run
 from preproc.pipeline.token_streams import IdCursor, IdRun, PartlyAppliedFeature
-from preproc.shuffle.ragged import CARRIED, Table, gather_columns, read_schema
+from preproc.shuffle.ragged import CARRIED, as_columns, gather_columns, read_schema
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
 from transcode.batch import SPLITS
@@ -46,6 +47,7 @@ from transcode.manifest import CARRY_NAME
 
 CLIPPED, UNKNOWN_ROWS, ITEMS = range(3)  # the last axis of the tallies
 _GROUP_ROWS = 1 << 16
+_Tallied = tuple[pa.RecordBatch, NDArray[np.int64]]  # rows, and their tallies as [splits, features, 3]
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,8 @@ class Assembler:
     groups: Sequence[Sequence[Vocabulary]]
     ids: Sequence[Sequence[IdRun]]  # per group
 
-    def read(self, segment: Segment, stream_rows: Sequence[int]) -> Iterator[tuple[Table, NDArray[np.int64]]]:
-        """Rows, and their tallies as [splits, features, 3]. `stream_rows` is where each group's ids begin."""
+    def read(self, segment: Segment, stream_rows: Sequence[int]) -> Iterator[_Tallied]:
+        """`stream_rows` is where each group's ids begin."""
         plan, ordinal = self.plan, segment.first_ordinal
         cursors = [
             IdCursor(runs, len(group), row)
@@ -80,8 +82,9 @@ class Assembler:
                     tallies[feature.name][ITEMS] = _lengths(batch, feature)[is_kept].sum()
             by_split = np.zeros((len(SPLITS), len(tallies), 3), np.int64)
             by_split[SPLITS.index(segment.split)] = list(tallies.values())
-            carried = {str(column): batch[carried_column(column)] for column in plan.carry}
-            yield Table.of(plan.batch(values, len(batch)), carried).filter(is_kept), by_split
+            carried = {name: batch[name] for name in map(carried_column, plan.carry)}
+            rows = as_columns(plan.batch(values, len(batch)), carried)
+            yield rows if is_kept.all() else rows.take(to_arrow(np.flatnonzero(is_kept))), by_split
 
     def _columns(self) -> list[str]:
         """Lists of tokens are large, and are read only if unknown ones are to be hashed."""
@@ -89,11 +92,8 @@ class Assembler:
         for feature in self.plan.features:
             if feature.kind == Kind.ID_LIST:
                 columns += [lengths_column(feature), gaps_column(feature)]
-            if (
-                feature.kind != Kind.ID_LIST
-                or feature.vocabulary is None
-                or self.plan.vocabulary_of(feature).unknown
-            ):
+            holds_token_lists = feature.kind == Kind.ID_LIST and feature.vocabulary is not None
+            if not holds_token_lists or self.plan.vocabulary_of(feature).unknown:
                 columns.append(values_column(feature))
         return columns
 
@@ -129,11 +129,9 @@ def count_kept(plan: FeaturePlan, segment: Segment) -> int:
 
 def _lengths(batch: pa.RecordBatch, feature: Feature) -> NDArray[np.int32]:
     """How many tokens each row has in the stream."""
-    return (
-        to_numpy(batch[lengths_column(feature)])
-        if feature.kind == Kind.ID_LIST
-        else np.ones(len(batch), np.int32)
-    )
+    if feature.kind == Kind.ID_LIST:
+        return to_numpy(batch[lengths_column(feature)])
+    return np.ones(len(batch), np.int32)
 
 
 @dataclass(frozen=True)
@@ -146,7 +144,7 @@ class AssembledPart:
     first_ordinal: int  # once negatives are dropped
     rows: int
 
-    def read(self) -> Iterator[tuple[Table, NDArray[np.int64]]]:
+    def read(self) -> Iterator[_Tallied]:
         return self.assembler[0].read(self.segment, self.stream_rows)
 
     def release(self) -> None:
@@ -167,7 +165,7 @@ def _write_split(
     runs: Sequence[Path], plan: ShufflePlan, positions: range, staging: Path, name: str
 ) -> Checksum:
     """Row groups have a fixed size, so that the file is the same however the rows were shuffled."""
-    fields = (field for field in read_schema(runs[0], plan) if Table.is_carried(field.name))
+    fields = (field for field in read_schema(runs[0], plan) if field.name.startswith(CARRIED))
     schema = pa.schema([field.with_name(field.name.removeprefix(CARRIED)) for field in fields])
     batches = (
         gather_columns(runs, plan, positions.start, positions.stop, is_carried=True) if positions else ()

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -45,6 +45,7 @@ from preproc.pipeline.pieces import (
 )
 from preproc.pipeline.records import Tallies
 from preproc.work.receipts import TaskFolder
+from preproc.work.sizing import cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
 from transcode.batch import SPLITS
 
@@ -58,22 +59,14 @@ class Derived:
     tallies: Tallies
 
 
-@dataclass(frozen=True)
-class DerivedBlock:
-    """A block's good rows, and what was made of those that `where` keeps."""
+@dataclass(frozen=True, kw_only=True)
+class DerivedBlock(RawBlock):
+    """A block's good rows, and what was made of those that `where` keeps. Rows that a step refused are faults."""
 
     deriver: _Deriver
-    raw: RawBlock  # with the rows that the steps refused among its faults
     batch: pa.RecordBatch
     splits: NDArray[Any] | None  # each row's place in SPLITS, if the plan decides that
     tallies: Tallies
-
-    def __len__(self) -> int:
-        return len(self.raw)
-
-    def __getattr__(self, name: str) -> Any:
-        """The read loop also asks for `faults`, `next_line`, `stored_offset` and `cut_token`."""
-        return getattr(self.raw, name)
 
     @property
     def clicks(self) -> int:
@@ -81,7 +74,7 @@ class DerivedBlock:
         return int(np.count_nonzero(values_in(self.batch, labels[0]))) if labels else 0
 
     def first_rows(self, rows: int) -> DerivedBlock:
-        return self.deriver.derive(self.raw.first_rows(rows))
+        return self.deriver.derive(super().first_rows(rows))
 
 
 def derive_shards(
@@ -90,27 +83,22 @@ def derive_shards(
     """Give one `Derived` for each shard. Its report counts the good rows, those that `where` drops included."""
     read = ShardsRead[Derived]([ShardReport() for _ in shards], [])
     for number, (shard, report) in enumerate(zip(shards, read.reports, strict=True)):
-        with closing(
-            _derive_shard(_Deriver(plan, dense_type, shard.log), shard, report, task.draft / f"bad-{number}")
-        ) as blocks:
+        with closing(_derive_shard(plan, dense_type, shard, report, task.draft / f"bad-{number}")) as blocks:
             read.chunks.append(_write_pieces(blocks, number, task))
     return read
 
 
 def count_good_rows(plan: FeaturePlan, dense_type: str, shard: Shard) -> int:
-    return sum(
-        map(len, _derive_shard(_Deriver(plan, dense_type, shard.log), shard, ShardReport(), Path(os.devnull)))
-    )
+    return sum(map(len, _derive_shard(plan, dense_type, shard, ShardReport(), Path(os.devnull))))
 
 
 def _derive_shard(
-    deriver: _Deriver, shard: Shard, report: ShardReport, bad_rows_file: Path
+    plan: FeaturePlan, dense_type: str, shard: Shard, report: ShardReport, bad_rows_file: Path
 ) -> Generator[DerivedBlock]:
+    deriver = _Deriver(plan, dense_type, shard.log)
     with closing(shard.raw_blocks()) as blocks:
-        derived = (
-            deriver.derive(piece) for block in blocks for piece in block.cut(deriver.fitting_rows(block))
-        )
-        yield from shard.good_rows(derived, report, bad_rows_file)
+        pieces = (piece for block in blocks for piece in block.cut(deriver.fitting_rows(block)))
+        yield from shard.good_rows((deriver.derive(each) for each in pieces), report, bad_rows_file)
 
 
 def _write_pieces(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) -> Derived:
@@ -143,11 +131,9 @@ class _Deriver:
     def derive(self, block: RawBlock) -> DerivedBlock:
         while True:
             kept, faults = self._filter(block)
-            arrays = (
-                block.arrays
-                if len(kept) == len(block)
-                else [own.take(to_arrow(kept)) for own in block.arrays]
-            )
+            arrays = block.arrays
+            if len(kept) < len(block):
+                arrays = [own.take(to_arrow(kept)) for own in arrays]
             step_faults: Faults = {}
             derived = self._run_steps(block, dict(zip(self.plan.columns, arrays, strict=True)), step_faults)
             faults = {int(kept[row]): reason for row, reason in step_faults.items()} | faults
@@ -160,13 +146,7 @@ class _Deriver:
         sizes = np.full(len(block), 8 * self.plan.width)
         for column, copies in self._copies.items():
             sizes += copies * _row_bytes(block.arrays[self._indexes[column]])
-        ends, start = np.cumsum(sizes), 0
-        while start < len(block):
-            stop = max(
-                int(np.searchsorted(ends, ends[start] - sizes[start] + _BLOCK_BYTES, "right")), start + 1
-            )
-            yield stop - start
-            start = stop
+        return (rows.stop - rows.start for rows in cut_by_size(sizes, _BLOCK_BYTES))
 
     @cached_property
     def _copies(self) -> Counter[Column]:
@@ -220,9 +200,8 @@ class _Deriver:
             elif feature.kind == Kind.ID_LIST:
                 lengths = list_lengths(values)
                 arrays[lengths_column(feature)] = to_arrow(lengths)
-                arrays[gaps_column(feature)] = to_arrow(
-                    marks_per_list(offsets_of(lengths), is_null(values.flatten()))
-                )
+                gaps = marks_per_list(offsets_of(lengths), is_null(values.flatten()))
+                arrays[gaps_column(feature)] = to_arrow(gaps)
                 findings.missing = values.flatten().null_count
                 tallies.longest[feature.name] = int(lengths.max(initial=0))
             arrays[values_column(feature)] = to_arrow(values) if isinstance(values, np.ndarray) else values
@@ -230,9 +209,9 @@ class _Deriver:
         splits = None
         if (rule := plan.split) is not None:
             splits = rule.splits_of(columns[rule.column], block.findings(self._indexes[rule.column], faults))
-        return DerivedBlock(
-            self, block, pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays)), splits, tallies
-        )
+        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+        raw = {each.name: getattr(block, each.name) for each in fields(RawBlock)}
+        return DerivedBlock(**raw, deriver=self, batch=batch, splits=splits, tallies=tallies)
 
 
 def _row_bytes(array: pa.Array) -> Any:

@@ -6,6 +6,8 @@ from preproc.pipeline.fused import encode_in_one_pass, fused_job
 from preproc.pipeline.records import Encoded, Pipeline, Run
 from preproc.pipeline.staged import encode_in_stages
 
+_STAGED_VALUE_BYTES = 20  # about 12 as derived, 4 as an id and 4 in the shuffle
+_TOKEN_BYTES = 4  # in one pass: its id, and its share of the dictionaries
 _COPIED_FIELD_BYTES = 7
 
 
@@ -18,10 +20,6 @@ def encode(pipeline: Pipeline, run: Run) -> Encoded:
 def scratch_bytes_per_row(pipeline: Pipeline, copies_logs: bool) -> int:
     """An estimate, for logs like Criteo's. Lists take more."""
     if (job := fused_job(pipeline)) is None:
-        return (
-            20 * pipeline.features.width
-        )  # derived rows take about 12 bytes a value, ids 4 and the shuffle's runs 4
+        return _STAGED_VALUE_BYTES * pipeline.features.width
     copied = _COPIED_FIELD_BYTES * job.field_count if copies_logs else 0
-    return (
-        4 + job.features.value_bytes + 4 * job.token_count + copied
-    )  # ids and dictionaries take 4 bytes a token
+    return 4 + job.features.value_bytes + _TOKEN_BYTES * job.token_count + copied

@@ -106,11 +106,8 @@ def _fit_next_steps(
     fitted = []
     for each, step, own, search in zip(pending, steps, moments, searches, strict=True):
         with errors_in(each.feature.name):
-            fitted.append(
-                each.feature.with_step(
-                    each.feature.ready_steps, step.fitted(own, _values_of(search.prefixes))
-                )
-            )
+            fitted_step = step.fitted(own, _values_of(search.prefixes))
+        fitted.append(each.feature.with_step(each.feature.ready_steps, fitted_step))
     return fitted
 
 

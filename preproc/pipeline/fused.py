@@ -17,7 +17,6 @@ from preproc.engines.contract import Job
 from preproc.features.fused import fuse
 from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies
 from preproc.pipeline.vocabularies import encode_tokens
-from preproc.shuffle.host import HostShuffler, Shuffler, ShufflingEngine
 from preproc.shuffle.records import RecordLayout
 from preproc.shuffle.stages import Written
 from preproc.work.files import read_into
@@ -52,17 +51,14 @@ def encode_in_one_pass(pipeline: Pipeline, job: Job, run: Run) -> Encoded:
     encoding, vocabularies = encode_tokens(job, plan, plan.vocabularies, pipeline.saved, run)
     rows = source.split_rule.sizes(source.checked_rows(encoding.shards))
     layout = RecordLayout([each.statistics["cardinality"] for each in vocabularies.values()], job.features)
-    shuffler: Shuffler = HostShuffler(run.stages(sum(rows.values()), job.field_count).sizing, layout)
-    if isinstance(run.engine, ShufflingEngine):
-        shuffler = run.engine.shuffler(layout)
+    shuffler = run.engine.shuffler(run.stages(sum(rows.values()), job.field_count).sizing, layout)
 
     def tallies(written: Written | None) -> Tallies:
         if written is None:  # dense values are tallied on their way into the shuffle
             return Tallies()
         names = [feature.name for feature in plan.dense]
-        missing, clipped = (
-            Counter(dict(zip(names, own, strict=True))) for own in written.tallies.reshape(2, -1).tolist()
-        )
+        counts = written.tallies.reshape(2, -1).tolist()
+        missing, clipped = (Counter(dict(zip(names, own, strict=True))) for own in counts)
         if not plan.counts_unknown_rows:
             return Tallies(missing, clipped)
         unknown = written.zero_ids - _missing_tokens(encoding.shards, rows, job.token_count, run)
@@ -87,17 +83,12 @@ def _missing_tokens(
 ) -> NDArray[np.int64]:
     """Count them as [splits, columns]. In the ids they look like unknown ones, so reading marked them."""
     bounds = np.cumsum([0, *(rows[split] for split in SPLITS)])
-    firsts = itertools.accumulate((each.report.rows for each in shards), initial=0)
-    tasks = [
-        partial(
-            _count_marks,
-            each.folder / each.report.missing_file,
-            np.clip(bounds - first, 0, each.report.rows),
-            columns,
-        )
-        for each, first in zip(shards, firsts, strict=False)
-        if each.report.missing_file
-    ]
+    tasks = []
+    for each in shards:
+        if each.report.missing_file:
+            own_bounds = np.clip(bounds, 0, each.report.rows)
+            tasks.append(partial(_count_marks, each.folder / each.report.missing_file, own_bounds, columns))
+        bounds = bounds - each.report.rows
     return np.sum(run.engine.run(Stage("missing tokens", tasks, [1] * len(tasks), "tasks")), axis=0)  # type: ignore[no-any-return]
 
 
@@ -105,8 +96,7 @@ def _count_marks(path: Path, bounds: NDArray[np.int64], columns: int) -> NDArray
     counts, width = np.zeros((len(SPLITS), columns), np.int64), -(-columns // 8)
     for split, (start, stop) in enumerate(itertools.pairwise(bounds.tolist())):
         for first in range(start, stop, _MARKED_ROWS):
-            marks = read_into(
-                path, first * width, np.empty((min(_MARKED_ROWS, stop - first), width), np.uint8)
-            )
+            marks = np.empty((min(_MARKED_ROWS, stop - first), width), np.uint8)
+            read_into(path, first * width, marks)
             counts[split] += np.unpackbits(marks, axis=1, count=columns).sum(axis=0, dtype=np.int64)
     return counts

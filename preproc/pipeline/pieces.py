@@ -15,6 +15,7 @@ from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import Feature
 from preproc.logs.header import Column
+from preproc.shuffle.ragged import CARRIED
 from preproc.work.receipts import TaskFolder
 from transcode.batch import SPLITS
 
@@ -36,7 +37,7 @@ def gaps_column(feature: Feature) -> str:
 
 
 def carried_column(column: Column) -> str:
-    return f"carried {column}"
+    return f"{CARRIED}{column}"
 
 
 def values_in(batch: pa.RecordBatch, feature: Feature) -> Any:
@@ -68,10 +69,8 @@ class PieceWriter:
     """Appends batches to a new file, which `stack` closes."""
 
     def __init__(self, task: TaskFolder, name: str, schema: pa.Schema, stack: ExitStack) -> None:
-        self._path, self._file = (
-            task.final / name,
-            stack.enter_context(pa.OSFile(str(task.draft / name), "wb")),
-        )
+        self._path = task.final / name
+        self._file = stack.enter_context(pa.OSFile(str(task.draft / name), "wb"))
         self._writer = stack.enter_context(pa.ipc.new_file(self._file, schema))
         self._rows, self._bytes = list[int](), list[int]()
         self._items = {name: 0 for name in schema.names if name.startswith(_LENGTHS)}

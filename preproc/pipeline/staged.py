@@ -62,10 +62,8 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     for number, group in enumerate(groups):
         columns = tuple(tuple(so_far[feature.name] for feature in fitted.features_of(each)) for each in group)
         tokens = DerivedTokens(tuple(SegmentTokens(segment, columns) for segment in segments), len(counted))
-        job, own_run = (
-            Job(tokens, NoValues(), tuple(each.limit for each in group)),
-            run.within(f"tokens {number}"),
-        )
+        job = Job(tokens, NoValues(), tuple(each.limit for each in group))
+        own_run = run.within(f"tokens {number}")
         encoding, staged = encode_tokens(job, fitted, group, pipeline.saved, own_run)
         vocabularies |= staged
         ids.append(store_ids(encoding.parts, run.engine, own_run.scratch) if pipeline.writes_rows else [])

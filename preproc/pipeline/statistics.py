@@ -18,6 +18,7 @@ from transcode.batch import SPLITS
 from transcode.statistics import (
     EXACT_COUNTS,
     CountHistogram,
+    DenseStatistics,
     SlotStatistics,
     Statistics,
     VocabularyStatistics,
@@ -32,26 +33,26 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
     def by_split(counts: Mapping[str, list[int]], feature: Feature) -> dict[str, int]:
         return dict(zip(SPLITS, counts.get(feature.name, [0] * len(SPLITS)), strict=True))
 
+    def dense(feature: Feature) -> DenseStatistics:
+        missing, clipped = tallies.missing[feature.name], tallies.clipped[feature.name]
+        return {"column": plan.shown_name(feature), "missing": missing, "clipped": clipped}
+
     def slot(feature: Feature) -> SlotStatistics:
         figures = SlotStatistics(column=plan.shown_name(feature))
         if feature.vocabulary is None:
             figures.update({"vocabulary": None, "cardinality": feature.fixed_cardinality})
         else:
             vocabulary, staged = plan.vocabulary_of(feature), encoded.vocabularies[feature.vocabulary]
-            figures.update(
-                {
-                    "vocabulary": staged.name,
-                    "cardinality": staged.statistics["cardinality"],
-                    "unknown": vocabulary.unknown,
-                }
-            )
+            figures["vocabulary"], figures["unknown"] = staged.name, vocabulary.unknown
+            figures["cardinality"] = staged.statistics["cardinality"]
             if plan.counts_unknown_rows:
                 figures["unknown_rows"] = by_split(tallies.unknown_rows, feature)
             if plan.features_of(vocabulary)[0] is feature:
                 figures = cast(SlotStatistics, figures | staged.statistics)
         if feature.kind == Kind.ID_LIST:
-            figures.update(
-                {"items": by_split(tallies.items, feature), "longest": encoded.longest[feature.name]}
+            figures["items"], figures["longest"] = (
+                by_split(tallies.items, feature),
+                encoded.longest[feature.name],
             )
             figures["missing_items"] = tallies.missing[feature.name]
         return figures
@@ -62,15 +63,7 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
         dropped_rows=good_rows - kept_rows,
         dropped_negatives=kept_rows - sum(encoded.rows.values()),
         labels=[{"column": plan.shown_name(each), "binary": each.kind == Kind.LABEL} for each in plan.labels],
-        dense=[
-            {
-                "column": plan.shown_name(each),
-                "missing": tallies.missing[each.name],
-                "clipped": tallies.clipped[each.name],
-            }
-            for each in plan.dense
-            if written
-        ],
+        dense=list(map(dense, plan.dense)) if written else [],
         tokens=list(map(slot, plan.categorical)),
     )
     if written:
@@ -82,15 +75,18 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
 
 def input_statistics(source: LogSource, shards: Sequence[ShardResult]) -> list[dict[str, Any]]:
     figures = zip(source.logs, source.per_log(shards, "rows"), source.per_log(shards, "clicks"), strict=True)
-    return [
-        {"path": log.source.name, "size": log.source.size, "day": log.day, "rows": rows, "clicks": clicks}
-        | (
-            {}
-            if log.rules.decimal == "."
-            else {"decimal": log.rules.decimal, "thousands": log.rules.thousands}
-        )
-        for log, rows, clicks in figures
-    ]
+    inputs = []
+    for log, rows, clicks in figures:
+        own = {
+            "path": log.source.name,
+            "size": log.source.size,
+            "day": log.day,
+            "rows": rows,
+            "clicks": clicks,
+        }
+        marks = {"decimal": log.rules.decimal, "thousands": log.rules.thousands}
+        inputs.append(own if log.rules.decimal == "." else own | marks)
+    return inputs
 
 
 def vocabulary_statistics(

@@ -47,10 +47,8 @@ class PartlyAppliedFeature:
 
     def values(self, batch: pa.RecordBatch) -> tuple[Any, Findings]:
         """Its last values, or the tokens for `vocab`."""
-        values, findings = (
-            values_in(batch, self.feature),
-            self.feature.findings(self.feature.name, ValueRules()),
-        )
+        values = values_in(batch, self.feature)
+        findings = self.feature.findings(self.feature.name, ValueRules())
         if self.stored_steps < self.feature.ready_steps:
             values = self.feature.go_on(values, self.stored_steps, findings)
         for reason in findings.faults.values():
@@ -139,11 +137,8 @@ class IdCursor:
         while done < rows:
             run = self._runs[bisect_right(self._runs, self._row, key=lambda run: run.first) - 1]
             skipped = self._row - run.first
-            count = len(
-                read_into(
-                    run.path, run.offset + 4 * self._columns * skipped, ids[done:][: run.rows - skipped]
-                )
-            )
+            target = ids[done:][: run.rows - skipped]
+            count = len(read_into(run.path, run.offset + 4 * self._columns * skipped, target))
             if count == 0:
                 raise ClickprepError("the engine lost rows; nothing was published")
             done, self._row = done + count, self._row + count

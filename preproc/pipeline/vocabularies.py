@@ -32,11 +32,7 @@ def encode_tokens(
         encoding = _encode(job, run)
         staged = _write(encoding, job.counted_rows(encoding.shards), files, run)
     else:
-        staged = (
-            _extend(job, files, saved, run)
-            if saved.is_extended
-            else [_copy(name, saved, run) for name in files]
-        )
+        staged = _extend(job, files, saved, run) if saved.is_extended else _copy(files, saved, run)
         encoding = _encode(replace(job, saved_vocabulary=tuple(run.staging / name for name in files)), run)
     return encoding, {vocabulary.name: own for vocabulary, own in zip(vocabularies, staged, strict=True)}
 
@@ -67,14 +63,17 @@ def _write(encoding: Encoding, counted_rows: int, files: _Files, run: Run) -> li
     ]
 
 
-def _copy(name: str, saved: SavedTransform, run: Run) -> StagedVocabulary:
-    (run.staging / name).parent.mkdir(exist_ok=True)
-    shutil.copyfile(saved.folder / name, run.staging / name)
-    old = saved.vocabularies[name]
-    statistics = VocabularyStatistics(cardinality=old["cardinality"])
-    if "generations" in old:
-        statistics["generations"] = old["generations"]
-    return StagedVocabulary(name, saved.manifest.files[name], statistics)
+def _copy(files: _Files, saved: SavedTransform, run: Run) -> list[StagedVocabulary]:
+    staged = []
+    for name in files:
+        (run.staging / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(saved.folder / name, run.staging / name)
+        old = saved.vocabularies[name]
+        statistics = VocabularyStatistics(cardinality=old["cardinality"])
+        if "generations" in old:
+            statistics["generations"] = old["generations"]
+        staged.append(StagedVocabulary(name, saved.manifest.files[name], statistics))
+    return staged
 
 
 def _extend(job: Job, files: _Files, saved: SavedTransform, run: Run) -> list[StagedVocabulary]:

@@ -111,9 +111,7 @@ def _signed_labels(
     plain = list(dict.fromkeys(label.columns[0] for label in plan.labels if label.steps == (Binary(),)))
     if recipe.signed_labels is not None:
         return plain if recipe.signed_labels else []
-    tested = {
-        condition.column for condition in plan.where
-    }  # a condition speaks of the values as they are written
+    tested = {rule.column for rule in plan.where}  # a condition speaks of the values as they are written
     sampled = list(zip(files, places, strict=True))[:: 1 + len(files) // _MOST_SAMPLED_FILES]
 
     def looks_signed(column: Column) -> bool:

@@ -45,7 +45,11 @@ def fingerprint_of_job(
         logs.append(_log(replace(log, source=source, columns=columns)))
     # Exact features read values as the first version of the rules did, so Criteo's datasets stay up to date.
     is_exact = all(feature.is_exact for feature in (*plan.dense, *plan.categorical))
-    version = 1 if is_exact and header.is_criteo else _RULES_VERSION
+    # That version passed over `missing` in all but delimited text.
+    is_as_before = recipe.missing is None or all(
+        isinstance(log.reader, DelimitedReader) for log in pipeline.source.logs
+    )
+    version = 1 if is_exact and header.is_criteo and is_as_before else _RULES_VERSION
     settings = {name: str(value) for name, value in recipe.recorded().items()}
     return fingerprint_of(version, logs, settings, vocabulary, written)
 

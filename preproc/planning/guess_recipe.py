@@ -63,11 +63,8 @@ def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     if all(line.lstrip().startswith("#") for line in lines["features"]):
         raise InputError(f"{header.place}: found no column that could be a feature")
     top = {"frequency_limit": 3, **({"format": "parquet"} if has_lists else {}), **settings}
-    labels = (
-        ["labels:", *lines["labels"]]
-        if lines["labels"]
-        else ["# No column holds only 0 and 1, so there is no label."]
-    )
+    no_label = "# No column holds only 0 and 1, so there is no label."
+    labels = ["labels:" if lines["labels"] else no_label, *lines["labels"]]
     head = "# Guessed from a sample. Check the label, and remove features that would give it away."
     return "\n".join([head, dump_yaml(top).rstrip(), *labels, "features:", *lines["features"]])
 
@@ -104,10 +101,8 @@ def _clock_of(values: pa.Array) -> dict[str, Any] | None:
     for options in _CLOCKS if len(values) else [{}]:
         findings = Findings("")
         seconds = Clock(**options).read(values, findings)
-        if (
-            not findings.faults
-            and not ((seconds < _LIKELY_SECONDS[0]) | (seconds > _LIKELY_SECONDS[1])).any()
-        ):
+        is_unlikely = (seconds < _LIKELY_SECONDS[0]) | (seconds > _LIKELY_SECONDS[1])
+        if not findings.faults and not is_unlikely.any():
             return options
     return None
 

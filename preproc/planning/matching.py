@@ -39,20 +39,15 @@ def match_columns(plan: FeaturePlan, model: Header, header: Header, recipe: Reci
         places = _with_roles(places, plan, model, header, recipe, is_saved)
     needed = replace(plan, labels=(), weight=None).columns if is_saved else plan.columns
     for column in needed:
-        if (
-            column not in places
-            and is_saved
-            and plan.has_roles
-            and not header.names
-            and column not in model.keys
-        ):
+        if column in places:
+            continue
+        if is_saved and plan.has_roles and not header.names and column not in model.keys:
             raise InputError(
                 f"{header.place}: has {header.width} columns, but the vocabulary in {model.place} is for "
                 f"{len(plan.dense)} dense and {len(plan.categorical)} token columns; "
                 "give roles with --label, --numerical and --categorical"
             )
-        if column not in places:
-            raise absent_column(column, model, header)
+        raise absent_column(column, model, header)
     if all(at >= header.width for at in places.values()):
         raise InputError(f"{header.place}: only partition keys are named, and none of the file's columns")
     return places

@@ -53,13 +53,8 @@ class Plan:
         """Of all that decides the output. The placement does not."""
         options = self.format_options
         written = self.format, spelled_options(options), options.listed_folder(self.format, self.output)
-        return fingerprint_of_job(
-            self.pipeline,
-            self.recipe,
-            self.header,
-            written if self.pipeline.writes_rows else None,
-            self.table_digests,
-        )
+        layout = written if self.pipeline.writes_rows else None
+        return fingerprint_of_job(self.pipeline, self.recipe, self.header, layout, self.table_digests)
 
     def with_logs(self, logs: Iterable[Log]) -> Plan:
         source = replace(self.pipeline.source, logs=tuple(logs))
@@ -75,9 +70,8 @@ class Plan:
 
     def disk_need(self) -> DiskNeed:
         pipeline, rows = self.pipeline, max(estimated_rows(self.pipeline.source), 1)
-        scratch = rows * scratch_bytes_per_row(pipeline, copies_logs(self.placement)) + copied_bytes(
-            self.logs
-        )
+        scratch = rows * scratch_bytes_per_row(pipeline, copies_logs(self.placement))
+        scratch += copied_bytes(self.logs)
         if not pipeline.writes_rows:
             return DiskNeed(scratch, 0)
         writer = self.writer(self.schema(_TYPICAL_CARDINALITY), {"train": rows})

@@ -72,12 +72,8 @@ def planning(
             for split, own in by_split.items()
         }
         files = open_logs(paths, sink.folder or sink.work, recipe, saved)
-        features, header, logs = bind(
-            files,
-            recipe,
-            str(chosen) if isinstance(chosen, str | Path) else None if chosen is None else "recipe",
-            saved,
-        )
+        recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
+        features, header, logs = bind(files, recipe, None if chosen is None else recipe_name, saved)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
         if recipe.max_rows is not None:
             logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, dense_type))
@@ -107,7 +103,7 @@ def _open_saved(
 
 
 def _inputs_by_split(
-    unnamed: list[Any], named: dict[str, list[Any]], has_split_rule: bool
+    unnamed: list[Any], named: Mapping[Any, list[Any]], has_split_rule: bool
 ) -> Mapping[Any, list[Any]]:
     if named and (unnamed or has_split_rule):
         raise InputError(
@@ -115,9 +111,7 @@ def _inputs_by_split(
         )
     if not named and not unnamed:
         raise InputError("no input: name files, folders, globs or URLs")
-    if named:
-        return named
-    return {None: unnamed}
+    return named or {None: unnamed}
 
 
 def _with_format_checked(planned: Plan) -> Plan:

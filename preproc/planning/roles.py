@@ -78,10 +78,7 @@ def _stated(header: Header, recipe: Recipe) -> dict[str, list[int]]:
                 raise InputError(
                     f"{header.place}: column {header.name_of(at)!r} is given as {taken[at]} and as {role}"
                 )
-    if (
-        recipe.num_numerical is not None
-        and len(stated.get("numerical", range(recipe.num_numerical))) != recipe.num_numerical
-    ):
+    if "numerical" in stated and recipe.num_numerical not in (None, len(stated["numerical"])):
         raise InputError(
             f"num_numerical is {recipe.num_numerical}, but numerical names {len(stated['numerical'])} columns"
         )
@@ -108,13 +105,8 @@ def _by_position(
 ) -> dict[str, list[int]]:
     """The label comes first, then the dense columns, then the tokens."""
     free = [at for at in free if not (header.names and is_index(header.names[at]))]
-    if (
-        header.width > CRITEO_FIELDS
-        and not header.names
-        and header.is_criteo
-        and not stated
-        and recipe.num_numerical is None
-    ):
+    is_unstated = not header.names and not stated and recipe.num_numerical is None
+    if is_unstated and header.width > CRITEO_FIELDS and header.is_criteo:
         free = free[:-1]  # Criteo's columns and a trailing separator
     named = [at for at in free if header.names and bare_name(header.names[at]) == "label"]
     label = stated.get("label", named or free[:1])
@@ -137,12 +129,8 @@ def _by_position(
     elif "label" in stated and not _holds_numbers(header, free):
         dense = []
     else:
-        raise unclear_roles(
-            header,
-            recipe,
-            stated,
-            f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N",
-        )
+        what = f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N"
+        raise unclear_roles(header, recipe, stated, what)
     tokens = stated.get("categorical", [at for at in free if at not in dense])
     return {"label": label, "numerical": dense, "categorical": tokens}
 

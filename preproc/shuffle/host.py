@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,34 +56,6 @@ class EncodedPart(StoredPart, Protocol):
 class Scattered:
     runs: list[Path]
     tallies: NDArray[np.int64]  # of the values
-
-
-def scatter(
-    parts: Sequence[EncodedPart], plan: ShufflePlan, layout: RecordLayout, run_rows: int, task: TaskFolder
-) -> Scattered:
-    """`run_rows` is as many records as fit in memory."""
-    total, size = int(plan.bounds[-1]), layout.size
-    shift = (total // (_GUIDES_PER_BUCKET * len(plan.bounds))).bit_length()
-    guide = np.searchsorted(plan.bounds, np.arange(0, total, 1 << shift), side="right") - 1
-    capacity = max(1, min(run_rows, sum(part.rows for part in parts)))
-    arena = Arena.of_thread("shuffle")
-    records, buckets = arena.empty(capacity * size + OVERRUN, np.uint8), arena.empty(capacity, np.int32)
-    result = Scattered([], np.zeros(layout.features.tally_count, np.int64))
-    held = 0
-    for ordinals, values, ids in _read(parts, capacity, result.tallies):
-        if held + len(ordinals) > capacity:
-            result.runs.append(_write_run(records, size, buckets[:held], plan, task, len(result.runs)))
-            held = 0
-        if ordinals.min() < 0 or ordinals.max() >= total:
-            raise ClickprepError("the engine gave a row an ordinal beyond the rows that it counted")
-        places = positions_of(ordinals, plan.shuffled_rows, plan.seed)
-        kernels.find_buckets(places, plan.bounds, guide, shift, buckets[held:])
-        ids = np.require(ids, np.int32, ["C", "W"])
-        kernels.pack(places, values, ids, layout.offsets, records[held * size :])
-        held += len(places)
-        heartbeat(len(places))
-    result.runs.append(_write_run(records, size, buckets[:held], plan, task, len(result.runs)))
-    return result
 
 
 def _read(
@@ -144,22 +116,6 @@ class Unpacker:
         return self._features.batch(self._values[:rows], tuple(ids[:rows] for ids in self._id_views))
 
 
-def gather(
-    runs: Sequence[Path], plan: ShufflePlan, layout: RecordLayout, start: int, stop: int
-) -> Iterator[Batch]:
-    """The rows at positions start:stop, which begin and end buckets. Batches reuse their arrays."""
-    most, size = max(plan.bucket_sizes(start, stop)), layout.size
-    step = min(most, _BATCH_BYTES // (size + len(layout.cardinalities)))
-    arena = Arena.of_thread("write")
-    records, unpacker = arena.empty(most * size + OVERRUN, np.uint8), Unpacker(layout, step, arena)
-    for rows in read_buckets(runs, plan, start, stop, records, size):
-        order = np.full(rows, -1, np.int32)
-        kernels.sort_by_place(records, size, order)
-        require_each_row_once(order.min() >= 0)
-        for at in range(0, rows, step):
-            yield unpacker.unpack(records, order[at : at + step])
-
-
 def read_buckets(
     runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int, records: NDArray[np.uint8], size: int
 ) -> Iterator[int]:
@@ -192,13 +148,6 @@ class Shuffler(Protocol):
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]: ...
 
 
-@runtime_checkable
-class ShufflingEngine(Protocol):
-    """An engine that shuffles its own parts."""
-
-    def shuffler(self, layout: RecordLayout) -> Shuffler: ...
-
-
 @dataclass(frozen=True)
 class HostShuffler:
     sizing: Sizing
@@ -210,10 +159,41 @@ class HostShuffler:
         return groups, max(1, self.sizing.gathered_bytes(runs) // (self.layout.size + _INDEX_BYTES))
 
     def scatter(self, parts: Sequence[EncodedPart], plan: ShufflePlan, task: TaskFolder) -> Scattered:
-        return scatter(parts, plan, self.layout, self._run_rows, task)
+        total, size = int(plan.bounds[-1]), self.layout.size
+        shift = (total // (_GUIDES_PER_BUCKET * len(plan.bounds))).bit_length()
+        guide = np.searchsorted(plan.bounds, np.arange(0, total, 1 << shift), side="right") - 1
+        capacity = max(1, min(self._run_rows, sum(part.rows for part in parts)))
+        arena = Arena.of_thread("shuffle")
+        records, buckets = arena.empty(capacity * size + OVERRUN, np.uint8), arena.empty(capacity, np.int32)
+        result = Scattered([], np.zeros(self.layout.features.tally_count, np.int64))
+        held = 0
+        for ordinals, values, ids in _read(parts, capacity, result.tallies):
+            if held + len(ordinals) > capacity:
+                result.runs.append(_write_run(records, size, buckets[:held], plan, task, len(result.runs)))
+                held = 0
+            if ordinals.min() < 0 or ordinals.max() >= total:
+                raise ClickprepError("the engine gave a row an ordinal beyond the rows that it counted")
+            places = positions_of(ordinals, plan.shuffled_rows, plan.seed)
+            kernels.find_buckets(places, plan.bounds, guide, shift, buckets[held:])
+            ids = np.require(ids, np.int32, ["C", "W"])
+            kernels.pack(places, values, ids, self.layout.offsets, records[held * size :])
+            held += len(places)
+            heartbeat(len(places))
+        result.runs.append(_write_run(records, size, buckets[:held], plan, task, len(result.runs)))
+        return result
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:
-        return gather(runs, plan, self.layout, start, stop)
+        """The rows at positions start:stop, which begin and end buckets. Batches reuse their arrays."""
+        most, size = max(plan.bucket_sizes(start, stop)), self.layout.size
+        step = min(most, _BATCH_BYTES // (size + len(self.layout.cardinalities)))
+        arena = Arena.of_thread("write")
+        records, unpacker = arena.empty(most * size + OVERRUN, np.uint8), Unpacker(self.layout, step, arena)
+        for rows in read_buckets(runs, plan, start, stop, records, size):
+            order = np.full(rows, -1, np.int32)
+            kernels.sort_by_place(records, size, order)
+            require_each_row_once(order.min() >= 0)
+            for at in range(0, rows, step):
+                yield unpacker.unpack(records, order[at : at + step])
 
     @property
     def _run_rows(self) -> int:

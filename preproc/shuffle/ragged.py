@@ -34,7 +34,7 @@ CARRIED = "carried "
 
 @dataclass(frozen=True)
 class RaggedShuffler:
-    """Its parts hold consecutive rows from their `first_ordinal`, and read as tables with tallies."""
+    """Its parts hold consecutive rows from their `first_ordinal`, and read as `as_columns` with tallies."""
 
     sizing: Sizing
     row_bytes: int  # on average, where the rows are largest
@@ -53,10 +53,9 @@ class RaggedShuffler:
             ordinal = part.first_ordinal
             for table, own in part.read():
                 ordinals = np.arange(ordinal, ordinal + len(table))
+                positions = to_arrow(positions_of(ordinals, plan.shuffled_rows, plan.seed))
                 held.append(
-                    table.with_column(
-                        _POSITION, to_arrow(positions_of(ordinals, plan.shuffled_rows, plan.seed))
-                    )
+                    pa.RecordBatch.from_arrays([*table.columns, positions], [*table.schema.names, _POSITION])
                 )
                 ordinal, tallies, room = ordinal + len(table), tallies + own, room - held[-1].nbytes
                 heartbeat(len(table))
@@ -69,8 +68,7 @@ class RaggedShuffler:
         return Scattered(runs, tallies)
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:
-        for batch in gather_columns(runs, plan, start, stop, is_carried=False):
-            yield Table(batch).as_batch()
+        return map(_as_batch, gather_columns(runs, plan, start, stop, is_carried=False))
 
     def _run_bytes(self, rows: int) -> int:
         """Large jobs get large runs, or a bucket would be collected from too many."""
@@ -84,7 +82,7 @@ def gather_columns(
     first, sizes = int(np.searchsorted(plan.bounds, start)), plan.bucket_sizes(start, stop)
     offsets = [_read_offsets(run, plan, first, len(sizes) + 1) for run in runs]
     schema = read_schema(runs[0], plan)
-    names = [name for name in schema.names if name != _POSITION and Table.is_carried(name) == is_carried]
+    names = [name for name in schema.names if name != _POSITION and name.startswith(CARRIED) == is_carried]
     for bucket, rows in enumerate(sizes):
         spans = [(run, own[bucket], own[bucket + 1]) for run, own in zip(runs, offsets, strict=True)]
         slices = [pa.ipc.read_record_batch(_read(*span), schema) for span in spans if span[1] < span[2]]
@@ -130,48 +128,29 @@ def _read(run: Path, start: int, stop: int) -> pa.Buffer:
     return pa.py_buffer(read_into(run, start, np.empty(stop - start, np.uint8)))
 
 
-@dataclass(frozen=True)
-class Table:
-    columns: pa.RecordBatch
+def as_columns(batch: Batch, carried: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """Give rows the form in which they are shuffled. The names of `carried` begin with CARRIED."""
+    columns = {"labels": _packed(batch.labels)}
+    if batch.dense.shape[1]:
+        columns["dense"] = _packed(batch.dense)
+    if batch.weights is not None:
+        columns["weights"] = to_arrow(batch.weights)
+    for index, ids in enumerate(batch.ids):
+        if isinstance(ids, MultiHot):
+            columns[f"ids {index}"] = lists_of(ids.offsets.astype(np.int32), ids.values)
+        else:
+            columns[f"ids {index}"] = to_arrow(ids)
+    columns |= carried
+    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
-    @classmethod
-    def of(cls, batch: Batch, carried: Mapping[str, pa.Array]) -> Table:
-        columns = {"labels": _packed(batch.labels)}
-        if batch.dense.shape[1]:
-            columns["dense"] = _packed(batch.dense)
-        if batch.weights is not None:
-            columns["weights"] = to_arrow(batch.weights)
-        for index, ids in enumerate(batch.ids):
-            columns[f"ids {index}"] = (
-                lists_of(ids.offsets.astype(np.int32), ids.values)
-                if isinstance(ids, MultiHot)
-                else to_arrow(ids)
-            )
-        columns |= {CARRIED + name: array for name, array in carried.items()}
-        return cls(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)))
 
-    @staticmethod
-    def is_carried(name: str) -> bool:
-        return name.startswith(CARRIED)
-
-    def __len__(self) -> int:
-        return len(self.columns)
-
-    def filter(self, is_kept: NDArray[np.bool_]) -> Table:
-        return self if is_kept.all() else Table(self.columns.take(to_arrow(np.flatnonzero(is_kept))))
-
-    def with_column(self, name: str, array: pa.Array) -> pa.RecordBatch:
-        return pa.RecordBatch.from_arrays([*self.columns.columns, array], [*self.columns.schema.names, name])
-
-    def as_batch(self) -> Batch:
-        columns = dict(zip(self.columns.schema.names, self.columns.columns, strict=True))
-        dense = _unpacked(columns["dense"]) if "dense" in columns else np.empty((len(self), 0), np.float32)
-        slots = [array for name, array in columns.items() if name.startswith("ids ")]
-        ids = tuple(
-            stored_list(array) if pa.types.is_list(array.type) else to_numpy(array) for array in slots
-        )
-        weights = to_numpy(columns["weights"]) if "weights" in columns else None
-        return Batch(_unpacked(columns["labels"]), dense, ids, weights)
+def _as_batch(rows: pa.RecordBatch) -> Batch:
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    dense = _unpacked(columns["dense"]) if "dense" in columns else np.empty((len(rows), 0), np.float32)
+    slots = [array for name, array in columns.items() if name.startswith("ids ")]
+    ids = tuple(stored_list(array) if pa.types.is_list(array.type) else to_numpy(array) for array in slots)
+    weights = to_numpy(columns["weights"]) if "weights" in columns else None
+    return Batch(_unpacked(columns["labels"]), dense, ids, weights)
 
 
 def _packed(numbers: NDArray[np.float32]) -> pa.Array:
@@ -181,6 +160,5 @@ def _packed(numbers: NDArray[np.float32]) -> pa.Array:
 
 def _unpacked(rows: pa.Array) -> NDArray[Any]:
     width = rows.type.byte_width // 4
-    return np.frombuffer(rows.buffers()[1], np.float32, len(rows) * width, 4 * width * rows.offset).reshape(
-        -1, width
-    )
+    values = np.frombuffer(rows.buffers()[1], np.float32, len(rows) * width, 4 * width * rows.offset)
+    return values.reshape(-1, width)

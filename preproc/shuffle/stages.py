@@ -18,8 +18,8 @@ from preproc.shuffle.records import ShufflePlan
 from preproc.work.receipts import ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
 from transcode.batch import SPLITS, Batch, MultiHot
-from transcode.formats.files import sync_pieces
-from transcode.writer import DatasetWriter, Part, Piece
+from transcode.formats.files import Part, Piece, sync_pieces
+from transcode.writer import DatasetWriter
 
 
 @dataclass(frozen=True)
@@ -116,13 +116,8 @@ class _WriteTask:
         def batches() -> Iterator[Batch]:
             for batch in self.shuffler.gather(self.runs, self.plan, *self.positions):
                 counts[0] += np.count_nonzero(batch.labels[:, 0])
-                counts[1:] += np.array(
-                    [
-                        0 if isinstance(ids, MultiHot) else len(ids) - np.count_nonzero(ids)
-                        for ids in batch.ids
-                    ],
-                    np.int64,
-                )
+                for at, ids in enumerate(batch.ids, 1):
+                    counts[at] += 0 if isinstance(ids, MultiHot) else len(ids) - np.count_nonzero(ids)
                 yield batch
 
         pieces = self.writer.write_part(self.part, batches())

@@ -18,6 +18,7 @@ from clickprep_core.arrow_arrays import INTEGER_ENCODING, string_offsets, to_arr
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import heartbeat
 from clickprep_core.xxh64 import xxh64
+from preproc.work.files import parquet_batches
 
 _SCHEMA = pa.schema(
     [("token", pa.string()), ("id", pa.int32()), ("count", pa.int64())],
@@ -55,12 +56,6 @@ def write_vocabulary(path: Path, kept: Iterable[pa.RecordBatch], first: int = 1)
     return WrittenVocabulary(
         Checksum.of_file(path), tokens, occurrences, lengths.hexdigest() + text.hexdigest()
     )
-
-
-def read_vocabulary(path: Path) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            yield from file.read_row_group(group, use_threads=False).to_batches()
 
 
 def first_id(path: Path) -> int:
@@ -102,7 +97,7 @@ class Extension:
     room: int | None  # for new tokens, under a cap
 
     def write(self, path: Path, first_id: int, most_bytes: int) -> WrittenVocabulary:
-        return write_vocabulary(path, chain(read_vocabulary(self.old), self._new(most_bytes)), first_id)
+        return write_vocabulary(path, chain(parquet_batches(self.old), self._new(most_bytes)), first_id)
 
     def _new(self, most_bytes: int) -> Iterator[pa.RecordBatch]:
         known, first, room = self._known(most_bytes), 0, self.room
@@ -117,10 +112,10 @@ class Extension:
         count = size = 0
         for batch in self.candidates:
             count, size = count + len(batch), size + _memory_for(batch)
-        size += sum(map(_memory_for, read_vocabulary(self.old)))
+        size += sum(map(_memory_for, parquet_batches(self.old)))
         known, passes = np.zeros(count // 8 + 1, np.uint8), size // most_bytes + 1
         for share in range(passes):
-            old, _ = _share_of(read_vocabulary(self.old), share, passes)
+            old, _ = _share_of(parquet_batches(self.old), share, passes)
             tokens, places = _share_of(self.candidates, share, passes)
             found = places[to_flags(pc.is_in(tokens, old))]
             np.add.at(known, found >> 3, (1 << (found & 7)).astype(np.uint8))

@@ -50,10 +50,9 @@ class SavedTransform:
         require_finished(folder)
         saved = cls.of(folder, Manifest.find(folder), is_extended)
         for name in saved.vocabularies:
-            if not (folder / name).is_file() or Checksum.of_file(folder / name) != saved.manifest.files.get(
-                name
-            ):
-                raise InputError(f"{folder / name}: is missing, or differs from its checksum in the manifest")
+            file = folder / name
+            if not file.is_file() or Checksum.of_file(file) != saved.manifest.files.get(name):
+                raise InputError(f"{file}: is missing, or differs from its checksum in the manifest")
         return saved
 
     @classmethod
@@ -73,11 +72,8 @@ class SavedTransform:
     @property
     def vocabularies(self) -> dict[str, SlotStatistics]:
         """Each vocabulary's statistics, by the name of its file. The first slot that uses it has them."""
-        return {
-            name: slot
-            for slot in reversed(self.manifest.statistics["tokens"])
-            if (name := slot["vocabulary"])
-        }
+        slots = reversed(self.manifest.statistics["tokens"])
+        return {name: slot for slot in slots if (name := slot["vocabulary"])}
 
     @property
     def ancestors(self) -> list[str]:
@@ -137,15 +133,12 @@ class SavedTransform:
             saved = written.get(name) if name in ROLE_SETTINGS else getattr(self.recipe, name)
             if _comparable(name, saved) != _comparable(name, getattr(recipe, name)):
                 raise self._differs(name, saved, getattr(recipe, name))
-        for old, new in zip(
-            self.plan.vocabularies, plan_of_transform(self.transform, recipe).vocabularies, strict=True
-        ):
-            is_raised = self.is_extended and (new.max_cardinality or math.inf) > (
-                old.max_cardinality or math.inf
-            )
-            if (
-                replace(new, limit=replace(new.limit, max_tokens=old.limit.max_tokens)) if is_raised else new
-            ) != old:
+        asked = plan_of_transform(self.transform, recipe).vocabularies
+        for old, new in zip(self.plan.vocabularies, asked, strict=True):
+            # An extension may raise a cap, and change nothing else.
+            if self.is_extended and (new.max_cardinality or math.inf) > (old.max_cardinality or math.inf):
+                new = replace(new, limit=replace(new.limit, max_tokens=old.limit.max_tokens))
+            if new != old:
                 changed = [name for name in _LIMITS if getattr(recipe, name) != getattr(self.recipe, name)]
                 raise self._differs(changed[0], getattr(self.recipe, changed[0]), getattr(recipe, changed[0]))
         words = recipe.text_options().missing

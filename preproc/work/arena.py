@@ -25,7 +25,7 @@ _own = threading.local()
 class Arena:
     def __init__(self, purpose: str) -> None:
         self.purpose, self.used = purpose, 0
-        self.hints: list[int] = []  # what the last task wants the next to know
+        self.table_sizes: list[int] = []  # of the last chunk's token tables, as a guess for the next
         self._region = huge_pages(_REGION_BYTES + _HUGE_PAGE)
         self._bytes = np.frombuffer(self._region, np.uint8)
         self._first = -self._bytes.ctypes.data % _HUGE_PAGE  # where the first whole huge page begins
@@ -33,7 +33,7 @@ class Arena:
 
     @classmethod
     def of_thread(cls, purpose: str) -> Arena:
-        """Empty again, so earlier arrays must be out of use. A new purpose gives the old memory back."""
+        """Give this thread's arena, emptied: its earlier arrays are invalid. A new purpose frees its pages."""
         if not hasattr(_own, "arena") or _own.arena.purpose != purpose:
             _own.arena = cls(purpose)
         arena: Arena = _own.arena
@@ -51,7 +51,7 @@ class Arena:
         return np.frombuffer(self._region, dtype, count, self._first + start)
 
     def give_back(self, array: NDArray[Any]) -> None:
-        """It is out of use. If it is whole huge pages, the system gets them; they still count as used."""
+        """Free the pages of an array that is done with, if they are whole huge ones. They still count as used."""
         start = array.ctypes.data - self._bytes.ctypes.data
         if _is_whole_pages(array.nbytes) and 0 <= start < len(self._bytes):
             self._region.madvise(mmap.MADV_DONTNEED, start, array.nbytes)
@@ -59,7 +59,7 @@ class Arena:
 
     @contextmanager
     def lending(self) -> Iterator[None]:
-        """Arrays cut in the body are out of use after it, and their memory is cut again."""
+        """Take back, after the body, the memory of the arrays that it made."""
         used = self.used
         yield
         self.used = used

@@ -8,11 +8,16 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import threading
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 _LARGE_BYTES = 1 << 20
 MOST_PENDING = 32  # files; bounds the space that is deleted but not yet free
@@ -79,3 +84,14 @@ def _wait_until_at_most(pending: int) -> None:
     with suppress(IndexError):  # another thread took the last one
         while len(_closing) > pending:
             _closing.popleft().join()
+
+
+def parquet_batches(
+    path: Path, columns: list[str] | None = None, rows: int = sys.maxsize
+) -> Iterator[pa.RecordBatch]:
+    """Read a Parquet file that a job wrote, in batches of up to `rows` and no more than a row group."""
+    # Without a buffer for each column, Arrow reads a whole row group at once.
+    with pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+        for group in range(file.num_row_groups):
+            if size := min(rows, file.metadata.row_group(group).num_rows):
+                yield from file.iter_batches(size, [group], columns, use_threads=False)

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 # Tasks of the usual size are best: smaller ones lengthen the merge, and larger ones outgrow the cache.
 _FEWEST_TASK_FIELDS, _USUAL_TASK_FIELDS, _MOST_TASK_FIELDS = 4_000_000, 50_000_000, 300_000_000
@@ -61,3 +66,13 @@ def group_by_size(sizes: Sequence[int], target: int | Callable[[int], int]) -> l
             total, left = 0, left - total
         total += size
     return [slice(*ends) for ends in itertools.pairwise([*cuts, len(sizes)])]
+
+
+def cut_by_size(sizes: NDArray[np.integer[Any]], room: int, most_rows: int = sys.maxsize) -> Iterator[slice]:
+    """Cut rows into runs whose `sizes` add up to no more than `room`. A larger row is a run of its own."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(ends):
+        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + room, "right"))
+        stop = min(max(fitting, start + 1), start + most_rows)
+        yield slice(start, stop)
+        start = stop

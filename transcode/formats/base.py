@@ -125,6 +125,14 @@ class FormatWriter(ABC):
                 cause = f"{slot.name}: its keys reach {largest:,}, which {self.key_type} cannot hold"
                 raise InputError(f"{cause}; {remedy}" if self.key_type.itemsize == 4 else cause)
 
+    def require_ids_below_2_53(self) -> None:
+        """For a format whose reader takes ids as float64."""
+        for slot in self.schema.slots:
+            if (largest := slot.cardinality - 1) >= 2**53:
+                raise InputError(
+                    f"{slot.name}: {self.format.name} holds ids below 2^53, not up to {largest:,}"
+                )
+
     def advice(self, needed: Holds) -> str:
         """Suggest the other formats that hold this schema, and `needed` too."""
         return suggest_formats(needs_of(self.schema) | needed, self.format)

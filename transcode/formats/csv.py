@@ -21,7 +21,8 @@ from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from clickprep_core.text.dialect import Clues, Columns, Dialect, TextOptions
 from clickprep_core.text.faults import Fault, decimal_hint
-from clickprep_core.text.reader import Block, lines_before, read_blocks
+from clickprep_core.text.lines import lines_before
+from clickprep_core.text.reader import Block, read_blocks
 from clickprep_core.text.sniff import Sniffed, sniff_dialect
 from clickprep_core.text.source import Source
 from feature_spec.model import Chunk, FeatureSpec
@@ -59,9 +60,7 @@ class Writer(base.FormatWriter):
     suffix = "csv"
 
     def check_schema(self) -> None:
-        for slot in self.schema.slots:
-            if slot.cardinality > ID_LIMIT:
-                raise InputError(f"{slot.name}: csv holds ids below 2^53, not up to {slot.cardinality - 1:,}")
+        self.require_ids_below_2_53()
 
     @property
     def bytes_per_row(self) -> int:
@@ -276,7 +275,7 @@ def text_options(spec: FeatureSpec, key: str, chunk: Chunk) -> TextOptions:
 def _text_source(path: Path) -> Source:
     source = Source.at(path)
     if source.form == "archive" and len(members := source.members()) == 1:
-        source = next(iter(members.values())).opened_member()
+        source = next(iter(members.values())).with_packing_found()
     if source.form != "text":
         what = (
             "Parquet; give its chunk `type: parquet`" if source.form == "parquet" else "an archive; unpack it"

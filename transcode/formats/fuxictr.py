@@ -19,7 +19,6 @@ from transcode.formats.files import Part, Piece, write_text
 from transcode.formats.parquet import ArrowRows
 from transcode.formats.ragged import first_fault, padded, require_paddable, values_of
 
-_MOST_ID = 2**53  # FuxiCTR stacks ids and dense values into one matrix of float64
 _STEP_IDS = 1 << 19
 
 
@@ -29,11 +28,7 @@ class Writer(base.FormatWriter):
     def check_schema(self) -> None:
         require_paddable(self.format, self.schema)
         config.dataset_config(self.listed_folder, self.rows)  # refuses a folder without a name
-        for slot in self.schema.slots:
-            if slot.cardinality > _MOST_ID:
-                raise InputError(
-                    f"{slot.name}: fuxictr holds ids below 2^53, not up to {slot.cardinality - 1:,}"
-                )
+        self.require_ids_below_2_53()  # FuxiCTR stacks ids and dense values into one matrix
 
     @property
     def key_type(self) -> np.dtype[Any]:
@@ -60,7 +55,7 @@ class Writer(base.FormatWriter):
         ]
 
     @cached_property
-    def _tables(self) -> dict[str, config.Table]:
+    def _tables(self) -> dict[str, config.EmbeddingTable]:
         return config.tables_of(self.schema.slots)
 
     @cached_property
@@ -103,7 +98,7 @@ class Reader(parquet.Reader):
         return replace(batch, ids=tuple(columns))
 
     @cached_property
-    def _tables(self) -> dict[str, config.Table]:
+    def _tables(self) -> dict[str, config.EmbeddingTable]:
         """Work out the tables from the spec, since a slot that is left out may still share one."""
         slots = {slot.name: slot for slot in self.schema.slots}
         for name, feature in self.spec.features.items():

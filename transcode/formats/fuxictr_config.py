@@ -30,7 +30,7 @@ _TAKEN_NAMES = frozenset((
 
 
 @dataclass(frozen=True)
-class Table:
+class EmbeddingTable:
     """The embedding table of a slot, or of all slots that share a vocabulary."""
 
     owner: str  # the first of its slots
@@ -47,15 +47,15 @@ class Table:
         return self.cardinality + 1 if self.is_padded else self.cardinality
 
 
-def tables_of(slots: Sequence[Slot]) -> dict[str, Table]:
+def tables_of(slots: Sequence[Slot]) -> dict[str, EmbeddingTable]:
     """Give each slot's table."""
     sharing: dict[str | int, list[Slot]] = defaultdict(list)
     for index, slot in enumerate(slots):
         sharing[index if slot.vocabulary is None else slot.vocabulary].append(slot)
-    tables: dict[str, Table] = {}
+    tables: dict[str, EmbeddingTable] = {}
     for group in sharing.values():
         cardinality = int(max(slot.cardinality for slot in group))
-        table = Table(group[0].name, cardinality, not all(slot.is_one_hot for slot in group))
+        table = EmbeddingTable(group[0].name, cardinality, not all(slot.is_one_hot for slot in group))
         tables |= {slot.name: table for slot in group}
     return tables
 
@@ -64,7 +64,7 @@ def sequence_length(slot: Slot) -> int:
     return max(int(slot.max_hot), 1)
 
 
-def stored_schema(schema: Schema, tables: Mapping[str, Table]) -> Schema:
+def stored_schema(schema: Schema, tables: Mapping[str, EmbeddingTable]) -> Schema:
     """Describe the files' columns. A sequence has a `min_hot` of 0, so that one of length 1 is still a list."""
     slots = []
     for slot in schema.slots:

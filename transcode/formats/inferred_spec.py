@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from transcode.formats.options import RECORD_OPTIONS, FormatOptions, InputOption
 from transcode.formats.parquet_metadata import METADATA_NAME, Metadata
 from transcode.formats.ranges import file_size
 from transcode.formats.raw import SMALLEST_FLOAT_BITS
-from transcode.manifest import MODEL_SIZE_NAME
+from transcode.manifest import MODEL_SIZE_NAME, read_model_sizes
 
 Splits = dict[str, list[Path]]
 
@@ -65,7 +64,8 @@ def split_binary_spec(folder: Path, splits: Sequence[Path], options: InputOption
     rows = max(file_size(fullest / "label.bin"), 1)
     dense = file_size(fullest / "numerical.bin") // (2 * rows) if (fullest / "numerical.bin").exists() else 0
     names = Schema.with_default_names(dense, [1] * len(list(fullest.glob("cat_*.bin"))))
-    given_sizes = options.slot_sizes or _model_sizes(folder / MODEL_SIZE_NAME)
+    model_size = folder / MODEL_SIZE_NAME
+    given_sizes = options.slot_sizes or (read_model_sizes(model_size) if model_size.exists() else None)
     sizes = _cardinalities(folder, len(names.slots), given_sizes)
     features = {name: Feature() for name in (*names.labels, *names.dense)}
     for slot, size in zip(names.slots, sizes, strict=True):
@@ -80,15 +80,6 @@ def split_binary_spec(folder: Path, splits: Sequence[Path], options: InputOption
         for split in splits
     }
     return FeatureSpec(features, sources, base.channels_of(names), path=folder)
-
-
-def _model_sizes(path: Path) -> list[int] | None:
-    if not path.exists():
-        return None
-    try:
-        return [int(largest) + 1 for largest in json.loads(path.read_bytes()).values()]
-    except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: expected the largest id of each column ({error})") from None
 
 
 def _norm_spec(path: Path, splits: Splits, first: Path, options: InputOptions) -> FeatureSpec:

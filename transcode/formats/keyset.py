@@ -69,10 +69,8 @@ class Keyset:
 
     def write(self, split: str, parts: Sequence[Part], key_bits: int) -> Piece:
         """Merge and delete what the split's parts have spilled."""
-        files, spill_folder = (
-            [self.folder / _spill_name(p) for p in parts],
-            self.folder / split / _SPILL_FOLDER,
-        )
+        files = [self.folder / _spill_name(part) for part in parts]
+        spill_folder = self.folder / split / _SPILL_FOLDER
         for path in files:
             if not path.exists():
                 raise ClickprepError(

@@ -31,7 +31,7 @@ from transcode.batch import SPLITS, Batch, Slot
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.ragged import values_of
-from transcode.formats.ranges import FixedRecords, batch_of_tables, file_size, overlaps
+from transcode.formats.ranges import FixedRecords, TablesReader, file_size, overlaps
 
 _STEP_VALUES = 1 << 17  # ids are transposed while they are in cache
 DAYS = 24
@@ -140,17 +140,13 @@ class Writer(base.FormatWriter):
         return {"labels": labels, "dense": dense, "sparse": ids[: len(batch)]}
 
 
-class Reader(base.FormatReader):
+class Reader(TablesReader):
     @property
     def rows(self) -> int:
         return len(self._range)
 
     def read(self, start: int, stop: int, size: int) -> Iterator[Batch]:
-        places = {name: (i, j) for i, c in enumerate(self.chunks) for j, name in enumerate(c.features)}
-        start, stop = self._range.start + start, self._range.start + stop
-        for first in range(start, stop, size):
-            tables = [records.read(first, min(first + size, stop)) for records in self._records]
-            yield batch_of_tables(tables, self._records, places, self.schema, first)
+        return super().read(self._range.start + start, self._range.start + stop, size)
 
     @cached_property
     def _records(self) -> list[NpyRecords]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from clickprep_core.errors import InputError
-from clickprep_core.settings import check_fields
+from clickprep_core.settings import check_fields, flag_of
 from transcode.formats.registry import FORMAT_NAMES, FORMATS, formats_with_option
 
 KeyBits = Literal[32, 64]
@@ -75,10 +75,6 @@ class FormatOptions:
                 others = ", ".join(each.name for each in formats_with_option(name))
                 raise InputError(f"{flag_of(name)} does not apply to {format}, only to {others}")
         return FormatOptions(**(defaults | self.as_dict()))
-
-
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 def as_builtin(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import stat
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
-from transcode.batch import Batch, Schema
+from transcode.batch import Batch
 from transcode.formats import base
 
 _LOOK_UPS = 1 << 14  # NumPy widens the indices first, so this many at a time stay in cache
@@ -80,26 +81,36 @@ class FixedRecords:
         return InputError(f"{self.paths[index]}: record {record + 1}: {cause}")
 
 
-def batch_of_tables(
-    tables: list[NDArray[Any]],
-    sources: Sequence[FixedRecords],
-    places: Mapping[str, tuple[int, int]],
-    schema: Schema,
-    first: int,
-) -> Batch:
-    """Check and gather the rows that `sources` hold from `first` on. A feature's place is a (table, column)."""
-    ids = []
-    for slot in schema.slots:
-        chunk, column = places[slot.name]
-        ids.append(np.ascontiguousarray(tables[chunk][:, column]))
-        if (bad := base.first_outside(ids[-1], slot.cardinality)) is not None:
-            raise sources[chunk].fault(first + bad, base.outside_cause(slot, ids[-1][bad]))
-    for records, table in zip(sources, tables, strict=True):
-        stored = table.view(np.uint8).ravel()
-        if table.dtype == bool and (bad := base.first_outside(stored, 2)) is not None:
-            raise records.fault(first + bad // table.shape[1], f"byte {stored[bad]} is not a bool (0 or 1)")
-    labels = _floats(tables, [places[name] for name in schema.labels])
-    return Batch(labels, _floats(tables, [places[name] for name in schema.dense]), tuple(ids))
+class TablesReader(base.FormatReader):
+    """For a format in which each chunk is a table of numbers of one type."""
+
+    @property
+    @abstractmethod
+    def _records(self) -> Sequence[FixedRecords]:
+        """For each chunk."""
+
+    def read(self, start: int, stop: int, size: int) -> Iterator[Batch]:
+        places = {name: (i, j) for i, c in enumerate(self.chunks) for j, name in enumerate(c.features)}
+        for first in range(start, stop, size):
+            tables = [records.read(first, min(first + size, stop)) for records in self._records]
+            yield self._batch(tables, places, first)
+
+    def _batch(self, tables: list[NDArray[Any]], places: Mapping[str, tuple[int, int]], first: int) -> Batch:
+        """Check and gather the rows from `first` on. A feature's place is a (table, column)."""
+        schema, ids = self.schema, []
+        for slot in schema.slots:
+            chunk, column = places[slot.name]
+            ids.append(np.ascontiguousarray(tables[chunk][:, column]))
+            if (bad := base.first_outside(ids[-1], slot.cardinality)) is not None:
+                raise self._records[chunk].fault(first + bad, base.outside_cause(slot, ids[-1][bad]))
+        for records, table in zip(self._records, tables, strict=True):
+            stored = table.view(np.uint8).ravel()
+            if table.dtype == bool and (bad := base.first_outside(stored, 2)) is not None:
+                raise records.fault(
+                    first + bad // table.shape[1], f"byte {stored[bad]} is not a bool (0 or 1)"
+                )
+        labels = _floats(tables, [places[name] for name in schema.labels])
+        return Batch(labels, _floats(tables, [places[name] for name in schema.dense]), tuple(ids))
 
 
 def _floats(tables: list[NDArray[Any]], places: list[tuple[int, int]]) -> NDArray[np.float32]:

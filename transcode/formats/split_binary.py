@@ -16,7 +16,7 @@ from transcode.batch import Batch, narrowest_id_type
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.float16 import round_to_float16
-from transcode.formats.ranges import FixedRecords, batch_of_tables
+from transcode.formats.ranges import FixedRecords, TablesReader
 from transcode.formats.registry import Holds
 
 _STEP_VALUES = 1 << 21  # dense values converted at a time
@@ -78,16 +78,10 @@ class Writer(base.FormatWriter):
         return halves
 
 
-class Reader(base.FormatReader):
+class Reader(TablesReader):
     @property
     def rows(self) -> int:
         return self._records[0].rows
-
-    def read(self, start: int, stop: int, size: int) -> Iterator[Batch]:
-        places = {name: (i, j) for i, c in enumerate(self.chunks) for j, name in enumerate(c.features)}
-        for first in range(start, stop, size):
-            tables = [records.read(first, min(first + size, stop)) for records in self._records]
-            yield batch_of_tables(tables, self._records, places, self.schema, first)
 
     @cached_property
     def _records(self) -> list[FixedRecords]:

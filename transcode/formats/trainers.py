@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from clickprep_core.errors import printable
 from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
 from transcode.dataset import Dataset, open_dataset
@@ -20,24 +21,25 @@ _CRITEO_SHAPE = (13, 26)  # dense and categorical features
 
 
 def trainer_hint(output: str | Path) -> str:
-    """Word the flags or settings for the trainer of a dataset's folder or URL; empty if its format has none."""
-    if not is_url(str(output)):
-        return _hint(absolute(output), None)
-    with Mirror.of(str(output)).fresh_copy(
-        lambda name: name.endswith((".yaml", ".yml", FEATURE_MAP_NAME))
-    ) as copy:
-        hint = _hint(copy.folder, copy.url)
-    return f"{hint}\n  if it reads only local files, copy or mount the dataset first" if hint else ""
+    """Word the flags or settings for the trainer of a dataset's folder or URL, as lines for a terminal."""
+    if is_url(str(output)):
+        mirror = Mirror.of(str(output))
+        with mirror.fresh_copy(lambda name: name.endswith((".yaml", ".yml", FEATURE_MAP_NAME))) as copy:
+            lines = _hint(copy.folder, copy.url)
+        lines += ["if it reads only local files, copy or mount the dataset first"] if lines else []
+    else:
+        lines = _hint(absolute(output), None)
+    return "\n  ".join(map(printable, lines)) + "\n" if lines else ""
 
 
-def _hint(folder: Path, url: str | None) -> str:
+def _hint(folder: Path, url: str | None) -> list[str]:
     """Of a dataset at a URL, `folder` holds no rows."""
     manifest = Manifest.find(folder)
     format = FORMATS.get(manifest.format) if manifest else None
     if format is None or format.trainer is None:
-        return ""
+        return []
     first, *rest = _HINTS[format.trainer](replace(open_dataset(folder), url=url))
-    return "\n  ".join([f"{format.trainer}: {first}", *rest])
+    return [f"{format.trainer}: {first}", *rest]
 
 
 def _nvidia_dlrm(dataset: Dataset) -> Iterable[str]:

@@ -10,10 +10,10 @@ from operator import or_
 import numpy as np
 
 from clickprep.inspection.data_files import ANY_CARDINALITY, ANY_HOTNESS
-from clickprep.inspection.recorded import Recorded, first_sharers
+from clickprep.inspection.recorded import Recorded
 from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, LabelColumn, Means, Threshold
 from clickprep.inspection.report.sample import Sample, distribution_of, means_of
-from transcode.batch import Schema, Slot
+from transcode.batch import Schema, Slot, table_owners
 from transcode.formats.base import Extent
 from transcode.statistics import EXACT_COUNTS, SlotStatistics
 
@@ -94,7 +94,7 @@ def categorical_columns(
             found = _with_lengths(found, at, figures, samples, whole)
         return found if counts is None else _with_counts(found, counts)
 
-    return [column(at, sized[at], sized[first]) for at, first in enumerate(first_sharers(sized))]
+    return [column(at, sized[at], sized[first]) for at, first in enumerate(table_owners(sized))]
 
 
 def _per_row(counts: dict[str, int], whole: Rows) -> Means | None:
@@ -188,7 +188,7 @@ def _point(
     is_estimate: bool,
 ) -> Threshold:
     """Slots that share a vocabulary share one table, which has the size of the first."""
-    firsts = first_sharers(slots)
+    firsts = table_owners(slots)
     cardinalities = [sizes[slots[first].name] for first in firsts]
     rows = sum(cardinalities[first] for first in set(firsts))
     return Threshold(limit, rows, rows * width * _WEIGHT_BYTES / 1e9, coverage, cardinalities, is_estimate)

@@ -18,7 +18,8 @@ from clickprep.inspection.report.sample import Sample, first_rows, take_sample
 from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
-from preproc.checks import check_result
+from clickprep_core.settings import require_at_least
+from preproc.checks.warnings import check_result
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Schema
 from transcode.dataset import Dataset
@@ -41,13 +42,8 @@ def inspect(
     `rows` first rows are decoded. Model sizes are for float32 embeddings of `embedding_dim`. Figures that the
     manifest lacks come from at most `sample_rows` rows of each split.
     """
-    for flag, value, least in (
-        ("rows", rows, 0),
-        ("embedding-dim", embedding_dim, 1),
-        ("sample-rows", sample_rows, 1),
-    ):
-        if value < least:
-            raise InputError(f"--{flag} must be at least {least}, not {value}")
+    require_at_least(0, rows=rows)
+    require_at_least(1, embedding_dim=embedding_dim, sample_rows=sample_rows)
     options = input_options or InputOptions()
     mirror = Mirror.of(str(dataset)) if is_url(str(dataset)) else None
     path = mirror.fetch() if mirror else absolute(dataset)
@@ -109,11 +105,8 @@ def _report(
     categorical = figures.categorical_columns(schema.slots, slots, recorded, samples, whole or {})
     read_rows = sum(manifest.rows.values()) + recorded.overall.get("dropped_negatives", 0) if manifest else 0
     # A day's rows are counted before `where`, and its clicks after.
-    has_rates = (
-        labelled
-        and all(list(recorded.is_binary.values())[:1])
-        and not recorded.overall.get("dropped_rows", 0)
-    )
+    has_clicks = labelled and next(iter(recorded.is_binary.values()), True)
+    has_rates = has_clicks and not recorded.overall.get("dropped_rows")
     return Report(
         path=str(folder),
         format="",
@@ -152,12 +145,12 @@ def _split(split: str, rows: int, labels: Sequence[LabelColumn], recorded: Recor
 def _notes(recorded: Recorded, slots: list[CategoricalColumn], labelled: bool) -> Iterator[str]:
     if not labelled:
         yield "The logs had no labels, so every label is 0."
-    if recorded.overall.get("bad_rows", 0):
-        yield f"Bad rows skipped: {recorded.overall.get('bad_rows', 0):,}; see {BAD_ROWS_NAME}."
-    if recorded.overall.get("dropped_rows", 0):
-        yield f"Rows of the logs that the recipe's conditions left out: {recorded.overall.get('dropped_rows', 0):,}."
-    if recorded.overall.get("dropped_negatives", 0):
-        dropped = plural(recorded.overall.get("dropped_negatives", 0), "row")
+    if rows := recorded.overall.get("bad_rows"):
+        yield f"Bad rows skipped: {rows:,}; see {BAD_ROWS_NAME}."
+    if rows := recorded.overall.get("dropped_rows"):
+        yield f"Rows of the logs that the recipe's conditions left out: {rows:,}."
+    if rows := recorded.overall.get("dropped_negatives"):
+        dropped = plural(rows, "row")
         yield f"Sampling of negatives dropped {dropped} of train after fitting, so its click rate is above the logs'."
     if any(slot.cardinality_is_estimate or slot.hotness_is_estimate for slot in slots):
         yield (

@@ -12,7 +12,6 @@ from pathlib import Path
 import jinja2
 
 from clickprep.inspection.report import plots, tables
-from clickprep.inspection.report import tables as feature_tables
 from clickprep.inspection.report.hugectr import as_python
 from clickprep.inspection.report.model import Figures
 from clickprep.inspection.report.tables import Table
@@ -47,13 +46,13 @@ class Report(Figures):
 def as_text(report: Figures) -> str:
     parts = (
         tables.splits_table,
-        feature_tables.labels_table,
+        tables.labels_table,
         tables.days_table,
         tables.categorical_table,
-        feature_tables.unknown_table,
-        feature_tables.lists_table,
+        tables.unknown_table,
+        tables.lists_table,
         tables.dense_table,
-        feature_tables.steps_table,
+        tables.steps_table,
         tables.first_rows_table,
         tables.thresholds_table,
     )
@@ -97,9 +96,7 @@ def as_html(report: Figures) -> str:
         keep_trailing_newline=True,
     )
     template = environment.get_template("page.html.jinja")
-    return template.render(
-        report=report, tables=tables, feature_tables=feature_tables, plots=plots, as_python=as_python
-    )
+    return template.render(report=report, tables=tables, plots=plots, as_python=as_python)
 
 
 def _without_control_characters(value: object) -> object:

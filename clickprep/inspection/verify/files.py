@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +16,7 @@ from clickprep_core.tasks import Stage, run_on_threads
 from transcode.batch import Slot
 from transcode.formats.file_list import read_entries
 from transcode.formats.parquet_metadata import METADATA_NAME, Metadata
-from transcode.manifest import MANIFEST_NAME
+from transcode.manifest import MANIFEST_NAME, read_model_sizes
 from transcode.mirror import Mirror
 
 PIECE_BYTES = 64 << 20
@@ -76,11 +75,7 @@ def check_carried_rows(path: Path, rows: int) -> None:
 
 
 def check_model_size(path: Path, slots: Sequence[Slot]) -> None:
-    try:
-        largest = list(json.loads(path.read_bytes()).values())
-    except (ValueError, AttributeError) as error:
-        raise InputError(f"expected the largest id of each column ({error})") from None
-    if largest != [slot.cardinality - 1 for slot in slots]:
+    if read_model_sizes(path) != [slot.cardinality for slot in slots]:
         raise InputError("its largest ids are not the spec's cardinalities less one")
 
 

@@ -50,9 +50,7 @@ from transcode.formats.base import feature_names
 from transcode.formats.options import InputOptions
 from transcode.formats.registry import FORMATS
 from transcode.locate import Location, locate
-from transcode.manifest import MANIFEST_NAME, MODEL_SIZE_NAME, Manifest
-
-_CARRY_NAME = "carry.parquet"
+from transcode.manifest import CARRY_NAME, MANIFEST_NAME, MODEL_SIZE_NAME, Manifest
 
 
 def verify(
@@ -188,8 +186,8 @@ class _Verifier:
                 keyset.finish()
         if dataset.manifest is None:
             return
-        if f"{split}/{_CARRY_NAME}" in dataset.manifest.files:
-            with recording_faults(carried := dataset.folder / split / _CARRY_NAME, self.faults):
+        if f"{split}/{CARRY_NAME}" in dataset.manifest.files:
+            with recording_faults(carried := dataset.folder / split / CARRY_NAME, self.faults):
                 check_carried_rows(carried, self.rows[split])
             if "carried rows" not in self.checked:
                 self.checked.append("carried rows")

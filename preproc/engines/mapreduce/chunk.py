@@ -28,9 +28,8 @@ from preproc.engines.mapreduce.shared import MAX_ID
 from preproc.engines.mapreduce.table import TokenTables
 from preproc.features.fused import FusedPlan, Rows, Values
 from preproc.shuffle.host import EncodedRows
-from preproc.vocabulary.files import read_vocabulary
 from preproc.work.arena import Arena
-from preproc.work.files import ScratchFile, read_into
+from preproc.work.files import ScratchFile, parquet_batches, read_into
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardReport, ShardsRead, TokenShard
@@ -93,7 +92,7 @@ class ChunkWriter:
         self.rows = 0
         self._features, self._arena, self._append = features, arena, append
         # The last chunk's sizes are a good guess, and save growing the tables step by step.
-        expected = arena.hints if len(arena.hints) == tokens else [0] * tokens
+        expected = arena.table_sizes if len(arena.table_sizes) == tokens else [0] * tokens
         self._tables = TokenTables(arena, expected)
         self._buffers: dict[str, NDArray[Any]] = {}
 
@@ -115,7 +114,7 @@ class ChunkWriter:
     def finish(self, path: Path, append_dictionary: Callable[[Any], int], dictionary_path: Path) -> Chunk:
         places_offset = self._append(b"")
         dictionaries = []
-        self._arena.hints = self._tables.sizes
+        self._arena.table_sizes = self._tables.sizes
         for table in self._tables.columns:
             with self._arena.lending():
                 entries = table.keys[1:], table.counts(), table.text
@@ -218,7 +217,7 @@ def load_vocabulary(path: Path, task: TaskFolder) -> list[Dictionary]:
     """A saved vocabulary as dictionaries whose counts fall as ids rise, so that ranking gives those ids."""
     dictionaries = []
     with task.create("dictionaries") as append:
-        for batch in read_vocabulary(path):
+        for batch in parquet_batches(path):
             keys, text = keys_of([batch["token"]])
             counts = MAX_ID + 1 - to_numpy(batch["id"])
             target = append, task.final / "dictionaries", Arena.of_thread("load vocabulary")

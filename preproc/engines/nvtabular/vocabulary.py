@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from preproc.engines.contract import RankedColumn
 from preproc.engines.nvtabular.partitions import Spelling, longest
+from preproc.work.files import parquet_batches
 from preproc.work.receipts import TaskFolder
 
 _MISSING_LABEL = 3
@@ -64,11 +65,11 @@ def adopt(saved: Path, name: str, spelling: Spelling, folder: TaskFolder) -> Voc
 
 
 def longest_saved(saved: Path) -> int:
-    return max((longest(batch["token"]) for batch in _batches(saved, ["token"])), default=0)
+    return max((longest(batch["token"]) for batch in parquet_batches(saved, ["token"])), default=0)
 
 
 def _kept_by_categorify(uniques: Path, name: str, spelling: Spelling) -> Iterator[pa.RecordBatch]:
-    for batch in _batches(uniques, [name, f"{name}_size"]):
+    for batch in parquet_batches(uniques, [name, f"{name}_size"], _BATCH_ROWS):
         present = batch.filter(pc.not_equal(batch[0].cast(spelling.type), spelling.value))
         arrays = [spelling.tokens(present[0].cast(spelling.type)), present[1].cast(pa.int64())]
         yield pa.RecordBatch.from_arrays(arrays, schema=_KEPT)
@@ -76,7 +77,10 @@ def _kept_by_categorify(uniques: Path, name: str, spelling: Spelling) -> Iterato
 
 def _write_for_categorify(source: Path, name: str, spelling: Spelling, folder: TaskFolder) -> Path:
     """`source` holds tokens in id order. Categorify takes its labels from the frame's index."""
-    chunks = [pa.array([""]), *(batch["token"].cast(pa.string()) for batch in _batches(source, ["token"]))]
+    chunks = [
+        pa.array([""]),
+        *(batch["token"].cast(pa.string()) for batch in parquet_batches(source, ["token"])),
+    ]
     frame = pa.table({name: spelling.spell(pa.chunked_array(chunks))}).to_pandas()
     frame.index = pd.RangeIndex(_MISSING_LABEL, _MISSING_LABEL + len(frame))
     frame.to_parquet(folder.draft / "labels.parquet", compression=None, use_dictionary=False)
@@ -88,11 +92,5 @@ class KeptTokens:
     file: Path
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        for batch in _batches(self.file, _KEPT.names):
+        for batch in parquet_batches(self.file, _KEPT.names):
             yield pa.RecordBatch.from_arrays([batch["token"].cast(pa.string()), batch["count"]], schema=_KEPT)
-
-
-def _batches(file: Path, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(file) as source:
-        if source.metadata.num_rows:
-            yield from source.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)

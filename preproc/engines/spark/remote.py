@@ -9,19 +9,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from clickprep_core.arrow_arrays import to_numpy
 from preproc.engines.clean_parquet import convert_shard
 from preproc.features.fused import FusedPlan
 from preproc.shuffle.host import EncodedRows
+from preproc.work.files import parquet_batches
 from preproc.work.receipts import TaskFolder, release
 from preproc.work.stages import ShardResult, TokenShard
 
 _BATCH_FIELDS = 1 << 20
 _BATCH_TOKENS = 1 << 16
 _TEXT_BLOCK_BYTES = 1 << 20
-_READ_BUFFER_BYTES = 1 << 16  # per column; without one, Arrow reads a whole row group at once
 
 
 def convert(
@@ -56,7 +55,7 @@ class EncodedFile:
 
     def read(self) -> Iterator[EncodedRows]:
         count = self.features.number_count
-        for batch in _batches(self.path, _BATCH_FIELDS // (16 + count + self.token_count)):
+        for batch in parquet_batches(self.path, None, _BATCH_FIELDS // (16 + count + self.token_count)):
             ordinals, *columns = map(to_numpy, batch.columns)
             ids = np.array(columns[count:], np.int32).reshape(self.token_count, len(batch))
             yield EncodedRows(ordinals, self.features.values_of_columns(columns[:count], len(batch)), ids)
@@ -73,14 +72,9 @@ class KeptTokens:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         for path, start, stop in self.ranges:
-            for batch in _batches(path, _BATCH_TOKENS, ["position", "token", "count"]):
+            for batch in parquet_batches(path, ["position", "token", "count"], _BATCH_TOKENS):
                 first = int(to_numpy(batch.column(0))[0])
                 if first >= stop:
                     break
                 if first + len(batch) > start:
                     yield batch.select(["token", "count"])[max(start - first, 0) : stop - first]
-
-
-def _batches(path: Path, rows: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
-        yield from file.iter_batches(rows, columns=columns, use_threads=False)

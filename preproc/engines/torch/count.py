@@ -27,8 +27,10 @@ from preproc.engines.torch.dictionary import (
 )
 from preproc.engines.torch.reading import DenseTable, read_shard
 from preproc.features.fused import FusedPlan, Rows
-from preproc.vocabulary.files import first_id, read_vocabulary
+from preproc.vocabulary.files import first_id
+from preproc.work.files import parquet_batches
 from preproc.work.receipts import TaskFolder
+from preproc.work.sizing import cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead, TokenShard
 
 
@@ -90,7 +92,7 @@ def load_vocabulary(path: Path, devices: Devices, task: TaskFolder) -> list[Dict
     dictionaries: list[Dictionary] = []
     unknown = first_id(path) - 1
     with devices.staging() as staging, task.create("dictionaries") as append:
-        for batch in read_vocabulary(path):
+        for batch in parquet_batches(path):
             offsets, ids = string_offsets(batch["token"]), to_numpy(batch["id"]) - unknown
             text = np.frombuffer(batch["token"].buffers()[2], np.uint8)
             for start, stop in _fitting(offsets, 1, devices.budget.device_bytes):
@@ -119,12 +121,8 @@ def _cut(block: Rows, room: int) -> Iterator[_HostRows]:
 
 def _fitting(offsets: NDArray[Any], fields: int, room: int) -> Iterator[tuple[int, int]]:
     """Ranges of rows that cost no more than `room`, or are one row. `offsets` are those of the rows' text."""
-    costs: Any = chunk_cost(fields * np.arange(len(offsets)), offsets.astype(np.int64))  # type: ignore[arg-type]
-    start = 0
-    while start < len(offsets) - 1:
-        stop = max(start + 1, int(np.searchsorted(costs, costs[start] + room, "right")) - 1)
-        yield start, stop
-        start = stop
+    costs: Any = chunk_cost(fields, np.diff(offsets).astype(np.int64))  # type: ignore[arg-type]
+    return ((rows.start, rows.stop) for rows in cut_by_size(costs, room))
 
 
 def _joined(pieces: Iterable[_HostRows], room: int) -> Iterator[_HostRows]:

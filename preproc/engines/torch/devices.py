@@ -164,7 +164,7 @@ class Staging:
 
     @contextmanager
     def lending(self) -> Iterator[None]:
-        """Arrays cut in the body are out of use after it, and their memory is cut again."""
+        """Take back, after the body, the memory of the arrays that it made."""
         used = self._used
         try:
             yield

@@ -22,6 +22,7 @@ from preproc.engines.torch.encoding import encode_with_tensors
 from preproc.engines.torch.shuffle import DeviceShuffler
 from preproc.shuffle.records import RecordLayout
 from preproc.work.scratch import Scratch
+from preproc.work.sizing import Sizing
 from preproc.work.stages import Stages, estimated_rows
 
 
@@ -33,7 +34,7 @@ class TorchEngine(Engine):
         stages = Stages.of(self, scratch, estimated_rows(job.source), job.field_count)
         return encode_with_tensors(job, stages, self.devices)
 
-    def shuffler(self, layout: RecordLayout) -> DeviceShuffler:
+    def shuffler(self, sizing: Sizing, layout: RecordLayout) -> DeviceShuffler:
         return DeviceShuffler(self.devices, layout)
 
 

@@ -177,11 +177,8 @@ class Parsed(NamedTuple):
 def parsable_dialect(log: Log) -> Dialect | None:
     """Give the log's dialect if its lines may be plain."""
     dialect = plain_dialect(log)
-    return (
-        dialect
-        if dialect and len(dialect.separator.encode()) == 1 and dialect.padding != Padding.FOUND
-        else None
-    )
+    is_parsable = dialect and len(dialect.separator.encode()) == 1 and dialect.padding != Padding.FOUND
+    return dialect if is_parsable else None
 
 
 def mark_fields(text: Tensor, separator: str) -> tuple[Tensor, list[int]]:
@@ -224,9 +221,7 @@ def _may_be_respelled(text: Tensor, starts: Tensor, lengths: Tensor, decimal: st
     first, last = text[starts], text[(stops - 1).clamp_(min=0)]
     is_word = ((first == ord("T")) & (lengths == 4)) | ((first == ord("F")) & (lengths == 5))
     is_mark = (text[:-1] == ord(".")) | (text[:-1] == ord(decimal))
-    fractions = (
-        (is_mark & (text[1:] == _ZERO)).nonzero().view(-1).int()
-    )  # where a fraction of zeros may begin
+    fractions = (is_mark & (text[1:] == _ZERO)).nonzero().view(-1).int()  # where `.0` stands
     has_fraction = torch.searchsorted(fractions, stops) > torch.searchsorted(fractions, starts)
     return (is_word & ((last == ord("e")) | (last == ord("E")))) | (has_fraction & (last == _ZERO))
 

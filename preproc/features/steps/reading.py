@@ -71,11 +71,9 @@ class Token(Step):
             return token or None
         if (plain := plain_value(value)) is None:
             return None
-        return (
-            super().apply_one(value, findings)
-            if type(plain) is type(value)
-            else self.apply_one(plain, findings)
-        )
+        if type(plain) is not type(value):
+            return self.apply_one(plain, findings)
+        return super().apply_one(value, findings)
 
 
 @dataclass(frozen=True)
@@ -117,11 +115,9 @@ class NumberAsToken(Step):
 
     def apply_one(self, value: Any, findings: Findings) -> Any:
         number = Number().apply_one(value, findings)
-        return (
-            super().apply_one(value, findings)
-            if abs(number) >= EXACT_WHOLE
-            else Spell().apply_one(number, findings)
-        )
+        if abs(number) >= EXACT_WHOLE:
+            return super().apply_one(value, findings)
+        return Spell().apply_one(number, findings)
 
 
 @dataclass(frozen=True)

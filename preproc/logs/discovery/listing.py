@@ -51,7 +51,7 @@ def list_files(inputs: Sequence[str | Path], output: Path) -> list[Found]:
         listing = source.list_archive()
         members = source.members(listing)
         for name in _choose(list(members), source.name):
-            member = members[name].opened_member()
+            member = members[name].with_packing_found()
             found.append(Found(member, day_of(name, source.name) or day, True, listing=listing))
     return found
 
@@ -86,12 +86,8 @@ def _choose(names: Sequence[str], container: str) -> list[str]:
     days = {name: day for name in chosen if (day := day_of(name, container))}
     entries = {day.entry for day in days.values()}
     for name in names:
-        if (
-            (day := day_of(name, container))
-            and day.is_folder
-            and day.entry not in entries
-            and _is_empty(name)
-        ):
+        day = day_of(name, container)
+        if day and day.is_folder and day.entry not in entries and _is_empty(name):
             raise InputError(f"{day.entry}: the day is empty: its folder holds no log files")
     chosen = list(days) or chosen
     if not chosen:

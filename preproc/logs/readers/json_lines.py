@@ -145,9 +145,7 @@ def open_json_log(file: NewFile) -> LogFile | None:
         return None
     rows = _sampled_rows(sample)
     if len({frozenset(path for path, value in row.items() if value not in (None, [])) for row in rows}) > 1:
-        rows = _sampled_rows(
-            take_sample(file.source, THOROUGH_BYTES)
-        )  # keys come and go, so some may be rare
+        rows = _sampled_rows(take_sample(file.source, THOROUGH_BYTES))  # keys vary, so some may be rare
     lines = sample.head + sample.probes
     reader = JsonReader(_find_columns(name, rows, file.clues), sample.encoding)
     return _JsonFile.of(
@@ -220,11 +218,8 @@ def _objects(lines: Sequence[str]) -> list[dict[str, Any]]:
 def _flattened(row: dict[str, Any], parent: KeyPath = ()) -> dict[KeyPath, Any]:
     flat: dict[KeyPath, Any] = {}
     for key, value in row.items():
-        flat |= (
-            _flattened(value, (*parent, key))
-            if isinstance(value, dict) and len(parent) < _MOST_DEPTH
-            else {(*parent, key): value}
-        )
+        is_object = isinstance(value, dict) and len(parent) < _MOST_DEPTH
+        flat |= _flattened(value, (*parent, key)) if is_object else {(*parent, key): value}
     return flat
 
 
@@ -239,11 +234,8 @@ def _column(path: KeyPath, values: Sequence[Any]) -> JsonColumn:
 
 def _read_by_arrow(text: bytes, lines: int, columns: Sequence[JsonColumn]) -> list[pa.Array] | None:
     """Arrow does not tell where a row came from, so each line must be one object."""
-    if (
-        not text.startswith(b"{")
-        or text.count(b"\n{") != lines - 1
-        or any(c.kind == "other" for c in columns)
-    ):
+    is_one_a_line = text.startswith(b"{") and text.count(b"\n{") == lines - 1
+    if not is_one_a_line or any(column.kind == "other" for column in columns):
         return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text))
     parsing = pyarrow.json.ParseOptions(pa.schema(_fields(columns, 0)), unexpected_field_behavior="ignore")
@@ -289,11 +281,8 @@ def _read_by_line(
             faults.append(Fault(line, f"is not JSON: {error.msg}, at character {error.colno}", written))
         except (ValueError, RecursionError) as error:
             faults.append(Fault(line, str(error), written))
-    return (
-        [column_of([row[at] for row in rows]) for at in range(len(columns))],
-        np.array(lines, np.int64),
-        faults,
-    )
+    arrays = [column_of([row[at] for row in rows]) for at in range(len(columns))]
+    return arrays, np.array(lines, np.int64), faults
 
 
 def _cell(value: Any, path: KeyPath) -> Any:

@@ -7,11 +7,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-import numpy as np
 import pyarrow as pa
 
 from clickprep_core.progress import log
-from clickprep_core.text.arrow_keys import SLACK, arrow_tokens, string_bytes, token_keys
+from clickprep_core.text.arrow_keys import arrow_tokens, fill_keys
 from clickprep_core.text.dialect import Columns, Dialect, Padding
 from clickprep_core.text.fields import split_line
 from clickprep_core.text.guesses import refuse_sparse_text
@@ -57,16 +56,9 @@ class DelimitedReader(LogReader):
         with closing(read_blocks(log.source, self.dialect, columns, shard.start, shard.stop)) as blocks:
             for block in blocks:
                 arrays = [arrow_tokens(keys[: len(block)], block.text) for keys in block.keys]
-                reached = block.next_line, block.stored_offset
+                read = block.lines.copy(), block.faults, block.next_line, block.stored_offset
                 yield RawBlock(
-                    arrays,
-                    places,
-                    block.lines.copy(),
-                    block.faults,
-                    *reached,
-                    log.rules,
-                    True,
-                    _cut_token(block, columns),
+                    arrays, places, *read, log.rules, is_parsed=True, cut_token=_cut_token(block, columns)
                 )
 
     def blocks(self, shard: Shard) -> Generator[Block]:
@@ -138,28 +130,15 @@ def plain_dialect(log: Log) -> Dialect | None:
 
 def with_rules_applied(block: Block, log: Log) -> Block:
     """Complete what the parser made of some lines, which knows only how the file is written."""
-    rules, rows = log.rules, len(block)
+    rules, findings = log.rules, Findings("", log.rules, is_parsed=True)
     block = replace(block, cut_token=_cut_token(block, log.columns))
     rules.blank_missing(block.numbers)
-    unusual = (
-        []
-        if rules.is_exact
-        else [
-            at
-            for at, keys in enumerate(block.keys)
-            if has_unusual_key(keys[:rows], block.text, rules.decimal)
-        ]
-    )
-    if not unusual:
-        return block
-    findings = Findings("", rules, is_parsed=True)
-    columns = [read_tokens(arrow_tokens(block.keys[at, :rows], block.text), findings) for at in unusual]
-    # The keys of long tokens point into the text, so the new spellings go after it.
-    text = np.concatenate([block.text, np.empty(sum(map(string_bytes, columns)) + SLACK, np.uint8)])
-    used = len(block.text)
-    for at, strings in zip(unusual, columns, strict=True):
-        used = token_keys(strings, block.keys[at], text, used)
-    return replace(block, text=text)
+    respelled = {
+        at: read_tokens(arrow_tokens(keys, block.text), findings)
+        for at, keys in enumerate(block.keys[:, : len(block)])
+        if not rules.is_exact and has_unusual_key(keys, block.text, rules.decimal)
+    }
+    return replace(block, text=fill_keys(block.keys, block.text, respelled)) if respelled else block
 
 
 def _cut_token(block: Block, columns: Columns) -> str | None:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from clickprep.inspection.verify import DamageError
+from clickprep.inspection.verify.findings import DamageError
 
 DENSE, TOKENS = 2, 4
 FORMATS = ("split-binary", "norm", "raw", "parquet", "csv")

@@ -242,7 +242,7 @@ def test_the_command_prints_json_with_no_nan_in_it(prepared, tmp_path):
 @pytest.mark.parametrize("flag", ["--rows", "--embedding-dim", "--sample-rows"])
 def test_bad_numbers_are_refused(prepared, flag):
     status, _, errors = outcome("inspect", prepared(), flag, -1)
-    assert (status, errors.startswith(f"error: {flag} must be at least")) == (2, True)
+    assert (status, errors.startswith(f"error: {flag}: ") and "not a whole number of" in errors) == (2, True)
 
 
 def test_more_rows_than_32_bits_count_are_not_all_read(tmp_path):

@@ -14,8 +14,8 @@ from tests.transcode.formats.datasets import SCHEMA, as_stored, random_batch, re
 from tests.transcode.formats.decoders import decode, listed_files
 from transcode.batch import Batch, MultiHot, Schema, Slot
 from transcode.dataset import open_dataset
+from transcode.formats.files import Part
 from transcode.formats.float16 import round_to_float16
-from transcode.writer import Part
 
 
 def one_row(label=1.0, dense=0.5):

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.kernels.intrinsics import load8, load32, load64, store64
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.arrow_keys import SLACK, keys_of, string_bytes, token_keys
+from clickprep_core.text.arrow_keys import fill_keys, keys_of
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.reader import Block
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, ValueRules, read_tokens
+from preproc.work.sizing import cut_by_size
 
 _BLOCK_BYTES = 8 << 20  # with all dictionaries spelled out
 _SHORT_TOKEN_BYTES = 32  # a dictionary of such tokens is not worth sizing row by row
@@ -59,14 +60,10 @@ class DictionaryBlock(RawBlock):
         block = numbers.as_block(replace(columns, tokens=()))
         if findings.faults or block.faults:  # a bad row is shown with all its fields
             return self.with_arrays(self.arrays, self.places).as_block(columns)
-        keys, used = np.empty((len(tokens), len(self)), np.int64), len(text)
+        keys = np.empty((len(tokens), len(self)), np.int64)
         for at, table in tables.items():
             _look_up(table, tokens[at], keys[at])
-        if plain:
-            text = np.concatenate([text, np.empty(sum(map(string_bytes, plain.values())) + SLACK, np.uint8)])
-        for at, strings in plain.items():
-            used = token_keys(strings, keys[at], text, used)
-        return replace(block, keys=keys, text=text)
+        return replace(block, keys=keys, text=fill_keys(keys, text, plain) if plain else text)
 
 
 def cut_batch(batch: pa.RecordBatch, most_rows: int) -> Iterator[pa.RecordBatch]:
@@ -83,13 +80,8 @@ def cut_batch(batch: pa.RecordBatch, most_rows: int) -> Iterator[pa.RecordBatch]
             even_bytes += (4 + longest) * len(array)
         else:
             row_bytes += lengths.take(to_numpy(array.indices), mode="clip")  # a null's index is anything
-    ends = np.cumsum(row_bytes + even_bytes // max(len(batch), 1))
-    start = 0
-    while start < len(batch):
-        fitting = int(np.searchsorted(ends, ends[start] + _BLOCK_BYTES, "right"))
-        stop = min(fitting, start + most_rows)
-        yield batch[start:stop]
-        start = stop
+    for rows in cut_by_size(row_bytes + even_bytes // max(len(batch), 1), _BLOCK_BYTES, most_rows):
+        yield batch[rows]
 
 
 def _is_dictionary(array: pa.Array) -> bool:
@@ -101,9 +93,8 @@ def _look_up(table: NDArray[np.int64], tokens: pa.DictionaryArray, keys: NDArray
         keys[:] = 0
         return
     validity, indices = (np.frombuffer(own or b"", np.uint8) for own in tokens.buffers()[:2])
-    validity.flags.writeable = indices.flags.writeable = (
-        False  # or Numba would compile a kernel for each case
-    )
+    # Read-only, or Numba would compile a kernel for each case.
+    validity.flags.writeable = indices.flags.writeable = False
     _gather(table, indices, validity, tokens.offset, keys)
 
 

@@ -20,10 +20,8 @@ class ParquetLog:
     """A leaf is a column as Parquet stores it: a flat column, or the elements of a list."""
 
     def __init__(self, stream: Any, file_bytes: int, buffer_size: int) -> None:
-        self._stream, self._settings = (
-            stream,
-            {"buffer_size": buffer_size, "pre_buffer": False, **PAGE_CHECKS},
-        )
+        self._stream = stream
+        self._settings = {"buffer_size": buffer_size, "pre_buffer": False, **PAGE_CHECKS}
         self._footer = LargeFooter.find(stream, file_bytes)
         # What Arrow has parsed of the footer, and the first row group in it.
         self._metadata = self._footer.section(stream, 0) if self._footer else pq.ParquetFile(stream).metadata
@@ -32,9 +30,7 @@ class ParquetLog:
         self.rows: int = self._metadata.num_rows
         self.groups = range(self._footer.groups if self._footer else self._metadata.num_row_groups)
         self.schema: pa.Schema = self._file(()).schema_arrow
-        self.leaf_paths: list[list[str]] = self._file(
-            ()
-        ).reader.column_paths  # each starts with a column's name
+        self.leaf_paths: list[list[str]] = self._file(()).reader.column_paths  # from the column's name down
 
     def row_group(self, group: int) -> pq.RowGroupMetaData:
         index = self._turn_to(group)

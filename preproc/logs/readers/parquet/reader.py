@@ -62,10 +62,8 @@ class ParquetReader(LogReader):
                 dictionaries = Dictionaries([batch[name] for name in tokens], log.rules)
                 for piece in cut_batch(batch, most_rows):
                     lines, line = np.arange(line, line + len(piece)), line + len(piece)
-                    arrays, offset = (
-                        [piece[name] for name in names],
-                        shard.start + shard.stored_bytes * line // rows,
-                    )
+                    arrays = [piece[name] for name in names]
+                    offset = shard.start + shard.stored_bytes * line // rows
                     yield DictionaryBlock(
                         arrays, places, lines, [], line, offset, log.rules, dictionaries=dictionaries
                     )
