@@ -5,25 +5,23 @@ READERS := .tools/readers
 PYTEST_FLAGS ?= -q --durations=5
 EXTRAS := spark or dask or torch or train or readers or s3
 QUICK := tests/clickprep/serving/test_requests.py tests/feature_spec tests/stored tests/transcode/formats \
-	$(addprefix tests/preproc/,features logs vocabulary work prepare/test_input_forms.py prepare/test_input_faults.py)
+	$(addprefix tests/preproc/,features logs values vocabulary work prepare/test_input_forms.py prepare/test_input_faults.py)
 ON_OLDEST := tests/clickprep/serving/test_requests.py tests/clickprep/inspection/test_page.py \
 	tests/feature_spec tests/stored tests/transcode/formats/test_conformance.py \
 	$(addprefix tests/preproc/,features/test_steps.py features/test_mistakes.py logs/test_json_lines.py \
-	logs/test_parquet_reading.py prepare/test_command.py prepare/test_input_forms.py test_tables.py)
+	logs/test_parquet_reading.py values/test_spelling.py vocabulary prepare/test_command.py prepare/test_input_forms.py test_tables.py)
 # Python compiles the modules that are used, once; pip would take minutes to compile them all.
 unexport PYTHONDONTWRITEBYTECODE
 # Most tests use one core.
 MAKEFLAGS += --jobs=2 --output-sync=line
 
-.PHONY: demo test test-quick test-main test-engines test-rest test-oldest java readers lint check-install check-rapids gpu-check gpu-wheels benchmark clean $(MAIN) $(OLD)
+.PHONY: demo test test-quick test-engines test-rest test-oldest java readers lint check-install check-rapids gpu-check gpu-wheels benchmark clean $(MAIN) $(OLD)
 
 demo: $(MAIN)
 	$(MAIN)/bin/clickprep synth -o demo/logs --rows 1000000 --format criteo
 	$(MAIN)/bin/clickprep prepare demo/logs -o demo/dataset --overwrite
 
-test: test-oldest test-main
-
-test-main: test-rest test-engines
+test: test-rest test-engines
 
 test-engines: $(MAIN)/.dev java
 	$(MAIN)/bin/pytest $(PYTEST_FLAGS) -m "not nvtabular" tests/preproc/engines
@@ -36,7 +34,7 @@ test-quick: $(MAIN)/.dev
 	$(MAIN)/bin/pytest $(PYTEST_FLAGS) -m "not ($(EXTRAS) or nvtabular or slow)" $(QUICK)
 
 # NVTabular needs old NumPy and pandas, so its environment also has Spark 3.5, and the lowest version
-# that we allow of each dependency. It runs the tests that lean on them most.
+# that we allow of each dependency. It runs the tests that lean on them most; .ci/run calls it.
 test-oldest: export NUMBA_CACHE_DIR = $(CURDIR)/$(OLD)/kernels
 test-oldest: $(OLD) java
 	$(OLD)/bin/pytest $(PYTEST_FLAGS) -m "nvtabular or (spark and core)" -k "nvtabular or spark-sql" tests/preproc/engines

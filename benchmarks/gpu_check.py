@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--report", type=Path, default=Path("gpu-check.md"))
     options = parser.parse_args()
     from clickprep_core.machine import usable_memory
-    from preproc.engines.gpu import count_gpus
+    from preproc.engines.placement import count_gpus
 
     if options.device == "gpu" and not count_gpus():
         sys.exit('no NVIDIA GPU was found; to rehearse, run: make gpu-check GPU_CHECK_FLAGS="--device cpu"')

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from preproc.engines.gpu import count_gpus
+from preproc.engines.placement import count_gpus
 
 _gpus = functools.cache(count_gpus)
 

@@ -19,12 +19,12 @@ from feature_spec.document import MAIN_MAPPINGS
 from feature_spec.model import AUTO, SPEC_NAME
 from transcode.batch import Batch, Schema
 from transcode.dataset import Dataset
-from transcode.fingerprint import fingerprint_of, spelled_options, spelled_spec
+from transcode.fingerprint import fingerprint_of, spelled_spec
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, sync_pieces
-from transcode.formats.options import FormatOptions, InputOptions
-from transcode.formats.parquet_metadata import METADATA_NAME
+from transcode.formats.options import FormatOptions, InputOptions, spelled_options
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
+from transcode.formats.side_files import METADATA_NAME
 from transcode.locate import Location, locate, locate_copy
 from transcode.manifest import CARRY_NAME, MANIFEST_NAME, MODEL_SIZE_NAME, Manifest
 from transcode.mirror import Mirror

@@ -12,7 +12,6 @@ from typing import Any
 
 from feature_spec.model import FeatureSpec
 from transcode.batch import Schema
-from transcode.formats.options import FormatOptions
 
 
 class Spelled(str):
@@ -34,20 +33,6 @@ def spelled(record: str, /, **fields: Any) -> Spelled:
 def if_set(**fields: Any) -> dict[str, Any]:
     """Leave out empty fields. A field that is added to a record goes through this, so stored digests stay valid."""
     return {name: value for name, value in fields.items() if value}
-
-
-def spelled_options(options: FormatOptions) -> Spelled:
-    return spelled(
-        "FormatOptions",
-        checksum=options.checksum,
-        key_bits=options.key_bits,
-        raw_layout=options.raw_layout,
-        slot_offsets=options.slot_offsets,
-        path_prefix=options.path_prefix,
-        part_files=options.part_files,
-        eval_part_files=options.eval_part_files,
-        **if_set(multi_hot_sizes=options.multi_hot_sizes),
-    )
 
 
 def spelled_schema(schema: Schema) -> Spelled:

@@ -10,11 +10,10 @@ from clickprep_core.errors import InputError
 from feature_spec.document import load_spec
 from feature_spec.model import SPEC_NAME, FeatureSpec
 from transcode.formats import inferred_spec
-from transcode.formats.file_list import FILE_LIST_NAME, locate_entries, read_entries
 from transcode.formats.fuxictr_config import CONFIG_NAME
 from transcode.formats.options import ROLES, TEXT_OPTIONS, InputOptions
-from transcode.formats.parquet_metadata import METADATA_NAME
 from transcode.formats.registry import format_of_chunk
+from transcode.formats.side_files import FILE_LIST_NAME, METADATA_NAME, locate_entries, read_entries
 from transcode.manifest import MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import Folder, require_finished

@@ -18,8 +18,7 @@ from clickprep_core.machine import cache_folder, format_size
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.manifest import MANIFEST_NAME, DamagedManifestError, Manifest
-from transcode.objects import TRANSFER_THREADS, Objects
-from transcode.output.object_store import UPLOAD_FOLDER
+from transcode.objects import TRANSFER_THREADS, UPLOAD_FOLDER, Objects
 
 _MOST_DEPTH = 2  # of a name within a dataset, such as train/_file_list.txt
 _NOTABLE_BYTES = 10_000_000  # a smaller download, such as a spec, is not announced

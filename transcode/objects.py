@@ -12,7 +12,9 @@ from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from clickprep_core.remote import RemoteFile, network_failures, url_filesystem
 from clickprep_core.tasks import heartbeat
+from transcode.manifest import WORK_FOLDER
 
+UPLOAD_FOLDER = f"{WORK_FOLDER}/upload"  # objects here and no manifest mean an unfinished upload
 TRANSFER_THREADS = 8
 _BLOCK_BYTES = 16 << 20
 _MOST_BLOCKS = 9000  # S3 takes an object in at most 10,000 parts

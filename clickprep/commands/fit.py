@@ -32,7 +32,6 @@ def command(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     """
     started = time.monotonic()
     start_numpy_without_threads()
-    from preproc.prepare import fit
-    from preproc.summary import summarize
+    from preproc.prepare import fit, summarize
 
     click.echo(summarize(fit(inputs, output, **options), output, time.monotonic() - started))

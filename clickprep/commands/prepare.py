@@ -87,9 +87,8 @@ def command(
     started = time.monotonic()
     start_numpy_without_threads()
     from preproc.planning.planner import plan
-    from preproc.prepare import prepare
-    from preproc.summary import summarize
-    from transcode.formats.trainers import trainer_hint
+    from preproc.prepare import prepare, summarize
+    from transcode.trainer_hints import trainer_hint
 
     if explain_gpu:
         _explain_gpu(inputs, output, options)

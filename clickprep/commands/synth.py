@@ -54,7 +54,7 @@ _HEADINGS = {
 def command(**options: Any) -> None:
     """Generate seeded logs or datasets whose labels a model can learn."""
     from clickprep.synthetic.generate import synth
-    from transcode.formats.trainers import trainer_hint
+    from transcode.trainer_hints import trainer_hint
 
     synth(**options)
     click.echo(trainer_hint(options["output"]), nl=False)

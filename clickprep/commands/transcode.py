@@ -43,7 +43,7 @@ def command(**settings: Any) -> None:
     """
     start_numpy_without_threads()
     from transcode.convert import transcode
-    from transcode.formats.trainers import trainer_hint
+    from transcode.trainer_hints import trainer_hint
 
     transcode(**settings)
     click.echo(trainer_hint(settings["output"]), nl=False)

@@ -11,9 +11,9 @@ from feature_spec.model import AUTO, Feature, find_roles
 from transcode.batch import Slot
 from transcode.dataset import Dataset
 from transcode.formats import base
-from transcode.formats.file_list import read_entries
 from transcode.formats.options import ROLES, InputOptions
 from transcode.formats.registry import FORMATS, format_of_chunk
+from transcode.formats.side_files import read_entries
 from transcode.locate import Location
 
 # Bounds that all data meets. They stand in for what a spec leaves open, which spares the survey.

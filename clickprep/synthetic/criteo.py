@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickprep.synthetic.publication import Generated, RowSize
-from clickprep.synthetic.ranking import Histogram, empty_histogram, histogram_of
-from clickprep.synthetic.rows import power_law
+from clickprep.synthetic.rows import Histogram, empty_histogram, histogram_of, power_law
 from clickprep_core.checksum import Checksum
 from clickprep_core.durable import sync_file
 from clickprep_core.kernels.intrinsics import (

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
-from clickprep.synthetic.ranking import Histogram, empty_histogram
-from clickprep.synthetic.rows import DEFAULT_ALPHA, SyntheticRows, alpha_of
+from clickprep.synthetic.rows import DEFAULT_ALPHA, Histogram, SyntheticRows, alpha_of, empty_histogram
 from clickprep.synthetic.shape import (
     even_shares,
     rows_by_split,

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from clickprep.synthetic.ranking import Histogram, best_auc, empty_histogram
-from clickprep.synthetic.rows import SyntheticRows
+from clickprep.synthetic.rows import Histogram, SyntheticRows, best_auc, empty_histogram
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size

@@ -6,11 +6,11 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep.synthetic.ranking import Histogram, histogram_of
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
@@ -24,6 +24,10 @@ _LEAST_SHARE = 1 / 1000  # of a slot's draws that an id needs, to have an effect
 _MOST_EFFECTS = 1 << 16  # in one slot
 DEFAULT_ALPHA = 1.2
 _NAMED_ALPHAS = {"long": 0.9, "medium": 1.1, "short": 1.3, "uniform": None}
+_BINS = 1 << 12
+_WIDEST_LOGIT = 8.0
+
+Histogram = NDArray[np.int64]  # [2, bins]: rows without and with a click, by ascending logit
 
 
 class SyntheticRows:
@@ -156,3 +160,25 @@ def frequent_ids(cardinality: int, alpha: float | None, least_share: float) -> i
     area = (cardinality ** (1 - alpha) - 1) / (1 - alpha)
     ranks = np.arange(1.0, min(cardinality, 1 / least_share) + 1)
     return int(np.count_nonzero(ranks**-alpha >= least_share * area))
+
+
+def auc_from_counts(negatives: NDArray[Any], positives: NDArray[Any]) -> float | None:
+    """Take the counts or weights of groups of equal scores, ascending. A tie counts half; one class has no AUC."""
+    pairs = negatives.sum().item() * positives.sum().item()
+    beaten = np.cumsum(negatives) - negatives / 2
+    return float((positives * beaten).sum() / pairs) if pairs else None
+
+
+def empty_histogram() -> Histogram:
+    return np.zeros((2, _BINS), np.int64)
+
+
+def histogram_of(labels: NDArray[Any], logits: NDArray[Any]) -> Histogram:
+    """Count rows by label and logit. The bins are too narrow to move an AUC's fourth decimal."""
+    bins = np.clip((logits + _WIDEST_LOGIT) * (_BINS / (2 * _WIDEST_LOGIT)), 0, _BINS - 1).astype(np.int64)
+    return np.bincount(bins + _BINS * labels.astype(np.int64), minlength=2 * _BINS).reshape(2, _BINS)
+
+
+def best_auc(histogram: Histogram) -> float | None:
+    auc = auc_from_counts(histogram[0], histogram[1])
+    return None if auc is None else round(auc, 4)

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
-from clickprep.synthetic.ranking import Histogram, empty_histogram
-from clickprep.synthetic.rows import SyntheticRows
+from clickprep.synthetic.rows import Histogram, SyntheticRows, empty_histogram
 from clickprep.synthetic.shape import even_shares, schema_from_spec
 from clickprep_core.checksum import Checksum
 from clickprep_core.machine import usable_cores

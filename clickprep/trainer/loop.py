@@ -12,7 +12,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from clickprep.trainer.data import AnyBatch, TorchDataset
+from clickprep.trainer.batches import AnyBatch
+from clickprep.trainer.data import TorchDataset
 from clickprep.trainer.device import precision, wait_for
 from clickprep.trainer.model import Dlrm
 from clickprep.trainer.objective import Objective

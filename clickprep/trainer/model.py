@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from clickprep.trainer.data import AnyBatch
+from clickprep.trainer.batches import AnyBatch
 from clickprep.trainer.layout import ModelLayout
 from clickprep.trainer.settings import Settings
 from transcode.batch import Schema

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from clickprep.trainer.data import AnyBatch
+from clickprep.trainer.batches import AnyBatch
 from clickprep.trainer.layout import Target
 from clickprep_core.errors import InputError
 from transcode.batch import Schema

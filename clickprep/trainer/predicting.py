@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from clickprep.trainer.batches import batches_of
 from clickprep.trainer.checkpoint import Checkpoint, ModelInputs, checkpoint_file
-from clickprep.trainer.data import batches_of
 from clickprep.trainer.device import seeded
 from clickprep.trainer.model import Dlrm
 from clickprep.trainer.run_settings import fitted_settings

@@ -16,8 +16,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from clickprep.synthetic.ranking import auc_from_counts
-from clickprep.trainer.data import AnyBatch, TorchDataset
+from clickprep.synthetic.rows import auc_from_counts
+from clickprep.trainer.batches import AnyBatch
+from clickprep.trainer.data import TorchDataset
 from clickprep.trainer.device import precision, wait_for
 from clickprep.trainer.layout import Target
 from clickprep.trainer.model import Dlrm

@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset
 from torchrec.datasets.utils import Batch  # type: ignore[import-not-found]
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor  # type: ignore[import-not-found]
 
-from clickprep.trainer.data import AnyBatch, TorchDataset
+from clickprep.trainer.batches import AnyBatch
 from clickprep_core.errors import InputError
 
 
@@ -35,9 +35,9 @@ class BatchWithWeights(Batch):  # type: ignore[misc]
 
 
 class TorchRecBatches(IterableDataset[Any]):
-    """Made by `TorchDataset.for_torchrec`. `keys` names the slots in the schema's order."""
+    """Made by `for_torchrec` of `rows`, a TorchDataset. `keys` names the slots in the schema's order."""
 
-    def __init__(self, rows: TorchDataset, keys: Sequence[str] | None, float_labels: bool) -> None:
+    def __init__(self, rows: Any, keys: Sequence[str] | None, float_labels: bool) -> None:
         self._rows, self._float_labels, self.schema = rows, float_labels, rows.schema
         slots = self.schema.slots
         # NVIDIA's cat_0.bin is TorchRec's cat_0.

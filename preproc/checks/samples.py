@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clickprep_core.text.dialect import MISSING_WORDS
-from preproc.checks.columns import ManifestColumn, ManifestColumns
+from preproc.checks.remedies import ManifestColumn, ManifestColumns
 from preproc.features.plan import FeaturePlan
 from preproc.logs.header import Column, ColumnKind, ColumnSample, Header, guess_kind
 from preproc.logs.log import Log

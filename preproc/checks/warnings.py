@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clickprep_core.errors import printable
-from preproc.checks.columns import ManifestColumn, ManifestColumns, listed
+from preproc.checks.remedies import ManifestColumn, ManifestColumns, listed
 from preproc.logs.header import Column
 from transcode.dataset import open_dataset
 from transcode.formats.registry import FORMATS

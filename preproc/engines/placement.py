@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -31,6 +32,19 @@ FEWEST_PROCESS_FIELDS = 30_000_000  # a second or so of work, which is what a wo
 _PROFILE_TYPES: dict[str, Any] = {"workers": int, "memory_limit": int | str, "scratch": str}
 _PROFILE_TYPES |= dict.fromkeys(ENGINES, dict)
 _DGX_PROFILES = {"DGX-2": "dgx-2", "DGX-A100": "dgx-a100"}
+# Importing cuDF proves nothing, as it succeeds without a GPU; the driver is asked instead.
+_PROBE = """
+import ctypes
+count = ctypes.c_int(0)
+try:
+    driver = ctypes.CDLL("libcuda.so.1")
+    if driver.cuInit(0) == 0:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+except OSError:
+    pass
+print(count.value)
+"""
+_PROBE_SECONDS = 120  # a driver without persistence mode wakes each GPU in turn
 
 
 @dataclass(frozen=True)
@@ -156,3 +170,27 @@ def require_usable(worker: str, found: Mapping[str, Any], scratch: Path, advice:
             f"{worker} cannot see {scratch}; input, output and scratch must lie on a filesystem "
             "that every machine mounts at the same path"
         )
+
+
+def require_gpu(engine: str) -> None:
+    if not count_gpus():
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        hint = "in Docker, pass --gpus all" if hidden is None else f"CUDA_VISIBLE_DEVICES is {hidden!r}"
+        raise InputError(f"the {engine} engine found no NVIDIA GPU ({hint}); {cpu_advice()}")
+
+
+def cpu_advice() -> str:
+    """How to get the same dataset without a GPU, in the spelling that the user started with."""
+    command = os.environ.get("CLICKPREP_CPU_COMMAND")
+    remedy = f"run: {command}" if command else "leave out --engine and --device, and any --conf and --cluster"
+    return f"for the same dataset on the CPU, {remedy}"
+
+
+def count_gpus() -> int:
+    """The GPUs that CUDA would offer. Another process asks, so that this one never initialises CUDA."""
+    probe = [sys.executable, "-I", "-c", _PROBE]
+    try:
+        answer = subprocess.run(probe, capture_output=True, text=True, timeout=_PROBE_SECONDS, check=True)
+    except subprocess.SubprocessError:
+        raise InputError(f"the NVIDIA driver does not answer (try nvidia-smi); {cpu_advice()}") from None
+    return int(answer.stdout)

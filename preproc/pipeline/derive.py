@@ -35,7 +35,7 @@ from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Faults, Findings, Numbers
 from preproc.pipeline.pieces import (
-    Piece,
+    DerivedPiece,
     PieceWriter,
     carried_column,
     gaps_column,
@@ -55,7 +55,7 @@ _SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five
 
 @dataclass(frozen=True)
 class Derived:
-    pieces: list[Piece]
+    pieces: list[DerivedPiece]
     tallies: Tallies
 
 

@@ -47,7 +47,7 @@ def values_in(batch: pa.RecordBatch, feature: Feature) -> Any:
 
 
 @dataclass(frozen=True)
-class Piece:
+class DerivedPiece:
     """One file: the kept rows of a shard, or those of them that the plan puts in one split."""
 
     path: Path
@@ -83,15 +83,15 @@ class PieceWriter:
         for name in self._items:
             self._items[name] += int(to_numpy(batch[name]).sum())
 
-    def piece(self, split: str | None) -> Piece:
-        return Piece(self._path, split, tuple(self._rows), tuple(self._bytes), self._items)
+    def piece(self, split: str | None) -> DerivedPiece:
+        return DerivedPiece(self._path, split, tuple(self._rows), tuple(self._bytes), self._items)
 
 
 @dataclass(frozen=True)
 class Segment:
     """Consecutive rows of a piece, all in one split."""
 
-    piece: Piece
+    piece: DerivedPiece
     start: int
     stop: int
     split: str
@@ -124,7 +124,7 @@ class Segment:
                     heartbeat()
 
 
-def cut_into_segments(pieces: Sequence[Piece], sizes: dict[str, int], most_rows: int) -> list[Segment]:
+def cut_into_segments(pieces: Sequence[DerivedPiece], sizes: dict[str, int], most_rows: int) -> list[Segment]:
     """`pieces` hold the rows of train, then of test, then of validation; `sizes` says how many of each."""
     ends = dict(zip(SPLITS, itertools.accumulate(sizes[split] for split in SPLITS), strict=True))
     segments, ordinal = [], 0

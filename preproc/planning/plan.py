@@ -22,8 +22,7 @@ from preproc.pipeline.records import Pipeline
 from preproc.planning.fingerprint import fingerprint_of_job
 from preproc.work.stages import estimated_rows
 from transcode.batch import Schema
-from transcode.fingerprint import spelled_options
-from transcode.formats.options import FormatOptions
+from transcode.formats.options import FormatOptions, spelled_options
 from transcode.output.sink import Sink
 from transcode.writer import DatasetWriter
 

@@ -131,7 +131,7 @@ def _stacked(columns: dict[str, Any], names: Sequence[str], rows: int) -> NDArra
 @dataclass(frozen=True)
 class CsvChunk:
     schema: Schema  # of the features that this chunk holds
-    segments: Sequence[Segment]
+    segments: Sequence[CsvSegment]
     counts: Sequence[int] = ()  # rows per segment
     largest_ids: dict[str, int] = field(default_factory=dict)  # of slots whose cardinality was unknown
 
@@ -154,10 +154,10 @@ class CsvChunk:
         segment, block, first, _ = next(self._blocks(row, row + 1))
         return segment.place(block.lines[first])
 
-    def _blocks(self, start: int, stop: int) -> Iterator[tuple[Segment, Block, int, int]]:
+    def _blocks(self, start: int, stop: int) -> Iterator[tuple[CsvSegment, Block, int, int]]:
         """Read blocks, each with the range of its rows that lies within [start, stop)."""
         # A file's segments are read in one go, which reuses the buffers.
-        stretches: list[tuple[Segment, int, int]] = []
+        stretches: list[tuple[CsvSegment, int, int]] = []
         for index, first, last in overlaps(self.counts, start, stop):
             segment = self.segments[index]
             if stretches and stretches[-1][0].file is segment.file:
@@ -193,15 +193,15 @@ def index_chunks(spec: FeatureSpec, split: str, schema: Schema) -> list[CsvChunk
     return chunks
 
 
-def _segments(file: CsvFile) -> list[Segment]:
+def _segments(file: CsvFile) -> list[CsvSegment]:
     if file.source.packing or not file.dialect.can_be_cut:
-        return [Segment(file)]
+        return [CsvSegment(file)]
     step = min(max(SEGMENT_BYTES, file.source.size // _USUAL_SEGMENTS), _MOST_SEGMENT_BYTES)
     edges = [0, *range(file.dialect.first_byte + step, file.source.size, step), file.source.size]
-    return [Segment(file, edges[index], edges[index + 1]) for index in range(len(edges) - 1)]
+    return [CsvSegment(file, edges[index], edges[index + 1]) for index in range(len(edges) - 1)]
 
 
-def _count(segment: Segment, schema: Schema) -> tuple[int, dict[str, int]]:
+def _count(segment: CsvSegment, schema: Schema) -> tuple[int, dict[str, int]]:
     """Count the rows, and find the largest id of each slot whose cardinality is unknown."""
     largest = {slot.name: 0 for slot in schema.slots if slot.cardinality == base.UNKNOWN_CARDINALITY}
     # Only when it reads some feature does the reader pass over the rows of separators that spreadsheets save.
@@ -327,7 +327,7 @@ def _position_of(name: str, header: Sequence[str], place: str) -> int | None:
 
 
 @dataclass(frozen=True)
-class Segment:
+class CsvSegment:
     """The lines that begin in bytes [start, stop) of a file."""
 
     file: CsvFile

@@ -15,9 +15,9 @@ from feature_spec.model import AUTO, Chunk, Feature, FeatureSpec
 from transcode.batch import Schema, Slot
 from transcode.formats import base
 from transcode.formats.options import RECORD_OPTIONS, FormatOptions, InputOptions
-from transcode.formats.parquet_metadata import METADATA_NAME, Metadata
 from transcode.formats.ranges import file_size
 from transcode.formats.raw import SMALLEST_FLOAT_BITS
+from transcode.formats.side_files import METADATA_NAME, Metadata
 from transcode.manifest import MODEL_SIZE_NAME, read_model_sizes
 
 Splits = dict[str, list[Path]]
@@ -83,10 +83,10 @@ def split_binary_spec(folder: Path, splits: Sequence[Path], options: InputOption
 
 
 def _norm_spec(path: Path, splits: Splits, first: Path, options: InputOptions) -> FeatureSpec:
-    from transcode.formats.norm import Header, Reader, RecordError
+    from transcode.formats.norm import NormHeader, Reader, RecordError
 
     options.allow_only(("slot_sizes", "key_bits", "slot_offsets"), "Norm, whose header gives its dimensions")
-    header = Header.of_file(first)
+    header = NormHeader.of_file(first)
     if header.labels == 0:
         raise InputError(f"{first}: header: gives no label; is this a Norm file?")
     names = Schema.with_default_names(header.dense, [1] * header.slots, header.labels)

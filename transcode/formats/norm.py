@@ -17,7 +17,6 @@ from clickprep_core.kernels.intrinsics import load8, load32, load64, store32
 from clickprep_core.kernels.jit import kernel
 from transcode.batch import Batch, Ids, Slot
 from transcode.formats import base
-from transcode.formats.file_list import require_listable, write_file_list
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.keyset import Keyset
 from transcode.formats.ragged import column_of, first_fault
@@ -36,6 +35,7 @@ from transcode.formats.records import (
     scan_records,
     unpack_records,
 )
+from transcode.formats.side_files import require_listable, write_file_list
 
 _HEADER = struct.Struct("<8q")
 _HEADER_FRAME = struct.pack("<i", _HEADER.size)
@@ -49,7 +49,7 @@ def _header_bytes(is_framed: bool) -> int:
     return _HEADER.size + FRAME_BYTES if is_framed else _HEADER.size
 
 
-class Header(NamedTuple):
+class NormHeader(NamedTuple):
     checksum: int  # 0 or 1
     records: int
     labels: int
@@ -65,7 +65,7 @@ class Header(NamedTuple):
         return _HEADER_FRAME + payload + bytes([sum(payload) % 256]) if self.checksum else payload
 
     @classmethod
-    def of_file(cls, path: Path) -> Header:
+    def of_file(cls, path: Path) -> NormHeader:
         size = file_size(path)
         with path.open("rb") as file:
             data = file.read(_header_bytes(is_framed=True))
@@ -104,7 +104,7 @@ class Writer(base.FormatWriter):
             whole_file(self.folder, part.file_name(self.suffix)) as file,
             self._keyset.collecting(part) as seen,
         ):
-            file.write(Header(bool(self.options.checksum), part.rows, *sizes).packed())
+            file.write(NormHeader(bool(self.options.checksum), part.rows, *sizes).packed())
             for _, batch in base.in_steps(part, batches, packer.step):
                 records, keys = packer.pack(batch.labels, batch.dense, batch.ids)
                 file.write(records)
@@ -166,10 +166,10 @@ class Reader(base.FormatReader):
         self.require_one_chunk()
         return [self._checked_header(path).records for path in self.files]
 
-    def _checked_header(self, path: Path) -> Header:
-        header, shape = Header.of_file(path), self._shape
-        expected = Header(int(shape.is_framed), header.records, shape.labels, shape.dense, shape.slots)
-        for name, found, wanted in zip(Header._fields, header, expected, strict=True):
+    def _checked_header(self, path: Path) -> NormHeader:
+        header, shape = NormHeader.of_file(path), self._shape
+        expected = NormHeader(int(shape.is_framed), header.records, shape.labels, shape.dense, shape.slots)
+        for name, found, wanted in zip(NormHeader._fields, header, expected, strict=True):
             if found != wanted:
                 raise InputError(f"{path}: header: gives {name} as {found}, but the dataset has {wanted}")
         if self._record_bytes:

@@ -14,6 +14,7 @@ from msgspec import Meta
 
 from clickprep_core.errors import InputError
 from clickprep_core.settings import check_fields, flag_of
+from transcode.fingerprint import Spelled, if_set, spelled
 from transcode.formats.registry import FORMAT_NAMES, FORMATS, formats_with_option
 
 KeyBits = Literal[32, 64]
@@ -131,3 +132,17 @@ def keyword_of(name: str) -> str:
 
 def _flag(name: str) -> str:
     return flag_of(keyword_of(name))
+
+
+def spelled_options(options: FormatOptions) -> Spelled:
+    return spelled(
+        "FormatOptions",
+        checksum=options.checksum,
+        key_bits=options.key_bits,
+        raw_layout=options.raw_layout,
+        slot_offsets=options.slot_offsets,
+        path_prefix=options.path_prefix,
+        part_files=options.part_files,
+        eval_part_files=options.eval_part_files,
+        **if_set(multi_hot_sizes=options.multi_hot_sizes),
+    )

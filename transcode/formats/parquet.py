@@ -21,12 +21,11 @@ from clickprep_core.errors import InputError
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
 from transcode.formats import base
 from transcode.formats.base import float_columns, float_names
-from transcode.formats.file_list import require_listable, write_file_list
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.options import FormatOptions
-from transcode.formats.parquet_metadata import write_metadata
 from transcode.formats.ragged import column_of, first_fault, values_of
 from transcode.formats.ranges import file_size, overlaps
+from transcode.formats.side_files import require_listable, write_file_list, write_metadata
 
 if TYPE_CHECKING:
     from transcode.formats.keyset import Keyset
@@ -49,10 +48,12 @@ def row_bytes(schema: Schema, key_type: np.dtype[Any]) -> int:
     return 4 * len(base.float_names(schema)) + keys + 1
 
 
-def row_group_for(part: Part, schema: Schema, columns: Iterable[str], key_type: np.dtype[Any]) -> RowGroup:
+def row_group_for(
+    part: Part, schema: Schema, columns: Iterable[str], key_type: np.dtype[Any]
+) -> RowGroupBuffer:
     # Row groups depend on the part alone, so a part that is written twice has the same checksum.
     groups = min(part.rows, -(-part.rows * row_bytes(schema, key_type) // ROW_GROUP_BYTES))
-    return RowGroup(schema, list(columns), key_type, -(-part.rows // groups))
+    return RowGroupBuffer(schema, list(columns), key_type, -(-part.rows // groups))
 
 
 def write_tables(folder: Path, name: str, columns: pa.Schema, tables: Iterable[pa.Table]) -> Piece:
@@ -204,7 +205,7 @@ def _within(tables: Iterable[pa.RecordBatch], start: int, stop: int) -> Iterator
     raise EOFError(f"the row group ends after {row} rows")
 
 
-class RowGroup:
+class RowGroupBuffer:
     """Collects batches into row groups, in column buffers that it reuses."""
 
     def __init__(self, schema: Schema, names: Sequence[str], key_type: np.dtype[Any], capacity: int) -> None:

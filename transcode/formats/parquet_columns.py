@@ -12,7 +12,7 @@ from feature_spec.model import WEIGHT_CHANNEL, FeatureSpec
 from transcode.batch import Schema, Slot
 from transcode.formats import base
 from transcode.formats.parquet import column_names, opened
-from transcode.formats.parquet_metadata import METADATA_NAME, Metadata
+from transcode.formats.side_files import METADATA_NAME, Metadata
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Format:
     is_text: bool = False  # it has a dialect, and users may edit it
     has_metadata: bool = False  # a _metadata.json gives the rows of files and the roles of columns
     hugectr_reader: str | None = None  # its DataReaderType_t
-    trainer: str | None = None  # who reads it; `trainers.py` has a hint for each
+    trainer: str | None = None  # who reads it; trainer_hints.py has a hint for each
     chunk_keys: tuple[str, ...] = ()  # keys of a chunk that the reader checks itself
 
     @property

@@ -33,7 +33,7 @@ _FLOAT_LIST, _INT64_LIST = 2, 3  # fields of a Feature
 _HEAD_BYTES = 12  # the payload's length and the CRC of that
 
 
-def _buffer_rows(layout: RecordLayout) -> int:
+def _buffer_rows(layout: ExampleLayout) -> int:
     return _BUFFER_BYTES // layout.places.record_bytes + 1
 
 
@@ -121,7 +121,7 @@ class Reader(base.FormatReader):
         return floats, integers[:, :count]
 
     @cached_property
-    def _layout(self) -> RecordLayout:
+    def _layout(self) -> ExampleLayout:
         self.require_one_chunk()
         base.require_held(FORMATS["tfrecord"], self.schema)
         require_paddable(FORMATS["tfrecord"], self.schema)
@@ -143,7 +143,7 @@ class _Values(NamedTuple):
 
 
 @dataclass(frozen=True)
-class RecordLayout:
+class ExampleLayout:
     template: NDArray[np.uint8]  # a whole record, with zeros for its values and its last CRC
     fixed_bits: NDArray[np.uint8]  # per byte, the bits that are the same in every record
     places: Places  # integers are the label, then each slot's ids
@@ -161,7 +161,7 @@ def _features(schema: Schema) -> list[_Values]:
 
 
 @lru_cache(maxsize=4)
-def record_layout(schema: Schema) -> RecordLayout:
+def record_layout(schema: Schema) -> ExampleLayout:
     features = _features(schema)
     entries = [_entry(feature) for feature in features]
     payload = _field(1, b"".join(entries))  # Example.features
@@ -185,7 +185,7 @@ def record_layout(schema: Schema) -> RecordLayout:
     crc = plan_crc(template, _HEAD_BYTES, len(record) - 4, np.flatnonzero(fixed_bits != 0xFF).tolist())
     fixed_bits[-4:] = 0
     places = Places(len(record), _int64(floats), _int64(integers), _int64(widths))
-    return RecordLayout(template, fixed_bits, places, crc)
+    return ExampleLayout(template, fixed_bits, places, crc)
 
 
 def _entry(feature: _Values) -> bytes:

@@ -24,10 +24,9 @@ from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.manifest import MANIFEST_NAME, WORK_FOLDER, DamagedManifestError, Manifest
-from transcode.objects import TRANSFER_THREADS, Objects
+from transcode.objects import TRANSFER_THREADS, UPLOAD_FOLDER, Objects
 from transcode.output.sink import Sink, entry_point_rank, is_up_to_date, private_folder, sound_manifest
 
-UPLOAD_FOLDER = f"{WORK_FOLDER}/upload"  # objects here and no manifest mean an unfinished upload
 _REPLACED = f"{UPLOAD_FOLDER}/replaced.json"
 _PROBE = f"{UPLOAD_FOLDER}/probe"
 _CLAIM = re.compile(rf"{re.escape(UPLOAD_FOLDER)}/claims/(.+)/(\d+)-(\d+)", re.DOTALL)

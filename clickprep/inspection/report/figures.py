@@ -12,12 +12,12 @@ import numpy as np
 from clickprep.inspection.data_files import ANY_CARDINALITY, ANY_HOTNESS
 from clickprep.inspection.recorded import Recorded
 from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, LabelColumn, Means, Threshold
-from clickprep.inspection.report.sample import Sample, distribution_of, means_of
+from clickprep.inspection.report.sample import SplitSample, distribution_of, means_of
 from transcode.batch import Schema, Slot, table_owners
 from transcode.formats.base import Extent
 from transcode.statistics import EXACT_COUNTS, SlotStatistics
 
-Samples = dict[str, Sample]  # by split
+Samples = dict[str, SplitSample]  # by split
 Rows = dict[str, int]  # of the splits that the manifest's figures hold for
 _WEIGHT_BYTES = 4  # float32
 
@@ -39,7 +39,9 @@ def weight_column(schema: Schema, samples: Samples) -> LabelColumn | None:
     return LabelColumn(schema.weight, False, means_of(samples, lambda sample: sample.weight_mean))
 
 
-def dense_columns(schema: Schema, recorded: Recorded, sample: Sample | None, rows: int) -> list[DenseColumn]:
+def dense_columns(
+    schema: Schema, recorded: Recorded, sample: SplitSample | None, rows: int
+) -> list[DenseColumn]:
     """`rows` is how many the missing and clipped values were counted over."""
     columns = []
     for at, name in enumerate(schema.dense):

@@ -14,7 +14,7 @@ from clickprep.inspection.report.figures import current_threshold, threshold_cur
 from clickprep.inspection.report.hugectr import hugectr_settings
 from clickprep.inspection.report.model import CategoricalColumn, LabelColumn, Period
 from clickprep.inspection.report.rendering import Report
-from clickprep.inspection.report.sample import Sample, first_rows, take_sample
+from clickprep.inspection.report.sample import SplitSample, first_rows, take_sample
 from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
@@ -95,7 +95,7 @@ def _report(
     manifest: Manifest | None,
     schema: Schema,
     recorded: Recorded,
-    samples: dict[str, Sample],
+    samples: dict[str, SplitSample],
     width: int,
     whole: dict[str, int] | None = None,
 ) -> Report:

@@ -29,7 +29,7 @@ _BINS = 24
 
 
 @dataclass(frozen=True)
-class Sample:
+class SplitSample:
     rows: int
     is_partial: bool  # the split has more rows
     label_means: list[float | None]  # None is not finite
@@ -44,8 +44,8 @@ class Sample:
         return self.zeros[slot] / self.ids[slot] if self.ids[slot] else None
 
 
-def take_sample(dataset: Dataset, split: str, most_rows: int) -> Sample:
-    """Sample at most `most_rows` rows of a split that has some."""
+def take_sample(dataset: Dataset, split: str, most_rows: int) -> SplitSample:
+    """SplitSample at most `most_rows` rows of a split that has some."""
     slots, wanted = dataset.schema.slots, min(most_rows, dataset.rows(split))
     stride = wanted * len(dataset.schema.dense) // _MOST_DENSE_VALUES + 1
     rows, weights, dense = 0, 0.0, [np.empty((0, len(dataset.schema.dense)), np.float32)]
@@ -66,12 +66,12 @@ def take_sample(dataset: Dataset, split: str, most_rows: int) -> Sample:
             advance(len(batch))
     *means, weight = (total / rows if np.isfinite(total) else None for total in (*sums.tolist(), weights))
     is_partial = rows < dataset.rows(split)
-    return Sample(
+    return SplitSample(
         rows, is_partial, means, are_binary.tolist(), weight, np.concatenate(dense), totals, zeros, extents
     )
 
 
-def means_of(samples: dict[str, Sample], figure: Callable[[Sample], float | None]) -> Means:
+def means_of(samples: dict[str, SplitSample], figure: Callable[[SplitSample], float | None]) -> Means:
     by_split = {split: figure(sample) for split, sample in samples.items()}
     return Means(by_split, [split for split, sample in samples.items() if sample.is_partial])
 

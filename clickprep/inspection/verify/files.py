@@ -14,8 +14,7 @@ from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.batch import Slot
-from transcode.formats.file_list import read_entries
-from transcode.formats.parquet_metadata import METADATA_NAME, Metadata
+from transcode.formats.side_files import METADATA_NAME, Metadata, read_entries
 from transcode.manifest import MANIFEST_NAME, read_model_sizes
 from transcode.mirror import Mirror
 

@@ -39,7 +39,7 @@ _OVERRUN = 4  # ids of any width are stored and loaded as four bytes
 
 
 @dataclass(frozen=True)
-class Chunk:
+class KernelChunk:
     path: Path
     rows: int
     features: FusedPlan
@@ -111,7 +111,9 @@ class ChunkWriter:
         self._append(packed[:-_OVERRUN])
         self.rows += rows
 
-    def finish(self, path: Path, append_dictionary: Callable[[Any], int], dictionary_path: Path) -> Chunk:
+    def finish(
+        self, path: Path, append_dictionary: Callable[[Any], int], dictionary_path: Path
+    ) -> KernelChunk:
         places_offset = self._append(b"")
         dictionaries = []
         self._arena.table_sizes = self._tables.sizes
@@ -123,7 +125,7 @@ class ChunkWriter:
                 )
                 self._append(places)
             dictionaries.append(dictionary)
-        return Chunk(path, self.rows, self._features, places_offset, tuple(dictionaries))
+        return KernelChunk(path, self.rows, self._features, places_offset, tuple(dictionaries))
 
     def _reused(self, name: str, count: int, dtype: Any) -> NDArray[Any]:
         if name not in self._buffers or len(self._buffers[name]) < count:
@@ -172,9 +174,9 @@ def _replace_ids(
 
 def count_shards(
     features: FusedPlan, sizing: Sizing, shards: Sequence[TokenShard], task: TaskFolder
-) -> ShardsRead[Chunk]:
+) -> ShardsRead[KernelChunk]:
     """Parse the text, once. A chunk ends when its tables would outgrow the task's memory."""
-    counted = ShardsRead[Chunk]([ShardReport() for _ in shards], [])
+    counted = ShardsRead[KernelChunk]([ShardReport() for _ in shards], [])
     room = sizing.working_bytes * 2 // 3  # the rest is for turning a table into a dictionary
 
     def read() -> Iterator[Rows]:
@@ -199,7 +201,7 @@ def count_shards(
     return counted
 
 
-def count_first_rows(chunk: Chunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
+def count_first_rows(chunk: KernelChunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
     """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
     counts = [np.zeros(dictionary.entries + 1, np.int32) for dictionary in chunk.dictionaries]
     blocks = chunk.read(0, chunk.read_places())

@@ -19,7 +19,7 @@ import numpy as np
 
 from clickprep_core.tasks import SharedItems, Stage
 from preproc.engines.contract import Encoding, Engine, Job, RankedColumn
-from preproc.engines.mapreduce.chunk import Chunk, count_first_rows, count_shards, load_vocabulary
+from preproc.engines.mapreduce.chunk import KernelChunk, count_first_rows, count_shards, load_vocabulary
 from preproc.engines.mapreduce.dictionary import HASHES, Dictionary
 from preproc.engines.mapreduce.ranking import (
     MEMORY_PER_DICTIONARY_BYTE,
@@ -47,7 +47,7 @@ from preproc.work.scratch import Scratch
 from preproc.work.stages import Stages, estimated_rows
 
 
-class EncodedChunk(NumberedChunk[Chunk]):
+class EncodedChunk(NumberedChunk[KernelChunk]):
     def read(self) -> Iterator[EncodedRows]:
         new_ids = self.chunk.read_places()
         columns = self.chunk.by_column(new_ids)

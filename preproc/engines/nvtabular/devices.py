@@ -17,8 +17,7 @@ from msgspec import Meta
 from clickprep_core.errors import InputError
 from clickprep_core.settings import checked_all
 from preproc.engines.dask_cluster import check_cluster, joined, local_shape, started
-from preproc.engines.gpu import count_gpus, cpu_advice, require_gpu
-from preproc.engines.placement import Placement
+from preproc.engines.placement import Placement, count_gpus, cpu_advice, require_gpu
 
 _FIRST_UNUSABLE_CUDF = (24, 4)  # it needs pandas 2, which NVTabular cannot use
 _Fraction = Annotated[float, Meta(gt=0, lt=1, description="a number between 0 and 1")]

@@ -16,7 +16,6 @@ from preproc.engines.contract import Encoding, Engine, Job
 from preproc.engines.dask_cluster import await_workers, check_workers, failures_explained, run_on_cluster
 from preproc.engines.nvtabular import devices, workflows
 from preproc.engines.nvtabular.devices import Settings
-from preproc.engines.nvtabular.encoded import EncodedPartition, Encoder
 from preproc.engines.nvtabular.partitions import (
     CleanShard,
     Partition,
@@ -25,7 +24,8 @@ from preproc.engines.nvtabular.partitions import (
     cut_into_partitions,
     first_rows,
 )
-from preproc.engines.nvtabular.vocabulary import Vocabulary, adopt, longest_saved, rank
+from preproc.engines.nvtabular.vocabulary import CategorifyVocabulary, adopt, longest_saved, rank
+from preproc.engines.nvtabular.workflows import EncodedPartition, Encoder
 from preproc.engines.placement import Placement
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
@@ -83,9 +83,9 @@ class _Run:
     device: str
     spellings: dict[str, Spelling]
 
-    def vocabularies(self, counted: Sequence[Partition]) -> list[Vocabulary]:
+    def vocabularies(self, counted: Sequence[Partition]) -> list[CategorifyVocabulary]:
         columns = self.spellings.items()
-        works: list[Callable[[TaskFolder], Vocabulary]]
+        works: list[Callable[[TaskFolder], CategorifyVocabulary]]
         if self.job.saved_vocabulary is not None:
             saved = zip(self.job.saved_vocabulary, columns, strict=True)
             works = [partial(adopt, file, *column) for file, column in saved]
@@ -98,7 +98,7 @@ class _Run:
         return run_on_cluster(Stage("rank", tasks, [1] * len(tasks), "columns"), self.client)
 
     def encode(
-        self, partitions: Sequence[Partition], vocabularies: Sequence[Vocabulary]
+        self, partitions: Sequence[Partition], vocabularies: Sequence[CategorifyVocabulary]
     ) -> list[EncodedPartition]:
         files = {name: found.for_categorify for name, found in zip(self.spellings, vocabularies, strict=True)}
         encoder = Encoder(self.job.features, self.spellings, files, self.device)

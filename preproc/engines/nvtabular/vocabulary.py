@@ -30,7 +30,7 @@ _KEPT = pa.schema({"token": pa.string(), "count": pa.int64()})
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class CategorifyVocabulary:
     for_categorify: Path
     ranked: RankedColumn | None = None  # None for a saved one
 
@@ -45,7 +45,7 @@ def save_histogram(categories: Path, name: str, counts: NDArray[Any], tokens: ND
 
 def rank(
     categories: Path | None, name: str, spelling: Spelling, max_tokens: int | None, folder: TaskFolder
-) -> Vocabulary:
+) -> CategorifyVocabulary:
     """`categories` is where the fit left its files, or None if there were no rows to count."""
     histogram, batches = {}, []
     if categories is not None:
@@ -57,11 +57,11 @@ def rank(
     kept = kept.take(order[:max_tokens])
     pq.write_table(kept, folder.draft / "kept.parquet", row_group_size=_BATCH_ROWS)
     file = _write_for_categorify(folder.draft / "kept.parquet", name, spelling, folder)
-    return Vocabulary(file, RankedColumn(histogram, KeptTokens(folder.final / "kept.parquet")))
+    return CategorifyVocabulary(file, RankedColumn(histogram, KeptTokens(folder.final / "kept.parquet")))
 
 
-def adopt(saved: Path, name: str, spelling: Spelling, folder: TaskFolder) -> Vocabulary:
-    return Vocabulary(_write_for_categorify(saved, name, spelling, folder))
+def adopt(saved: Path, name: str, spelling: Spelling, folder: TaskFolder) -> CategorifyVocabulary:
+    return CategorifyVocabulary(_write_for_categorify(saved, name, spelling, folder))
 
 
 def longest_saved(saved: Path) -> int:

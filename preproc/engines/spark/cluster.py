@@ -17,8 +17,7 @@ from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Result, Stage
-from preproc.engines.spark.executors import Executors
-from preproc.engines.spark.jobs import run_jobs
+from preproc.engines.spark.executors import Executors, run_jobs
 from preproc.work.receipts import TaskFolder
 
 _VALUES_PER_PARTITION = 10_000_000

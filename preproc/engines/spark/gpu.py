@@ -15,8 +15,7 @@ from xml.sax.saxutils import quoteattr
 from clickprep_core.errors import InputError
 from clickprep_core.machine import cache_folder
 from clickprep_core.progress import log
-from preproc.engines.gpu import count_gpus, cpu_advice
-from preproc.engines.placement import Placement
+from preproc.engines.placement import Placement, count_gpus, cpu_advice
 from preproc.engines.spark.settings import listed, stated_settings
 
 PLUGIN_VERSION = "26.08.1"

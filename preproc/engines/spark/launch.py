@@ -32,8 +32,8 @@ from clickprep_core.errors import InputError
 from clickprep_core.progress import log
 from preproc.engines.placement import Placement
 from preproc.engines.spark import settings
+from preproc.engines.spark.executors import root_cause
 from preproc.engines.spark.gpu import gpu_refusal
-from preproc.engines.spark.jobs import root_cause
 
 _SECONDS_TO_EXIT = 20
 PLUGIN_LOG = "plugin.log"  # the driver's, in the session's folder

@@ -15,7 +15,7 @@ from preproc.engines.clean_parquet import SHARD_ROWS, number_names, token_names
 from preproc.engines.contract import Job
 from preproc.engines.spark.cluster import FILE_NAME, Cluster, read_lookup, table_files, write_lookup
 from preproc.engines.spark.remote import convert
-from preproc.engines.spark.scan import Piece, Scan, scan_logs
+from preproc.engines.spark.scan import Scan, ScannedPiece, scan_logs
 from preproc.logs.log import Log, Shard
 from preproc.logs.source import LogSource
 from preproc.work.receipts import ResumableTask, TaskFolder, release
@@ -92,7 +92,7 @@ def _number_rows(logs: Sequence[Log], scan: Scan, converted: list[_Converted], t
         for index, pieces in scan.pieces.items()
     ]
     found += [
-        (place, result, [Piece(n, 0, result.report.rows, result.report.clicks)])
+        (place, result, [ScannedPiece(n, 0, result.report.rows, result.report.clicks)])
         for place, n, result in converted
     ]
     found.sort(key=lambda each: each[0])
@@ -106,7 +106,7 @@ def _number_rows(logs: Sequence[Log], scan: Scan, converted: list[_Converted], t
     return CleanRows([result for _, result, _ in found], scan, files, task.final / "shifts.parquet")
 
 
-def _scanned_shard(scanned: Log, index: int, pieces: list[Piece], folder: Path) -> ShardResult:
+def _scanned_shard(scanned: Log, index: int, pieces: list[ScannedPiece], folder: Path) -> ShardResult:
     rows, clicks = sum(piece.rows for piece in pieces), sum(piece.clicks for piece in pieces)
     lines = rows + (scanned.reader.names is not None)
     return ShardResult(Shard(scanned, index), ShardReport(rows, clicks, lines), folder)

@@ -124,7 +124,7 @@ def _number(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Piece:
+class ScannedPiece:
     """Consecutive rows of a log, with consecutive values of `row`."""
 
     number: int
@@ -139,7 +139,7 @@ class Scan:
 
     folder: Path
     layouts: dict[int, LineFormat]  # by their number in the table
-    pieces: dict[int, list[Piece]]  # in file order, for each log that Spark vouches for
+    pieces: dict[int, list[ScannedPiece]]  # in file order, for each log that Spark vouches for
 
     def frames(self, cluster: Cluster) -> Iterator[DataFrame]:
         """`piece` and the columns that `convert_shard` writes. Rows of other pieces than ours hold anything."""
@@ -213,12 +213,14 @@ def _measure_pieces(cluster: Cluster, table: Path) -> list[Row]:
     return cluster.read_parquet(_LINES, table).groupBy("piece").agg(*map(functions.expr, measures)).collect()
 
 
-def _vouched_pieces(cluster: Cluster, logs: Sequence[Log], measured: list[Row]) -> dict[int, list[Piece]]:
+def _vouched_pieces(
+    cluster: Cluster, logs: Sequence[Log], measured: list[Row]
+) -> dict[int, list[ScannedPiece]]:
     pieces, with_cr = defaultdict(list), set()
     unseen = [log.source.size - _first_byte(log) for log in logs]  # bytes that no line accounts for
     for number, first, last, count, clean, size, has_cr, clicks in sorted(measured):
         index = number >> _OFFSET_BITS
-        pieces[index].append(Piece(number, first, count, clicks))
+        pieces[index].append(ScannedPiece(number, first, count, clicks))
         # An unsound piece accounts for nothing, so its log falls short.
         unseen[index] -= size if clean == count == last - first + 1 else 0
         if has_cr:

@@ -24,9 +24,8 @@ from preproc.engines.contract import Engine
 from preproc.engines.placement import Placement
 from preproc.engines.spark import gpu, settings
 from preproc.engines.spark.cluster import Cluster
-from preproc.engines.spark.executors import Executors
+from preproc.engines.spark.executors import Executors, root_cause
 from preproc.engines.spark.gpu import gpu_refusal, java_program, with_plugin_jar
-from preproc.engines.spark.jobs import root_cause
 from preproc.engines.spark.launch import started_context, stop_quietly
 from preproc.engines.spark.sql_engine import SqlEngine
 

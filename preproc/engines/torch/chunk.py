@@ -40,7 +40,7 @@ class ChunkArrays:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class TensorChunk:
     path: Path
     rows: int
     value_bytes: int
@@ -79,7 +79,7 @@ class NewChunk:
     dictionaries: Dictionaries
     is_from_shared_reader: bool
 
-    def write(self, task: TaskFolder, number: int) -> Chunk:
+    def write(self, task: TaskFolder, number: int) -> TensorChunk:
         rows_name, dictionaries_name = f"rows-{number}", f"dictionaries-{number}"
         rows, value_bytes = self.arrays.values.shape
         with task.create(rows_name) as append:
@@ -87,7 +87,7 @@ class NewChunk:
                 append(array)
         with task.create(dictionaries_name) as append:
             dictionaries = self.dictionaries.write(append, task.final / dictionaries_name)
-        return Chunk(
+        return TensorChunk(
             task.final / rows_name,
             rows,
             value_bytes,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_offsets, to_numpy
 from clickprep_core.text.arrow_keys import arrow_tokens
-from preproc.engines.torch.chunk import Chunk, ChunkArrays, NewChunk, count_tokens
+from preproc.engines.torch.chunk import ChunkArrays, NewChunk, TensorChunk, count_tokens
 from preproc.engines.torch.devices import Devices, Staging, Stream, chunk_cost
 from preproc.engines.torch.dictionary import (
     Dictionaries,
@@ -49,8 +49,8 @@ class _HostRows(NamedTuple):
 
 def count_shards(
     features: FusedPlan, table: DenseTable, devices: Devices, shards: Sequence[TokenShard], task: TaskFolder
-) -> ShardsRead[Chunk]:
-    counted = ShardsRead[Chunk]([ShardReport() for _ in shards], [])
+) -> ShardsRead[TensorChunk]:
+    counted = ShardsRead[TensorChunk]([ShardReport() for _ in shards], [])
     room = devices.budget.device_bytes // 2  # rows from the shared reader wait on the host, which has less
 
     def read(staging: Staging) -> Iterator[NewChunk | Rows]:
@@ -76,7 +76,9 @@ def count_shards(
     return counted
 
 
-def count_first_rows(devices: Devices, chunk: Chunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
+def count_first_rows(
+    devices: Devices, chunk: TensorChunk, rows: int, task: TaskFolder
+) -> tuple[Dictionary, ...]:
     """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
     with devices.staging() as staging, task.create("counts") as append:
         arrays = chunk.read(staging)

@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import ClickprepError, InputError
 from clickprep_core.machine import format_size, parse_size
-from preproc.engines.gpu import cpu_advice, require_gpu
-from preproc.engines.placement import LEAST_TASK_BYTES, MOST_TASK_BYTES, Placement
+from preproc.engines.placement import LEAST_TASK_BYTES, MOST_TASK_BYTES, Placement, cpu_advice, require_gpu
 
 _PROCESS_BYTES = {"cpu": 800_000_000, "gpu": 2_000_000_000}  # Python and PyTorch, and CUDA's libraries
 _STREAMS_PER_GPU = 2  # one copies while the other computes

@@ -18,7 +18,7 @@ from preproc.engines.mapreduce.shared import (
     joined_histogram,
     require_ids_fit,
 )
-from preproc.engines.torch.chunk import Chunk
+from preproc.engines.torch.chunk import TensorChunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.torch.devices import Devices, Staging, Stream
 from preproc.engines.torch.dictionary import Dictionary, partition
@@ -36,7 +36,7 @@ from preproc.work.receipts import release
 from preproc.work.stages import Stages
 
 
-class EncodedChunk(NumberedChunk[Chunk]):
+class EncodedTensorChunk(NumberedChunk[TensorChunk]):
     def read_ids(self, staging: Staging) -> NDArray[np.int32]:
         """The id of each entry of the chunk's dictionaries."""
         ids, filled = staging.empty(self.chunk.bounds[-1], np.int32), 0
@@ -65,7 +65,7 @@ def encode_with_tensors(job: Job, stages: Stages, devices: Devices) -> Encoding:
     else:
         columns, ids = [], _match(count.dictionaries, job, stages, devices)
     shared_reader_rows = sum(chunk.rows for chunk in count.chunks if chunk.is_from_shared_reader)
-    return Encoding(count.shards, columns, count.parts(EncodedChunk, ids), shared_reader_rows)
+    return Encoding(count.shards, columns, count.parts(EncodedTensorChunk, ids), shared_reader_rows)
 
 
 def _rank(

@@ -157,7 +157,7 @@ class DenseTable:
         return cls(values.reshape(-1), int(counts[1, 0]))
 
 
-class Split(NamedTuple):
+class SplitLines(NamedTuple):
     """Lines whose fields are found, and checked as far as their bytes go."""
 
     text: Tensor
@@ -166,7 +166,7 @@ class Split(NamedTuple):
     longest_token: int
 
 
-class Parsed(NamedTuple):
+class ParsedLines(NamedTuple):
     values: Tensor  # as FusedPlan makes them; in `odd_rows`, only the label is valid
     tallies: Tensor  # over the other rows
     odd_rows: Tensor  # those with a number that the table lacks, for the host to convert
@@ -189,7 +189,7 @@ def mark_fields(text: Tensor, separator: str) -> tuple[Tensor, list[int]]:
     return is_end, torch.stack([each.count_nonzero() for each in (is_end, is_newline, is_odd)]).tolist()
 
 
-def split_fields(text: Tensor, is_end: Tensor, rows: int, odd_bytes: int, log: Log) -> Split | None:
+def split_fields(text: Tensor, is_end: Tensor, rows: int, odd_bytes: int, log: Log) -> SplitLines | None:
     """None unless every line has all its fields, a label of 0 or 1, tokens in their one spelling, and no odd
     byte but a CR at its end.
     """
@@ -212,7 +212,7 @@ def split_fields(text: Tensor, is_end: Tensor, rows: int, odd_bytes: int, log: L
     plain_rows, crs, *longest = torch.cat([checks, lengths.amax(0).long()]).tolist()
     if (plain_rows, crs) != (rows, odd_bytes):
         return None
-    return Split(text, starts, lengths, max((longest[at] for at in log.columns.tokens), default=0))
+    return SplitLines(text, starts, lengths, max((longest[at] for at in log.columns.tokens), default=0))
 
 
 def _may_be_respelled(text: Tensor, starts: Tensor, lengths: Tensor, decimal: str) -> Tensor:
@@ -226,7 +226,7 @@ def _may_be_respelled(text: Tensor, starts: Tensor, lengths: Tensor, decimal: st
     return (is_word & ((last == ord("e")) | (last == ord("E")))) | (has_fraction & (last == _ZERO))
 
 
-def parse_fields(split: Split, log: Log, table: DenseTable, stream: Stream) -> Parsed:
+def parse_fields(split: SplitLines, log: Log, table: DenseTable, stream: Stream) -> ParsedLines:
     columns, text = log.columns, Text(split.text)
     if columns.labels:
         labels = split.text[split.starts[:, columns.labels[0]]] - _ZERO
@@ -249,7 +249,7 @@ def parse_fields(split: Split, log: Log, table: DenseTable, stream: Stream) -> P
     values = torch.cat([labels[:, None], dense.reshape(-1).view(torch.uint8).view(len(labels), -1)], 1)
     starts, lengths = fields_at(columns.tokens).mT.reshape(2, -1)
     tokens = text.tokens(starts, lengths, split.longest_token)
-    return Parsed(values, tallies, odd_rows, numbers[:, odd_rows], tokens)
+    return ParsedLines(values, tallies, odd_rows, numbers[:, odd_rows], tokens)
 
 
 def _table_places(text: Text, starts: Tensor, lengths: Tensor, missing: int) -> Tensor:

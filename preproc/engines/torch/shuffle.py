@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from preproc.engines.torch.chunk import Chunk, ChunkArrays
+from preproc.engines.torch.chunk import ChunkArrays, TensorChunk
 from preproc.engines.torch.devices import Devices, Staging, Stream
-from preproc.engines.torch.encoding import EncodedChunk
+from preproc.engines.torch.encoding import EncodedTensorChunk
 from preproc.shuffle.host import Scattered, read_buckets, require_each_row_once
 from preproc.shuffle.permutation import encipher, low_bits_of, round_keys
 from preproc.shuffle.records import RecordLayout, ShufflePlan
@@ -36,7 +36,7 @@ class DeviceShuffler:
         rows = budget.run_rows(self.layout.features.number_count + len(self.layout.cardinalities))
         return group_by_size(part_rows, min(rows, sum(part_rows) // budget.threads)), rows
 
-    def scatter(self, parts: Sequence[EncodedChunk], plan: ShufflePlan, task: TaskFolder) -> Scattered:
+    def scatter(self, parts: Sequence[EncodedTensorChunk], plan: ShufflePlan, task: TaskFolder) -> Scattered:
         """Consecutive chunks to one run."""
         with self.devices.staging() as staging, task.create("run") as append:
             with staging.lending():  # the run may overwrite these, as it is downloaded after their upload
@@ -75,7 +75,7 @@ def positions_of(ordinals: range, shuffled_rows: int, seed: int, device: torch.d
 
 
 def _sorted_records(
-    inputs: Sequence[tuple[Chunk, ChunkArrays, NDArray[np.int32]]],
+    inputs: Sequence[tuple[TensorChunk, ChunkArrays, NDArray[np.int32]]],
     first: int,
     plan: ShufflePlan,
     layout: RecordLayout,
@@ -94,7 +94,7 @@ def _sorted_records(
 
 
 def _pack(
-    chunk: Chunk,
+    chunk: TensorChunk,
     arrays: ChunkArrays,
     ids: NDArray[np.int32],
     places: Tensor,

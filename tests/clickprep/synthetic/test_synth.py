@@ -4,8 +4,7 @@ from click.testing import CliRunner
 
 from clickprep import InputError, open_dataset, synth
 from clickprep.cli import cli
-from clickprep.synthetic.ranking import best_auc, histogram_of
-from clickprep.synthetic.rows import alpha_of, draw_ids
+from clickprep.synthetic.rows import alpha_of, best_auc, draw_ids, histogram_of
 from transcode.batch import Slot
 from transcode.formats.options import FormatOptions
 

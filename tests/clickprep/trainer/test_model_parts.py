@@ -113,7 +113,7 @@ def test_the_dot_interaction_takes_the_lower_triangle_row_by_row():
 def test_bags_are_summed_ids_are_hashed_and_gradients_are_sparse():
     import torch
 
-    from clickprep.trainer.data import Bag, TorchBatch
+    from clickprep.trainer.batches import Bag, TorchBatch
     from clickprep.trainer.layout import ModelLayout
     from clickprep.trainer.model import Embeddings
 
@@ -134,7 +134,7 @@ def test_bags_are_summed_ids_are_hashed_and_gradients_are_sparse():
 def test_id_0_is_padding_only_in_lists_of_a_fixed_length_and_a_vocabulary_has_one_table():
     import torch
 
-    from clickprep.trainer.data import Bag, TorchBatch
+    from clickprep.trainer.batches import Bag, TorchBatch
     from clickprep.trainer.layout import ModelLayout
     from clickprep.trainer.model import Embeddings
 

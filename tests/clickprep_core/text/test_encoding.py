@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from clickprep_core.text.dialect import encoding_of
-from transcode.formats.file_list import read_entries
+from transcode.formats.side_files import read_entries
 
 ENCODINGS = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 

@@ -13,7 +13,7 @@ from clickprep_core.text.dialect import Clues, Columns, TextOptions
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
 from preproc.logs.log import Shard
-from preproc.logs.readers.parquet import batches, blocks, file, footer
+from preproc.logs.readers.parquet import batches, file, footer, reader
 from preproc.logs.readers.registry import open_log
 
 ROWS, BUDGET = 2000, 100_000
@@ -31,7 +31,7 @@ ENCODINGS = {
 @pytest.fixture(autouse=True)
 def small_budgets(monkeypatch):
     monkeypatch.setattr(batches, "_BATCH_BYTES", BUDGET)
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", BUDGET)
+    monkeypatch.setattr(reader, "_BLOCK_BYTES", BUDGET)
 
 
 def shard_of(path):

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from clickprep_core.errors import InputError
 from clickprep_core.settings import CONF
-from preproc.engines.gpu import require_gpu
 from preproc.engines.nvtabular.devices import Settings
 from preproc.engines.nvtabular.partitions import Spelling
+from preproc.engines.placement import require_gpu
 
 TOKENS = st.text("ab\0\1é\U0001f600", min_size=1, max_size=9)
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import clickprep
 from clickprep_core.text.dialect import MAX_LINE_BYTES
+from preproc.prepare import summarize
 from preproc.shuffle import permutation
-from preproc.summary import summarize
 from tests.reference import as_text, contents, make_rows, write_days, write_log
 
 pytestmark = pytest.mark.torch

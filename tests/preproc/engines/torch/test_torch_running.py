@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 
 import clickprep
-from preproc.engines import gpu
+from preproc.engines import placement
 from tests.gpus import require_a_gpu
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
@@ -155,7 +155,7 @@ def test_the_script_without_a_gpu_prints_a_command_that_works(logs, tmp_path):
 def test_a_pytorch_that_cannot_use_the_gpu(logs, tmp_path, monkeypatch, cuda, cause):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("torch.version.cuda", cuda)
-    monkeypatch.setattr(gpu, "count_gpus", lambda: 1)
+    monkeypatch.setattr(placement, "count_gpus", lambda: 1)
     with pytest.raises(clickprep.InputError, match=cause):
         clickprep.plan(logs, tmp_path / "out", engine="torch", device="gpu")
 

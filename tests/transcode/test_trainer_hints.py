@@ -6,7 +6,7 @@ import pytest
 import clickprep
 from transcode.formats.options import FormatOptions
 from transcode.formats.registry import FORMATS
-from transcode.formats.trainers import trainer_hint
+from transcode.trainer_hints import trainer_hint
 
 
 def hint(tmp_path, format, **options):
