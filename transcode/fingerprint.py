@@ -11,7 +11,6 @@ import json
 from typing import Any
 
 from feature_spec.model import FeatureSpec
-from transcode.batch import Schema
 
 
 class Spelled(str):
@@ -33,23 +32,6 @@ def spelled(record: str, /, **fields: Any) -> Spelled:
 def if_set(**fields: Any) -> dict[str, Any]:
     """Leave out empty fields. A field that is added to a record goes through this, so stored digests stay valid."""
     return {name: value for name, value in fields.items() if value}
-
-
-def spelled_schema(schema: Schema) -> Spelled:
-    slots = tuple(
-        spelled(
-            "Slot",
-            name=slot.name,
-            cardinality=slot.cardinality,
-            min_hot=slot.min_hot,
-            max_hot=slot.max_hot,
-            **if_set(vocabulary=slot.vocabulary),
-        )
-        for slot in schema.slots
-    )
-    return spelled(
-        "Schema", labels=schema.labels, dense=schema.dense, slots=slots, **if_set(weight=schema.weight)
-    )
 
 
 def spelled_spec(spec: FeatureSpec) -> Spelled:

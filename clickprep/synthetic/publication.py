@@ -13,7 +13,8 @@ from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
-from transcode.fingerprint import fingerprint_of, spelled, spelled_schema
+from transcode.batch import Schema
+from transcode.fingerprint import Spelled, fingerprint_of, if_set, spelled
 from transcode.manifest import Manifest
 from transcode.output.sink import Sink
 
@@ -108,3 +109,20 @@ class RowSize:
             if surely_needed > free:
                 raise InputError(f"{message}; ask for fewer rows, or choose another disk")
             log.warning(message)
+
+
+def spelled_schema(schema: Schema) -> Spelled:
+    slots = tuple(
+        spelled(
+            "Slot",
+            name=slot.name,
+            cardinality=slot.cardinality,
+            min_hot=slot.min_hot,
+            max_hot=slot.max_hot,
+            **if_set(vocabulary=slot.vocabulary),
+        )
+        for slot in schema.slots
+    )
+    return spelled(
+        "Schema", labels=schema.labels, dense=schema.dense, slots=slots, **if_set(weight=schema.weight)
+    )

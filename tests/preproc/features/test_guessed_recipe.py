@@ -67,3 +67,11 @@ def test_typed_parquet_with_no_label(started, tmp_path):
     printed, schema = started(tmp_path / "log.parquet")
     assert [slot.name for slot in schema.slots] == ["at_hour", "at_weekday", "tags", "ms_hour", "ms_weekday"]
     assert "# 'pair' is left out: struct<a: int64>" in printed
+
+
+@pytest.mark.parametrize("printed_lists", [["[101, 102]", "[]", "[102]"], ["['101' '102']", "[]", "['102']"]])
+def test_lists_in_brackets(started, tmp_path, printed_lists):
+    rows = [[str(row % 2), printed_lists[row % 3]] for row in range(30)]
+    printed, _ = started(write_log(tmp_path / "log", [["click", "seen"], *rows]))
+    assert "  seen: [list, last: 50, vocab]" in printed
+    assert clickprep.load_transform(tmp_path / "out").decode("seen", [1, 2]) == ["102", "101"]
