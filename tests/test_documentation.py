@@ -80,7 +80,9 @@ def test_the_messages_of_troubleshooting_are_the_product_s():
 
 def test_the_readme_leads_to_every_page():
     assert [
-        page.name for page in PAGES[2:] if f"docs/{page.name}" not in (ROOT / "README.md").read_text()
+        page.name
+        for page in PAGES
+        if page.name != "README.md" and f"({page.relative_to(ROOT)}" not in (ROOT / "README.md").read_text()
     ] == []
 
 

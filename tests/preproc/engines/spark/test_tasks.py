@@ -119,7 +119,7 @@ def test_a_rerun_keeps_what_was_counted(session, tmp_path, monkeypatch, caplog):
     days = write_days(tmp_path / "logs", [rows[:100], rows[100:]])
     options = {"num_numerical": 1, "frequency_limit": 2, "engine": "spark"}  # it finds the running session
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr(encoding, "_columns", None)
+        patch.setattr(encoding, "_merge", None)
         clickprep.prepare(days, tmp_path / "dataset", **options)
     caplog.set_level(logging.INFO, "clickprep")
     clickprep.prepare(days, tmp_path / "dataset", **options)
