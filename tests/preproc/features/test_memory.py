@@ -6,8 +6,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
+from clickprep_core.text.source import Source
 from preproc.engines.mapreduce import encoding
 from preproc.logs.readers.parquet import batches
+from preproc.logs.readers.parquet.file import open_parquet
 from preproc.pipeline import derive, pieces
 from preproc.shuffle import ragged
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
@@ -63,3 +65,13 @@ def test_a_saved_vocabulary_gets_no_histogram_with_a_bin_for_each_token(tmp_path
     )
     clickprep.prepare(log, tmp_path / "new", extend=tmp_path / "old", split="none")
     assert [len(each.histogram) for each in partitions] == [1, 0]
+
+
+def test_small_steps_are_joined_again_beside_a_large_dictionary(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_BATCH_BYTES", BUDGET)
+    monkeypatch.setattr(batches, "_UNEVEN_ROWS", 8)
+    users = [f"user {row % 2000}" for row in range(8000)]
+    pq.write_table(pa.table({"seen": [[1, 2]] * len(users), "user": users}), tmp_path / "log")
+    with open_parquet(Source.at(tmp_path / "log")) as file:
+        lengths = [len(batch) for batch in batches.read_batches(file, file.groups, ["seen", "user"], 10**5)]
+    assert sum(lengths) == len(users) and len(lengths) < 30

@@ -117,6 +117,7 @@ def test_blocks_stay_small(shard, case):
 
 def test_dictionaries_that_do_not_fit_are_spelled_out_in_small_batches(shard, monkeypatch):
     monkeypatch.setattr(batches, "_DICTIONARY_BYTES", 1000)
+    monkeypatch.setattr(batches, "_LONG_TEXT_BYTES", 1 << 20)  # or no dictionary is kept
     read = list(read_parquet(shard({"a": URLS, "b": ["x"] * ROWS})))
     assert [pa.types.is_dictionary(array.type) for array in read[0].arrays] == [False, True]
     assert max(block.arrays[0].get_total_buffer_size() for block in read) < 3 * BUDGET

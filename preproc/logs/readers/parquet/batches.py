@@ -44,23 +44,26 @@ def _read_group(
     file: ParquetLog, group: int, leaves: list[int], text_leaves: list[int]
 ) -> Iterator[pa.RecordBatch]:
     metadata = file.row_group(group)
-    if not metadata.num_rows:
+    if not (rows := metadata.num_rows):
         return
     chunks = {leaf: metadata.column(leaf) for leaf in leaves}
     dictionaries = _fitting_dictionaries({leaf: chunks[leaf] for leaf in text_leaves})
-    size, is_uneven = 0, False
-    for leaf, chunk in chunks.items():
-        is_nested = len(file.leaf_paths[leaf]) > 1
-        own = chunk.num_values * (_VALUE_BYTES.get(chunk.physical_type, 4) + _LEVEL_BYTES * is_nested)
+
+    def size_of(leaf: int) -> int:
+        chunk, is_nested = chunks[leaf], len(file.leaf_paths[leaf]) > 1
+        size = chunk.num_values * (_VALUE_BYTES.get(chunk.physical_type, 4) + _LEVEL_BYTES * is_nested)
         if chunk.physical_type == "BYTE_ARRAY" and leaf not in dictionaries:
-            own += chunk.total_uncompressed_size + _repeated_bytes(file, group, leaf, chunk, len(leaves))
-        size += own
-        is_uneven |= own > 2 * _BATCH_BYTES and (is_nested or own > _LONG_TEXT_BYTES * metadata.num_rows)
-    rows = min(
-        -(-metadata.num_rows // (1 + size // _BATCH_BYTES)), _UNEVEN_ROWS if is_uneven else metadata.num_rows
-    )
-    for batch in file.batches(group, leaves, rows, sorted(dictionaries)):
-        yield _with_int32_indices(batch)
+            size += chunk.total_uncompressed_size + _repeated_bytes(file, group, leaf, chunk, len(leaves))
+        return int(size)
+
+    sizes, most_rows = {leaf: size_of(leaf) for leaf in leaves}, rows
+    large = [leaf for leaf in leaves if sizes[leaf] > 2 * _BATCH_BYTES]
+    if any(len(file.leaf_paths[leaf]) > 1 or sizes[leaf] > _LONG_TEXT_BYTES * rows for leaf in large):
+        # Every step would bring its own copy of the dictionaries, so the tokens are spelled out.
+        spelled, dictionaries, most_rows = dictionaries, set(), _UNEVEN_ROWS
+        sizes |= {leaf: size_of(leaf) for leaf in spelled}
+    step = min(-(-rows // (1 + sum(sizes.values()) // _BATCH_BYTES)), most_rows)
+    yield from map(_with_int32_indices, file.batches(group, leaves, step, sorted(dictionaries)))
 
 
 def _fitting_dictionaries(chunks: _Chunks) -> set[int]:
