@@ -4,6 +4,7 @@ import gzip
 import json
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -46,6 +47,13 @@ def test_of_prepare(tmp_path, form, options, expected):
     plan = clickprep.plan(tmp_path / "logs", tmp_path / "out", **options)
     logs = (replace(log, source=replace(log.source, location="log", stamp="")) for log in plan.logs)
     assert plan.with_logs(logs).fingerprint == expected
+
+
+def test_missing_now_counts_in_json_so_such_a_dataset_is_out_of_date(tmp_path):
+    FORMS["json"](tmp_path / "logs")
+    with patch("preproc.planning.fingerprint.fingerprint_of", lambda version, *_: version):
+        plans = [clickprep.plan(tmp_path / "logs", tmp_path / "out", missing=each) for each in (None, -1)]
+        assert [plan.fingerprint for plan in plans] == [1, 2]
 
 
 def test_of_synth(tmp_path):
