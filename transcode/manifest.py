@@ -68,11 +68,14 @@ class Manifest:
     def plan_digest(self) -> PlanDigest:
         """What a model depends on. Names of features, `carry`, `where`, splits and the format play no part."""
         digest = PlanDigest(self.vocabulary_digest, tuple(self.statistics.get("extends", ())))
-        if (transform := self.transform) is None:
+        if (transform := self.transform) is None or self.statistics.get("columns_may_differ"):
             return digest
         # Criteo's columns are the same whether a log numbers them or names them, in any of the usual ways.
+        is_exact = ["exact" in steps for steps in transform["features"].values()]
         is_criteo = (
-            transform["has_roles"] and len(transform["features"]) == 39 and transform["layout"]["width"] <= 41
+            transform["has_roles"]
+            and is_exact == [True] * 39
+            and len(self.statistics.get("tokens", ())) == 26
         )
 
         def digests(features: dict[str, list[Any]]) -> tuple[str, ...]:

@@ -71,6 +71,7 @@ class Statistics(TypedDict, total=False):
     dense: list[DenseStatistics]
     tokens: list[SlotStatistics]
     extends: list[str]  # the digests of earlier vocabularies, the nearest first
+    columns_may_differ: bool  # from those that were fitted on: the transform names the new logs' own
     best_auc: float | None  # of `synth`
 
 

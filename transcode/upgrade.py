@@ -28,6 +28,8 @@ def upgraded_manifest(document: _Json) -> _Json:
     if transform is None and layout is None:
         return document
     has_roles = transform is None
+    if layout and not statistics.get("counted_rows"):  # made by --vocabulary or --extend
+        statistics["columns_may_differ"] = True
     if transform is None:
         transform = _transform_of_flags(recipe, layout)
         statistics["labels"] = [

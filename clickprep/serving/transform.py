@@ -62,10 +62,10 @@ class Transform:
         if type(rows) is dict or isinstance(rows, Mapping) or _is_fields(rows):
             return self._row.encode(self._keys.values_of(rows))
         if getattr(rows, "ndim", None) == 1 and hasattr(rows, "to_dict"):  # a row of a pandas frame
-            return self.encode(rows.to_dict())
+            return self.encode(dict(rows))  # `to_dict` would widen a float32
         if is_table(rows):
             return self._batch.encode_table(rows)
-        if not isinstance(rows, list | tuple | np.ndarray):
+        if not isinstance(rows, list | tuple | np.ndarray) or getattr(rows, "ndim", None) == 0:
             raise InputError(f"encode takes a dict, a list of dicts or a table, not {type(rows).__name__}")
         return self._batch.encode_rows(rows)
 

@@ -153,11 +153,14 @@ class Checkpoint:
                     slots = [at for at, table in enumerate(self.layout.tables) if table == tables[name]]
                     earlier = _unknown_ids(fitted, slots[0], range(len(old), len(weights)))
                     weights[len(old) :] = old[torch.from_numpy(earlier % len(old))]
-                    padded = [] if earlier.any() else [at for at in slots if self.layout.padded[at]]
-                    if padded == slots:  # there id 0 is no item, and adds nothing
-                        weights[len(old) :] = 0
-                    for at in padded if settings.mode != "train" else ():
-                        model.embeddings.item_limits[at] = len(old)
+                    if not earlier.any() and all(self.layout.padded[at] for at in slots):
+                        weights[len(old) :] = 0  # in a padded list id 0 is no item, and adds nothing
+        for at, (size, slot) in enumerate(
+            zip(self.inputs.cardinalities, model.embeddings.slots, strict=True)
+        ):
+            if slot.cardinality > size and settings.mode != "train":
+                former = np.append(np.arange(size), _unknown_ids(fitted, at, range(size, slot.cardinality)))
+                model.embeddings.former_ids[at] = torch.from_numpy(former).to(weights.device)
 
 
 def checkpoint_file(path: str) -> Path:

@@ -62,8 +62,8 @@ class Embeddings(nn.Module):
     def __init__(self, schema: Schema, settings: Settings, layout: ModelLayout) -> None:
         super().__init__()
         self.slots, self.layout, self.hash_indices = schema.slots, layout, settings.hash_indices
-        # In a padded list, ids from here on are no items: tokens that an extension added, and the model never saw.
-        self.item_limits = [slot.cardinality for slot in schema.slots]
+        # For scoring, by slot: the id that each id had before an extension that the model never saw.
+        self.former_ids: dict[int, Tensor] = {}
         self.tables = nn.ParameterList(
             torch.empty(rows, settings.embedding_dim).uniform_(-(rows**-0.5), rows**-0.5)
             for rows in layout.table_rows([slot.cardinality for slot in schema.slots], settings)
@@ -73,17 +73,16 @@ class Embeddings(nn.Module):
         """Look up each slot's vectors, [rows, embedding_dim]."""
         columns, bags = iter(batch.ids.unbind(1)), iter(batch.multi_hot)
         vectors = []
-        for slot, index, is_padded, limit in zip(
-            self.slots, self.layout.tables, self.layout.padded, self.item_limits, strict=True
-        ):
-            table = self.tables[index]
+        for at, slot in enumerate(self.slots):
+            table = self.tables[self.layout.tables[at]]
             ids, offsets = (next(columns), None) if slot.is_one_hot else next(bags)
+            ids = self.former_ids[at][ids].to(ids.dtype) if at in self.former_ids else ids
             rows = ids % len(table) if self.hash_indices else ids
             if offsets is None:
                 vectors.append(nn.functional.embedding(rows, table, sparse=True))
             else:
                 # `padding_idx` would also drop the ids that are hashed to row 0.
-                is_item = ((ids != 0) & (ids < limit)).to(table.dtype) if is_padded else None
+                is_item = (ids != 0).to(table.dtype) if self.layout.padded[at] else None
                 vectors.append(
                     nn.functional.embedding_bag(
                         rows, table, offsets[:-1], mode="sum", sparse=True, per_sample_weights=is_item

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
+import numpy as np
+import pyarrow as pa
 from msgspec import Meta
 
 from clickprep_core.errors import InputError, errors_in
@@ -25,7 +27,8 @@ from preproc.features.steps.reading import Number, Token
 from preproc.features.syntax import MOST_STEPS, complete_steps, parse_steps, write_steps
 from preproc.logs.header import Column, ColumnKind, ColumnSample, Header, guess_kind
 from preproc.logs.lists import is_bracketed
-from preproc.logs.values import ValueRules
+from preproc.logs.readers.base import stated_rules
+from preproc.logs.values import Findings, ValueRules, parse_numbers
 from transcode.batch import Schema
 from transcode.statistics import StoredTransform
 
@@ -134,7 +137,10 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
     def holds_numbers(column: Column) -> bool:
         if column in plan.columns:
             return column in plan.number_columns
-        return _kind_of(header, column) in (ColumnKind.NUMBER, ColumnKind.BINARY)
+        sample, rules = _sample_of(header, column), stated_rules(recipe.text_options())
+        numbers = parse_numbers(pa.array(sample.values, pa.string()), Findings(rules=rules))
+        are_numbers = bool(np.isfinite(numbers).any() and not np.isinf(numbers).any())
+        return are_numbers or guess_kind(sample).kind in (ColumnKind.NUMBER, ColumnKind.BINARY)
 
     with errors_in("carry"):
         named = [recipe.carry] if isinstance(recipe.carry, Column) else recipe.carry or ()
@@ -224,10 +230,6 @@ def _find_one(header: Header | None, column: Column) -> Column:
 def _sample_of(header: Header, column: Column) -> ColumnSample:
     [at] = header.positions("", column)
     return header.sample([at])[0] if at < header.width else ColumnSample([])
-
-
-def _kind_of(header: Header, column: Column) -> ColumnKind:
-    return guess_kind(_sample_of(header, column)).kind
 
 
 def _holds_lists(header: Header, column: Column, is_exact: bool) -> bool:

@@ -20,20 +20,21 @@ from clickprep_core.arrow_arrays import (
     lists_of,
     null_if_empty,
     offsets_of,
-    plain_array,
     string_buffers,
     without_null_items,
 )
 from clickprep_core.text.dialect import MISSING_WORDS
 from preproc.logs.python_values import column_of, is_mixed, parts_of
-from preproc.logs.values import Findings, read_tokens, trimmed
+from preproc.logs.values import Findings, read_tokens, stored_values, trimmed
 
 _PLAIN_ITEM = r"""(-?[0-9]+|'[\w-]+'|"[\w-]+")"""
 _PLAIN_LIST = rf"^\[({_PLAIN_ITEM}(, ?{_PLAIN_ITEM})*)?\]$"
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-_NUMPY_SCALAR = re.compile(r"np\.\w+\((.*)\)|np\.(True|False)_")  # as NumPy 2 prints one in a list
+_CALL = r"(?:np\.\w+|UUID)\("  # as a UUID, or a scalar of NumPy 2, is printed in a list
+_WRAPPED = re.compile(rf"{_CALL}(.*)\)|np\.(True|False)_")
+_ROUNDED = re.compile(r"\b[0-9]\.[0-9]*e\+(09|[1-9][0-9])\b")  # NumPy prints nine digits of an array's floats
 _WHOLE = re.compile(r"(-?[0-9]{1,100})\.0*")
-_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*|(\.[0-9]*)?[eE][+-][0-9]+)")
+_FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*([eE][+-]?[0-9]+)?|[eE][+-][0-9]+)")
 
 
 def read_lists(column: pa.Array, findings: Findings, separator: str | None = None) -> pa.Array:
@@ -41,7 +42,7 @@ def read_lists(column: pa.Array, findings: Findings, separator: str | None = Non
 
     An empty cell is an empty list. Without a separator, any other value is a list of one.
     """
-    column = plain_array(column)
+    column = stored_values(column)
     if is_mixed(column.type):
         parts, filled = parts_of(column)
         return chosen([read_lists(part, findings, separator) for part in parts], filled)
@@ -107,26 +108,26 @@ def _joined(text: pa.Array, separator: str | None) -> pa.Array:
 def _printed_items(text: str, separator: str | None) -> list[Any] | None:
     """Take a list in brackets apart. Gives None for joined text whose items have brackets, such as `[a]|[b]`."""
     inner = text[1:-1].strip()
-    bare = re.sub(_QUOTED, "", inner)
-    if inner.startswith("["):
-        raise ValueError("a list cannot hold lists")
+    bare = re.sub(rf"(?<!\w){_QUOTED}", "", inner)  # an apostrophe opens nothing
+    if inner.startswith(("[", "{")):
+        raise ValueError("a list cannot hold lists or objects")
     if "]" in bare:
         return None
     marks = [mark for mark in (",", separator) if mark and mark.strip() and mark in bare]
+    if "..." in bare.replace(",", " ").split() or (not marks and _ROUNDED.search(bare)):
+        raise ValueError("NumPy printed only some of its items or digits; save lists as Parquet or JSON")
     if not marks:
-        return [_printed_item(item) for item in re.findall(rf"(?:np\.\w+\()?{_QUOTED}\)?|\S+", inner)]
+        return [_printed_item(item) for item in re.findall(rf"(?:{_CALL})?{_QUOTED}\)?|\S+", inner)]
     mark = re.escape(marks[0])
-    items = re.findall(rf"(\s*(?:np\.\w+\()?{_QUOTED}\)?\s*|.*?){mark}", inner + marks[0], re.DOTALL)
+    items = re.findall(rf"(\s*(?:{_CALL})?{_QUOTED}\)?\s*|.*?){mark}", inner + marks[0], re.DOTALL)
     return [_printed_item(item.strip()) for item in items]
 
 
 def _printed_item(text: str) -> Any:
-    if scalar := _NUMPY_SCALAR.fullmatch(text):
+    if scalar := _WRAPPED.fullmatch(text):
         text = scalar[1] or scalar[2] or ""
     if re.fullmatch(_QUOTED, text, re.DOTALL):
         return json.loads(text, strict=False) if text[0] == '"' else _python_text(text)
-    if text == "...":
-        raise ValueError("NumPy printed only some of its items; save lists as Parquet or JSON")
     if text.lower() in MISSING_WORDS:
         return None
     if whole := _WHOLE.fullmatch(text):

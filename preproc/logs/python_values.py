@@ -117,8 +117,10 @@ def _with_part(value: Any, is_item: bool) -> tuple[str, Any]:
     match value := plain_value(value):
         case None:
             return "", None
-        case str() | UUID():
-            return "text", str(value).encode(errors="surrogatepass")
+        case str():  # not through `str`, which gives the name of an Enum's member
+            return "text", value.encode(errors="surrogatepass")
+        case UUID():
+            return "text", str(value).encode()
         case bytes():
             return "text", value
         case bool():

@@ -18,6 +18,7 @@ from clickprep_core.errors import InputError
 from preproc.logs.python_values import column_of, unreadable_column
 
 _GROUP_BYTES = 32 << 20
+_POLARS_ONLY = ("Object", "Int128", "UInt128")  # types that Arrow lacks; an object would come as its address
 _UNFIT_FOR_ARROW = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -72,14 +73,14 @@ def reading_table(name: object) -> Iterator[None]:
 
 def stream_of(table: Any) -> pa.RecordBatchReader:
     """Read a table through Arrow. A column that nothing names must not fail a run, so no column is refused here."""
-    is_frame = type(table).__module__.startswith("pandas")
-    try:
-        if hasattr(table, "__arrow_c_stream__"):
-            return pa.RecordBatchReader.from_stream(table)
-        return pa.Table.from_pandas(table).to_reader()
-    except _UNFIT_FOR_ARROW:
-        if not is_frame or not hasattr(table, "columns"):
-            raise
+    library = type(table).__module__.partition(".")[0] if hasattr(table, "columns") else None
+    if library == "polars" and any(str(kind) in _POLARS_ONLY for kind in table.dtypes):
+        return pa.table({own.name: _from_polars(own) for own in table.get_columns()}).to_reader()
+    if library != "pandas":
+        return pa.RecordBatchReader.from_stream(table)
+    if not any(_would_be_misread(own) for _, own in table.items()):
+        with suppress(*_UNFIT_FOR_ARROW):
+            return pa.Table.from_pandas(table).to_reader()
     indexes = [(name, table.index.get_level_values(name)) for name in table.index.names if name is not None]
     named = [*table.items(), *indexes]
     return pa.Table.from_arrays(
@@ -87,11 +88,23 @@ def stream_of(table: Any) -> pa.RecordBatchReader:
     ).to_reader()
 
 
+def _would_be_misread(column: Any) -> bool:
+    """Arrow casts objects of several types to one, so that True becomes 1, and gives periods as their ordinals."""
+    types = set(map(type, column.dropna())) if column.dtype == object else set()
+    return (len(types) > 1 and types != {int, float}) or str(column.dtype).startswith("period")
+
+
 def _from_pandas(column: Any) -> pa.Array:
-    """A column of objects may mix types."""
-    with suppress(*_UNFIT_FOR_ARROW):
-        return pa.array(column, from_pandas=True)
+    if str(column.dtype).startswith("period"):
+        column = column.array.to_timestamp()
+    if not _would_be_misread(column):
+        with suppress(*_UNFIT_FOR_ARROW):
+            return pa.array(column, from_pandas=True)
     return column_of(list(column))
+
+
+def _from_polars(column: Any) -> pa.Array:
+    return column_of(column.to_list()) if str(column.dtype) in _POLARS_ONLY else column.to_arrow()
 
 
 def _write(stream: pa.RecordBatchReader, path: Path) -> None:

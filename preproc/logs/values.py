@@ -115,7 +115,7 @@ def read_numbers(column: pa.Array, findings: Findings, is_label: bool = False) -
 
 def parse_numbers(column: pa.Array, findings: Findings, is_label: bool = False) -> Numbers:
     """Give NaN where a value is missing, and infinity where it is no number. No row is refused."""
-    column, rules = _stored_values(column), findings.rules
+    column, rules = stored_values(column), findings.rules
     if is_mixed(column.type):
         parts, filled = parts_of(column)
         return np.choose(filled, [parse_numbers(part, findings, is_label) for part in parts])
@@ -129,14 +129,14 @@ def parse_numbers(column: pa.Array, findings: Findings, is_label: bool = False) 
         numbers = _parsed(column.cast(pa.string()), ValueRules(), is_label)
     else:
         numbers = _widened(column, rules.is_exact)
-    if not is_label:
+    if not is_label and not (rules.is_exact and is_text(column.type)):
         rules.blank_missing(numbers)
     return numbers
 
 
 def read_tokens(column: pa.Array, findings: Findings) -> pa.Array:
     """Give valid UTF-8 strings, with null where a value is missing or bad."""
-    column, rules = _stored_values(column), findings.rules
+    column, rules = stored_values(column), findings.rules
     kind = column.type
     if is_text(kind):
         strings = trimmed(column, findings)
@@ -154,8 +154,7 @@ def read_tokens(column: pa.Array, findings: Findings) -> pa.Array:
         refuse_rounded(numbers, findings, 2 ** _FLOAT_DIGITS[kind.bit_width])
         return spelled_numbers(numbers)
     if pa.types.is_decimal(kind):
-        strings = column.cast(pa.string())
-        return strings if rules.is_exact else pc.replace_substring_regex(strings, _TRAILING_ZEROS, r"\1")
+        return column.cast(pa.string()) if rules.is_exact else _spelled_decimals(column)
     if pa.types.is_fixed_size_binary(kind):
         is_uuid = kind.byte_width == _UUID_BYTES
         return _uuids(column) if is_uuid else read_tokens(column.cast(pa.binary()), findings)
@@ -187,8 +186,18 @@ def spelled_numbers(numbers: Numbers) -> pa.Array:
     return pc.replace_with_mask(tokens, pa.array(is_other), spelled.take(to_arrow(places)))
 
 
-def _stored_values(column: pa.Array) -> pa.Array:
-    return plain_array(column.storage if isinstance(column, pa.ExtensionArray) else column)
+def _spelled_decimals(column: pa.Array) -> pa.Array:
+    strings = column.cast(pa.string())
+    if pc.any(pc.match_substring(strings, "E")).as_py():  # as Arrow writes small ones, and 0 of a long scale
+        strings = pa.array([text and f"{Decimal(text):f}" for text in strings.to_pylist()])
+    return pc.replace_substring_regex(strings, _TRAILING_ZEROS, r"\1")
+
+
+def stored_values(column: pa.Array) -> pa.Array:
+    if not isinstance(column, pa.ExtensionArray):
+        return plain_array(column)
+    is_boolean = column.type.extension_name == "arrow.bool8"
+    return plain_array(column.storage.cast(pa.bool_()) if is_boolean else column.storage)
 
 
 def _widened(column: pa.Array, is_exact: bool) -> Numbers:

@@ -19,6 +19,7 @@ from preproc.logs.header import Column, Header, nearly_named
 from preproc.logs.log import BadRowRule, Log
 from preproc.logs.python_values import is_mixed
 from preproc.logs.readers.base import LogFile, stated_rules
+from preproc.logs.readers.text import DelimitedReader
 from preproc.logs.values import Findings, ValueRules, is_readable, read_numbers, unreadable_cause
 from preproc.planning.matching import Places, absent_column, match_columns
 from preproc.planning.roles import choose_roles
@@ -170,7 +171,12 @@ def _rules_for_requests(logs: Sequence[Log], recipe: Recipe, saved: SavedTransfo
     if saved is not None:
         old = saved.plan.rules
         return replace(stated_rules(options, (old.decimal, old.thousands)), unquotes=old.unquotes)
-    shown = {(log.rules.decimal, log.rules.thousands) for log in logs} - {(".", "")}
+    # Only delimited text is searched for marks, so only there can the usual ones mean that it shows none.
+    shown = {
+        (log.rules.decimal, log.rules.thousands)
+        for log in logs
+        if log.rules.decimal != "." or not isinstance(log.reader, DelimitedReader) or log.rules.thousands
+    }
     rules = stated_rules(options)
     if len({decimal for decimal, _ in shown}) == 1:
         rules = replace(rules, decimal=max(shown)[0], thousands=max(shown)[1])

@@ -114,10 +114,14 @@ def _with_roles(
             matched |= {column: places[column] for column in columns}
             continue
         found = [header.name_of(at) for at in positions]
-        if role == "label":
-            differs = len(found) > 1 or (len(found) != len(columns) and not is_saved)
+        # The flags may point to a column under a new name, but not past one that is still there.
+        is_renamed = all(places.get(column, at) == at for column, at in zip(columns, positions, strict=False))
+        may_differ = is_renamed and (role == "label" or not compares_names)
+        may_be_absent = role == "label" and is_saved and len(found) <= 1
+        if len(found) != len(columns):
+            differs = not may_be_absent
         else:
-            differs = len(found) != len(columns) or (compares_names and not _are_named_alike(found, columns))
+            differs = not may_differ and not _are_named_alike(found, columns)
         if differs:
             raise InputError(
                 f"{header.place}: its {role} columns are {found}, but those of {model.place} are {columns}"

@@ -57,6 +57,8 @@ def planning(
     saved = _open_saved(given.pop("vocabulary", None), given.pop("extend", None), sink)
     chosen = given.pop("recipe", None)
     recipe = _recipe(chosen, given, saved)
+    if format and not writes_rows:  # a fitted transform hands its recipe's format on
+        recipe = recipe.updated({"format": format})
     format = str(format).lower() if format else recipe.format
     if saved:
         format, format_options = saved.format_and_options(format, format_options)

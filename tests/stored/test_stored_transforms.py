@@ -5,6 +5,7 @@ prepared in several ways without shuffling; and a checkpoint of version 2. Never
 """
 
 import csv
+import json
 import subprocess
 from pathlib import Path
 
@@ -83,3 +84,10 @@ def test_a_checkpoint_scores_as_it_did(stored):
         clickprep.load_model(stored / "checkpoint.npz").predict(
             clickprep.load_transform(stored / "flags").encode({"price": 1})
         )
+
+
+def test_flags_with_another_dataset_s_vocabulary_did_not_record_the_fitted_columns(stored):
+    document = json.loads((stored / "flags" / "manifest.json").read_text())
+    document["statistics"]["counted_rows"] = 0
+    assert clickprep.load_transform(stored / "flags").manifest.plan_digest.features
+    assert not clickprep.Manifest.parse(json.dumps(document).encode(), "manifest.json").plan_digest.features

@@ -93,5 +93,6 @@ def find_choices(
     is_missing = is_null(tokens)
     if numbers or holds_numbers:
         values = parse_numbers(column, findings)
-        is_match, is_missing = is_match | np.isin(values, numbers), np.isnan(values)
+        written = parse_numbers(column, findings.apart(missing=())) if findings.rules.missing else values
+        is_match, is_missing = is_match | np.isin(written, numbers), np.isnan(values)
     return is_match | (is_missing & any(choice in (None, "") for choice in listed)), is_missing

@@ -53,7 +53,8 @@ class Number(Step):
         else:
             is_plain = (kind is float or kind is int) and -1e300 < value < 1e300
         if is_plain:
-            return math.nan if rules.missing and float(value) in rules.missing_numbers else float(value)
+            by_value = rules.missing and not (rules.is_exact and kind is str)
+            return math.nan if by_value and float(value) in rules.missing_numbers else float(value)
         if (value := plain_value(value)) is None:
             return math.nan
         return super().apply_one(value, findings) if type(value) is kind else self.apply_one(value, findings)
@@ -107,6 +108,8 @@ class NumberAsToken(Step):
         if not is_long.any():
             return tokens
         written = read_tokens(values, findings.apart(is_exact=False))
+        if findings.rules.thousands:
+            written = pc.replace_substring(written, findings.rules.thousands, "")
         digits = pc.replace_substring_regex(written, r"^\+?(-?)0*([0-9]+)(\.0*)?$", r"\1\2")
         is_whole = to_flags(pc.match_substring_regex(digits, "^-?[0-9]+$"))
         is_whole &= not pa.types.is_floating(values.type)

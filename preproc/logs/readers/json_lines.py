@@ -158,7 +158,16 @@ def with_shared_keys(files: Sequence[LogFile]) -> list[LogFile]:
     columns = _merged(
         [column for each in files if isinstance(each, _JsonFile) for column in each.reader.columns]
     )
-    return [each.with_keys(columns) if isinstance(each, _JsonFile) else each for each in files]
+
+    def completed(file: _JsonFile) -> _JsonFile:
+        """A file's own key stands for the others' keys that differ from it only in case."""
+        own = set(file.reader.names)
+        lowered = {name.lower() for name in own}
+        return file.with_keys(
+            tuple(key for key in columns if key.name in own or key.name.lower() not in lowered)
+        )
+
+    return [completed(each) if isinstance(each, _JsonFile) else each for each in files]
 
 
 def _is_json_lines(name: str, sample: Sample) -> bool:

@@ -132,7 +132,8 @@ def with_rules_applied(block: Block, log: Log) -> Block:
     """Complete what the parser made of some lines, which knows only how the file is written."""
     rules, findings = log.rules, Findings("", log.rules, is_parsed=True)
     block = replace(block, cut_token=_cut_token(block, log.columns))
-    rules.blank_missing(block.numbers)
+    if not rules.is_exact:
+        rules.blank_missing(block.numbers)
     respelled = {
         at: read_tokens(arrow_tokens(keys, block.text), findings)
         for at, keys in enumerate(block.keys[:, : len(block)])

@@ -51,7 +51,7 @@ def test_another_plan_is_refused(checkpoint, tmp_path, other):
     transform = clickprep.load_transform(tmp_path)
     with pytest.raises(clickprep.InputError, match=cause):
         clickprep.train(tmp_path, mode="test", load_checkpoint_path=checkpoint)
-    with pytest.raises(clickprep.InputError, match=cause):
+    with pytest.raises(clickprep.InputError, match="predicts good as" if other == "label" else cause):
         clickprep.load_model(checkpoint, transform)
     for batch in (
         transform.encode({"item": "i1"}),
@@ -72,7 +72,8 @@ def test_names_carry_and_the_format_play_no_part(checkpoint, tmp_path):
 
 @pytest.mark.parametrize("unknown", [0, 3])
 @pytest.mark.parametrize("shares", [True, False])
-def test_a_new_token_scores_as_it_did_before_the_extension(tmp_path, unknown, shares):
+@pytest.mark.parametrize("cap", [{}, {"max_table_size": 5, "hash_indices": True}])
+def test_a_new_token_scores_as_it_did_before_the_extension(tmp_path, unknown, shares, cap):
     seen = [{"from": "item"}, {"split": "|"}, {"vocab": "item" if shares else None}, {"pad": 2}]
     recipe = {
         "labels": "click",
@@ -83,7 +84,7 @@ def test_a_new_token_scores_as_it_did_before_the_extension(tmp_path, unknown, sh
     clickprep.prepare(LOG, tmp_path / "week", recipe=recipe, format="parquet")
     new = pa.table({"click": [True, False] * 20, "item": [f"new{row % 8}" for row in range(40)]})
     clickprep.prepare(new, tmp_path / "day", extend=tmp_path / "week")
-    model = trained(tmp_path / "week", max_steps=3)
+    model = trained(tmp_path / "week", max_steps=3, **cap)
     transforms = [clickprep.load_transform(tmp_path / name) for name in ("week", "day")]
     before, after = (clickprep.load_model(model, each).predict(each.encode(new)) for each in transforms)
     assert transforms[1].encode(new).ids[0].min() >= transforms[0].schema.slots[0].cardinality
@@ -105,3 +106,42 @@ def test_scores_are_corrected_for_negatives(tmp_path):
     assert clickprep.train(tmp_path, mode="test", load_checkpoint_path=model).test.log_loss == pytest.approx(
         0.325, abs=0.03
     )
+
+
+def test_default_names_do_not_part_a_model_from_its_transform(tmp_path):
+    clickprep.prepare(
+        LOG, tmp_path / "two", recipe=RECIPE | {"labels": {"click": [], **RECIPE["labels"]}}, format="parquet"
+    )
+    clickprep.transcode(tmp_path / "two", copy := tmp_path / "copy", format="parquet", default_names=True)
+    transform = clickprep.load_transform(copy)
+    assert clickprep.load_model(trained(copy, max_steps=1), transform).predict(
+        transform.encode(LOG)
+    ).shape == (400, 2)
+
+
+def test_39_features_are_not_taken_for_criteo_s(tmp_path):
+    tokens = {f"t{at}": LOG["item"] for at in range(38)}
+    log = pa.table({"click": LOG["click"], "price": LOG["price"], "age": LOG["age"]} | tokens)
+    for name in ("price", "age"):
+        clickprep.prepare(log, tmp_path / name, label="click", numerical=[name], categorical=list(tokens))
+    with pytest.raises(clickprep.InputError, match="other columns or steps"):
+        clickprep.load_model(
+            trained(tmp_path / "price", max_steps=1), clickprep.load_transform(tmp_path / "age")
+        )
+
+
+@pytest.mark.parametrize("how", ["vocabulary", "extend"])
+@pytest.mark.parametrize("change", [{"label": "like"}, {"numerical": ["age"]}, {"categorical": ["stars"]}])
+def test_flags_cannot_pass_over_a_stored_column(tmp_path, how, change):
+    log, roles = (
+        LOG.append_column("like", LOG["click"]),
+        {"label": "click", "numerical": ["price"], "categorical": ["item"]},
+    )
+    clickprep.prepare(log, tmp_path / "old", **roles)
+    with pytest.raises(clickprep.InputError, match=f"its {next(iter(change))} columns are"):
+        clickprep.prepare(log, tmp_path / "new", **roles | change, **{how: tmp_path / "old"})
+
+
+def test_fit_hands_its_format_on(tmp_path):
+    clickprep.fit(LOG, tmp_path / "fitted", recipe=RECIPE, format="parquet")
+    assert clickprep.prepare(LOG, tmp_path / "new", vocabulary=tmp_path / "fitted").format == "parquet"

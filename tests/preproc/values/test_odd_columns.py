@@ -1,9 +1,13 @@
 """Columns that nothing names cannot fail a run, and odd ones that are named are read or refused clearly."""
 
 import json
+from datetime import date
 from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -23,6 +27,7 @@ ODD = {
     "mixed": FRAME.assign(odd=[7, "late"]),
     "objects": FRAME.assign(odd=[object(), {1}]),
     "complex": FRAME.assign(odd=[1j, 2j]),
+    "wide integers": pl.DataFrame({"user": ["a", "b"], "odd": pl.Series([1, 2], dtype=pl.Int128)}),
     "sparse": FRAME.astype({"odd": "Sparse[int]"}),
     "twice": FRAME[["user", "odd", "odd"]],
     "union": pa.table({"user": ["a", "b"], "odd": UNION}),
@@ -156,3 +161,111 @@ def test_refusals(refusal, steps, fields, cause):
 
 def test_a_format_in_capitals(run):
     assert clickprep.open_dataset(run({"user": "ab"}, USER | {"format": "PARQUET"})).format == "parquet"
+
+
+def objects(*values):
+    return pd.DataFrame({"x": pd.Series(values, dtype=object)})
+
+
+@pytest.mark.parametrize(
+    ("table", "tokens"),
+    [
+        (objects(1.5, True, 2), ["1.5", "true", "2"]),
+        (objects(np.float32(4.7), 0.1), ["4.7", "0.1"]),
+        (objects(date(2020, 1, 1), 5), ["2020-01-01", "5"]),
+        (pl.DataFrame({"x": [UUID(int=5)]}), [str(UUID(int=5))]),
+        (
+            pa.table({"x": pa.array([0, Decimal("1e-7"), 10], pa.decimal128(38, 10))}),
+            ["0", "0.0000001", "10"],
+        ),
+    ],
+)
+def test_each_value_keeps_its_own_type(run, table, tokens):
+    folder = run(table, {"features": {"x": ["vocab"]}})
+    transform = clickprep.load_transform(folder)
+    assert transform.decode("x", np.array(read_columns(folder)["x"])) == tokens
+    assert transform.decode("x", transform.encode(table).ids[0]) == tokens
+
+
+def test_a_pandas_period_is_its_start(run):
+    table = pd.DataFrame({"x": pd.period_range("2020-03-05", periods=2, freq="M")})
+    assert read_columns(run(table, {"features": {"x": [{"time": "month"}]}}))["x"] == [3, 4]
+
+
+def test_requests_of_odd_types(run):
+    frame = pd.DataFrame({"x": np.float32([4.7]), "z": np.float32([1])})
+    transform = clickprep.load_transform(
+        run(frame, {"features": {"x": [{"buckets": [4.7]}], "z": ["vocab"]}})
+    )
+    assert transform.encode(frame.iloc[0]).ids[0].tolist() == [2]
+    assert transform.encode({"z": Enum("Kind", {"ONE": "1"}, type=str).ONE}).ids[1].tolist() == [1]
+    with pytest.raises(clickprep.InputError, match="encode takes a dict"):
+        transform.encode(np.array(1))
+
+
+@pytest.mark.parametrize(
+    ("values", "condition", "kept"),
+    [
+        (["1", "?", "2"], {"not": None}, [1, 3]),
+        ([1, -999, 2], {"not": -999}, [1, 3]),
+        ([1, -999, 2], [-999, 1], [1, 2]),
+    ],
+)
+def test_where_and_the_words_for_missing(run, tmp_path, values, condition, kept):
+    columns = {"x": [1, 2, 3], "z": values}
+    recipe = {"features": {"x": []}, "missing": ["?", -999], "where": {"z": condition}}
+    for log in (
+        columns,
+        pa.table(columns),
+        json_lines(tmp_path / "log.jsonl", pa.table(columns).to_pylist()),
+    ):
+        assert read_columns(run(log, recipe))["x"] == kept
+
+
+def test_json_keys_in_another_case(run, tmp_path):
+    logs = [json_lines(tmp_path / f"{at}.jsonl", [{key: at}]) for at, key in enumerate("xX", 1)]
+    assert read_columns(run(logs, {"features": {"x": []}}))["x"] == [1, 2]
+
+
+def test_one_file_s_decimal_comma_is_not_that_of_a_table(run, tmp_path):
+    (tmp_path / "comma.csv").write_text("y;x\n0;1.234,5\n1;2,25\n")
+    folder = run([tmp_path / "comma.csv", pa.table({"y": [0], "x": ["1.125"]})], {"features": {"x": []}})
+    assert read_columns(folder)["x"] == [1234.5, 2.25, 1.125]
+    assert clickprep.load_transform(folder).encode({"x": "1.125"}).dense.item() == 1.125
+
+
+def test_exact_text_is_missing_only_as_it_is_spelled(run):
+    folder = run({"x": ["-999", "-999.0"]}, {"features": {"x": ["exact"]}, "missing": -999})
+    served = [
+        clickprep.load_transform(folder).encode({"x": x}).dense.item() for x in ("-999", "-999.0", -999)
+    ]
+    assert (read_columns(folder)["x"], served) == ([0, -999], [0, -999, 0])
+
+
+def test_a_long_id_with_thousands_marks(run):
+    folder = run(
+        {"x": ["12,345,678,901,234,567,891"]}, {"features": {"x": ["number", "vocab"]}, "thousands": ","}
+    )
+    assert list(dict(vocabulary(folder, 0))) == ["12345678901234567891"]
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ("[Bob's|Al's]", {"Bob's", "Al's"}),
+        ("[1.0E7]", {"10000000"}),
+        (str([UUID(int=1)]), {str(UUID(int=1))}),
+    ],
+)
+def test_items_in_brackets(run, text, items):
+    assert (
+        set(dict(vocabulary(run({"x": [text]}, {"features": {"x": [{"split": "|"}, "vocab"]}}), 0))) == items
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("[1.23456789e+09 1.23456789e+09 nan]", "items or digits"), ('[{"id":1,"n":2}]', "objects")],
+)
+def test_brackets_whose_items_are_lost(refusal, text, cause):
+    assert cause in refusal({"x": [text]}, {"features": {"x": ["list", "vocab"]}})
