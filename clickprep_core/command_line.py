@@ -10,7 +10,6 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from types import FrameType
 from typing import NoReturn
 
 import click
@@ -38,7 +37,7 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make a great many lasting objects, which need no search for cycles as they come or at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -63,10 +62,6 @@ def start_numpy_without_threads() -> None:
 
 def _safe(message: str) -> str:
     return "\n".join(map(printable, message.split("\n")))
-
-
-def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
-    raise KeyboardInterrupt
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -25,7 +25,8 @@ def progress(name: str, total: int, unit: str = "rows") -> Iterator[Callable[[in
     done = 0
     lock = threading.Lock()
     units = {"unit": unit if unit == "B" else f" {unit}", "unit_scale": True}
-    bar = _tqdm()(desc=name, total=total, leave=False, **units) if _is_terminal() else None
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    bar = _tqdm()(desc=name, total=total, leave=False, **units) if is_terminal else None
 
     def advance(amount: int) -> None:
         nonlocal done, last_line
@@ -52,7 +53,3 @@ def _tqdm() -> Any:
     from tqdm import tqdm  # a short run into a log never needs it
 
     return tqdm
-
-
-def _is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()

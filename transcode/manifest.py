@@ -79,10 +79,8 @@ class Manifest:
         )
 
         def digests(features: dict[str, list[Any]]) -> tuple[str, ...]:
-            own = (
-                (None if is_criteo else str(first).lower(), _as_floats(steps))
-                for first, *steps in features.values()
-            )
+            chains = json.loads(json.dumps(features), parse_int=float).values()  # `log: 3` is `log: 3.0`
+            own = ((None if is_criteo else str(first).lower(), steps) for first, *steps in chains)
             return tuple(fingerprint_of(*each)[:16] for each in own)
 
         return replace(digest, labels=digests(transform["labels"]), features=digests(transform["features"]))
@@ -144,11 +142,6 @@ def _with_figures(manifest: Manifest, document: dict[str, Any], version: int) ->
     except BAD_DOCUMENT as error:
         return replace(manifest, damage=repr(error) if isinstance(error, LookupError) else str(error))
     return replace(manifest, statistics=statistics, transform=transform)
-
-
-def _as_floats(steps: list[Any]) -> Any:
-    """`log: 3` and `log: 3.0` are one step."""
-    return json.loads(json.dumps(steps), parse_int=float)
 
 
 def _require_inside(name: str) -> None:

@@ -127,13 +127,11 @@ def _printed_item(text: str) -> Any:
     if scalar := _WRAPPED.fullmatch(text):
         text = scalar[1] or scalar[2] or ""
     if re.fullmatch(_QUOTED, text, re.DOTALL):
-        return json.loads(text, strict=False) if text[0] == '"' else _python_text(text)
+        if "\\" not in text:
+            return text[1:-1]
+        return json.loads(text, strict=False) if text[0] == '"' else ast.literal_eval(text)
     if text.lower() in MISSING_WORDS:
         return None
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
     return float(text) if _FLOAT.fullmatch(text) else text
-
-
-def _python_text(literal: str) -> str:
-    return str(ast.literal_eval(literal)) if "\\" in literal else literal[1:-1]

@@ -73,9 +73,10 @@ def reading_table(name: object) -> Iterator[None]:
 
 def stream_of(table: Any) -> pa.RecordBatchReader:
     """Read a table through Arrow. A column that nothing names must not fail a run, so no column is refused here."""
-    library = type(table).__module__.partition(".")[0] if hasattr(table, "columns") else None
+    library = type(table).__module__.partition(".")[0] if hasattr(type(table), "columns") else None
     if library == "polars" and any(str(kind) in _POLARS_ONLY for kind in table.dtypes):
-        return pa.table({own.name: _from_polars(own) for own in table.get_columns()}).to_reader()
+        arrays = [column_of(list(own)) if str(own.dtype) in _POLARS_ONLY else own.to_arrow() for own in table]
+        return pa.table(arrays, table.columns).to_reader()
     if library != "pandas":
         return pa.RecordBatchReader.from_stream(table)
     if not any(_would_be_misread(own) for _, own in table.items()):
@@ -101,10 +102,6 @@ def _from_pandas(column: Any) -> pa.Array:
         with suppress(*_UNFIT_FOR_ARROW):
             return pa.array(column, from_pandas=True)
     return column_of(list(column))
-
-
-def _from_polars(column: Any) -> pa.Array:
-    return column_of(column.to_list()) if str(column.dtype) in _POLARS_ONLY else column.to_arrow()
 
 
 def _write(stream: pa.RecordBatchReader, path: Path) -> None:

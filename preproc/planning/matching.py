@@ -117,9 +117,8 @@ def _with_roles(
         # The flags may point to a column under a new name, but not past one that is still there.
         is_renamed = all(places.get(column, at) == at for column, at in zip(columns, positions, strict=False))
         may_differ = is_renamed and (role == "label" or not compares_names)
-        may_be_absent = role == "label" and is_saved and len(found) <= 1
         if len(found) != len(columns):
-            differs = not may_be_absent
+            differs = role != "label" or not is_saved or len(found) > 1
         else:
             differs = not may_differ and not _are_named_alike(found, columns)
         if differs:

@@ -89,7 +89,8 @@ class Folder(Sink):
             manifest = Manifest.load(self.record)
             files = [self._intact_file(name, checksum) for name, checksum in manifest.files.items()]
         except InputError as error:
-            log.warning(f"an earlier run's commit is damaged, and is given up: {_cause(error)}")
+            cause = error.fault if isinstance(error, DamagedManifestError) else error
+            log.warning(f"an earlier run's commit is damaged, and is given up: {cause}")
             self._give_up()
             return
         if self.sync:  # the earlier run may not have synced
@@ -193,7 +194,3 @@ def require_finished(dataset: Path) -> None:
     """Refuse a folder in which a run has begun but has not published."""
     if (dataset / WORK_FOLDER).is_dir() and not (dataset / MANIFEST_NAME).exists():
         raise InputError(f"{dataset} is unfinished; run the command that writes it again")
-
-
-def _cause(error: InputError) -> str:
-    return error.fault if isinstance(error, DamagedManifestError) else str(error)

@@ -110,7 +110,8 @@ class ObjectStore(Sink):
 
     def _take_over(self) -> None:
         """Read the claims of earlier runs, and find out before any work whether objects can be written."""
-        self._claims = _claims_in(self.objects.sizes(UPLOAD_FOLDER))
+        claims = filter(None, map(_CLAIM.fullmatch, self.objects.sizes(UPLOAD_FOLDER)))
+        self._claims = {claim[1]: Checksum(int(claim[2]), int(claim[3])) for claim in claims}
         self.objects.write(_PROBE, b"")
         self.objects.delete(_PROBE)
         self.objects.delete_empty_folders(WORK_FOLDER)
@@ -196,8 +197,3 @@ class ObjectStore(Sink):
 
 def _claim_of(name: str, checksum: Checksum) -> str:
     return f"{UPLOAD_FOLDER}/claims/{name}/{checksum.size}-{checksum.crc32}"
-
-
-def _claims_in(names: Iterable[str]) -> dict[str, Checksum]:
-    matches = filter(None, map(_CLAIM.fullmatch, names))
-    return {match[1]: Checksum(int(match[2]), int(match[3])) for match in matches}
