@@ -33,6 +33,7 @@ _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _CALL = r"(?:np\.\w+|UUID)\("  # as a UUID, or a scalar of NumPy 2, is printed in a list
 _WRAPPED = re.compile(rf"{_CALL}(.*)\)|np\.(True|False)_")
 _ROUNDED = re.compile(r"\b[0-9]\.[0-9]*e\+(09|[1-9][0-9])\b")  # NumPy prints nine digits of an array's floats
+_ABRIDGED = "NumPy printed only some of its items or digits; save lists as Parquet or JSON"
 _WHOLE = re.compile(r"(-?[0-9]{1,100})\.0*")
 _FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*([eE][+-]?[0-9]+)?|[eE][+-][0-9]+)")
 
@@ -114,9 +115,9 @@ def _printed_items(text: str, separator: str | None) -> list[Any] | None:
     if "]" in bare:
         return None
     marks = [mark for mark in (",", separator) if mark and mark.strip() and mark in bare]
-    if "..." in bare.replace(",", " ").split() or (not marks and _ROUNDED.search(bare)):
-        raise ValueError("NumPy printed only some of its items or digits; save lists as Parquet or JSON")
     if not marks:
+        if _ROUNDED.search(bare):
+            raise ValueError(_ABRIDGED)
         return [_printed_item(item) for item in re.findall(rf"(?:{_CALL})?{_QUOTED}\)?|\S+", inner)]
     mark = re.escape(marks[0])
     items = re.findall(rf"(\s*(?:{_CALL})?{_QUOTED}\)?\s*|.*?){mark}", inner + marks[0], re.DOTALL)
@@ -130,6 +131,8 @@ def _printed_item(text: str) -> Any:
         if "\\" not in text:
             return text[1:-1]
         return json.loads(text, strict=False) if text[0] == '"' else ast.literal_eval(text)
+    if text == "...":
+        raise ValueError(_ABRIDGED)
     if text.lower() in MISSING_WORDS:
         return None
     if whole := _WHOLE.fullmatch(text):

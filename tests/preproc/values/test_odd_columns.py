@@ -269,3 +269,8 @@ def test_items_in_brackets(run, text, items):
 )
 def test_brackets_whose_items_are_lost(refusal, text, cause):
     assert cause in refusal({"x": [text]}, {"features": {"x": ["list", "vocab"]}})
+
+
+@pytest.mark.parametrize("text", ["[1 ... 9]", "[1, ..., 9]", "[1|...|9]"])
+def test_an_abridged_list(refusal, text):
+    assert "only some of its items" in refusal({"x": [text]}, {"features": {"x": [{"split": "|"}, "vocab"]}})
