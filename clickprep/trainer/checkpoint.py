@@ -76,7 +76,7 @@ class Checkpoint:
             f"{path}: format version {header[_VERSION_KEY]} is newer than this clickprep; upgrade it"
         )
 
-    def require_inputs(self, schema: Schema, digest: PlanDigest) -> None:
+    def require_inputs(self, schema: Schema, digest: PlanDigest, has_labels: bool = True) -> None:
         """Refuse a dataset unless it has the plan that the model was trained with, or extends its vocabulary."""
         path, saved = self.path, self.inputs
         if saved.dense_features != len(schema.dense):
@@ -87,7 +87,8 @@ class Checkpoint:
         is_extended = saved.digest.vocabulary in digest.extends and len(old) == len(new)
         if not (all(a <= b for a, b in zip(old, new, strict=True)) if is_extended else old == new):
             raise self._other_vocabulary()
-        self._targets_in(schema)
+        if has_labels:
+            self._targets_in(schema)
         self.require_plan(digest, [*schema.dense, *(slot.name for slot in schema.slots)])
         if None in (saved.digest.vocabulary, digest.vocabulary):
             log.warning(
@@ -149,18 +150,24 @@ class Checkpoint:
                 if saved.shape != old.shape:
                     raise ValueError(f"{name} has the shape {list(saved.shape)}")
                 old.copy_(saved)
-                if len(weights) > len(old):
-                    slots = [at for at, table in enumerate(self.layout.tables) if table == tables[name]]
-                    earlier = _unknown_ids(fitted, slots[0], range(len(old), len(weights)))
-                    weights[len(old) :] = old[torch.from_numpy(earlier % len(old))]
-                    if not earlier.any() and all(self.layout.padded[at] for at in slots):
-                        weights[len(old) :] = 0  # in a padded list id 0 is no item, and adds nothing
-        for at, (size, slot) in enumerate(
-            zip(self.inputs.cardinalities, model.embeddings.slots, strict=True)
-        ):
-            if slot.cardinality > size and settings.mode != "train":
-                former = np.append(np.arange(size), _unknown_ids(fitted, at, range(size, slot.cardinality)))
-                model.embeddings.former_ids[at] = torch.from_numpy(former).to(weights.device)
+                if name in tables:
+                    self._add_new_ids(model, tables[name], fitted, settings.mode == "train")
+
+    def _add_new_ids(self, model: Dlrm, table: int, fitted: Dataset | Transform | None, trains: bool) -> None:
+        """To be trained, they get copies of their former rows. To be scored, they are mapped to their former ids."""
+        slots = [at for at, own in enumerate(self.layout.tables) if own == table]
+        size, new_size = self.inputs.cardinalities[slots[0]], model.embeddings.slots[slots[0]].cardinality
+        if new_size == size:
+            return
+        weights = model.embeddings.tables[table].data
+        former = torch.from_numpy(_unknown_ids(fitted, slots[0], range(size, new_size))).to(weights.device)
+        if not trains:
+            ids = torch.cat([torch.arange(size, device=weights.device), former])
+            model.embeddings.former_ids |= dict.fromkeys(slots, ids)
+            return
+        former = former[: len(weights[size:])]  # a capped table has rows for only some
+        is_no_item = not former.any() and all(self.layout.padded[at] for at in slots)
+        weights[size:] = 0 if is_no_item else weights[former]  # in a padded list, id 0 adds nothing
 
 
 def checkpoint_file(path: str) -> Path:

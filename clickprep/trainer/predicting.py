@@ -30,8 +30,7 @@ def load_model(checkpoint: str | Path, transform: Transform | None = None) -> Mo
     """
     saved = Checkpoint.read(checkpoint_file(str(checkpoint)))
     if transform is not None:
-        labels = tuple(target.name for target in saved.layout.targets)  # a request has none to be matched
-        saved.require_inputs(replace(transform.schema, labels=labels), transform.manifest.plan_digest)
+        saved.require_inputs(transform.schema, transform.manifest.plan_digest, has_labels=False)
     return Model(saved, transform)
 
 

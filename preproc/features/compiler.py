@@ -19,6 +19,7 @@ from preproc.features.limits import TokenLimit, limits_by_field, limits_by_name
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.recipe import Recipe
 from preproc.features.row_rules import Negatives, parse_split, parse_where
+from preproc.features.settings import UnknownIds
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.ids import Vocab
 from preproc.features.steps.labels import Binary
@@ -36,7 +37,7 @@ MOST_VALUES = 100_000  # in one row, padding included
 _VOCABULARY_SETTINGS: dict[str, Any] = {
     "frequency_limit": Annotated[int, Meta(ge=0)],
     "max_cardinality": Annotated[int, Meta(ge=1)] | None,
-    "unknown": Annotated[int, Meta(ge=0, le=2**30)],
+    "unknown": UnknownIds,
 }
 
 

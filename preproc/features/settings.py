@@ -36,6 +36,7 @@ _Columns = Annotated[
     str | int | Sequence[str | int] | None, Meta(description="a list of column names or positions")
 ]
 _Word = str | int | float
+UnknownIds = Annotated[int, Meta(ge=0, le=2**30)]
 _Mapping = dict[Any, Any] | None
 
 
@@ -145,7 +146,7 @@ class RecipeSettings(SharedSettings, total=False):
         _Mapping | str | int | Sequence[str | int], Meta(description="a mapping such as {click: []}")
     ]
     vocabularies: _Mapping
-    unknown: Annotated[int, Meta(ge=0, le=2**30)] | None  # the default of every vocabulary
+    unknown: UnknownIds | None  # the default of every vocabulary
     weight: str | int | None
     carry: _Columns
     where: _Mapping

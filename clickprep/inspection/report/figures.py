@@ -119,7 +119,7 @@ def _with_lengths(
 
 
 def _with_counts(column: CategoricalColumn, counts: SlotStatistics) -> CategoricalColumn:
-    values = sum(counts["histogram"]["occurrences"]) + counts["missing"]
+    values = _occurrences(counts) + counts["missing"]
     return replace(
         column,
         frequency_limit=counts["frequency_limit"],

@@ -45,7 +45,7 @@ class SplitSample:
 
 
 def take_sample(dataset: Dataset, split: str, most_rows: int) -> SplitSample:
-    """SplitSample at most `most_rows` rows of a split that has some."""
+    """Sample at most `most_rows` rows of a split that has some."""
     slots, wanted = dataset.schema.slots, min(most_rows, dataset.rows(split))
     stride = wanted * len(dataset.schema.dense) // _MOST_DENSE_VALUES + 1
     rows, weights, dense = 0, 0.0, [np.empty((0, len(dataset.schema.dense)), np.float32)]

@@ -93,6 +93,7 @@ def find_choices(
     is_missing = is_null(tokens)
     if numbers or holds_numbers:
         values = parse_numbers(column, findings)
-        written = parse_numbers(column, findings.apart(missing=())) if findings.rules.missing else values
+        may_be_blanked = numbers and findings.rules.missing  # a choice may be one of those numbers
+        written = parse_numbers(column, findings.apart(missing=())) if may_be_blanked else values
         is_match, is_missing = is_match | np.isin(written, numbers), np.isnan(values)
     return is_match | (is_missing & any(choice in (None, "") for choice in listed)), is_missing

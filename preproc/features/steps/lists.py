@@ -18,9 +18,8 @@ from clickprep_core.arrow_arrays import (
     to_numpy,
     without_null_items,
 )
-from clickprep_core.text.dialect import MAX_LINE_BYTES
 from preproc.features.steps.base import Kind, Step
-from preproc.features.steps.reading import plain_token
+from preproc.features.steps.reading import SHORT_TEXT, plain_token
 from preproc.logs.lists import read_lists
 from preproc.logs.python_values import plain_value
 from preproc.logs.values import Findings, ValueRules
@@ -130,7 +129,7 @@ def _cut(lists: pa.Array, starts: NDArray[Any], lengths: NDArray[Any]) -> pa.Arr
 
 def _plain_items(value: Any, rules: ValueRules, separator: str | None) -> list[str | None] | None:
     """Read one list of the commonest kinds. None leaves it to `read_lists`."""
-    if type(value) is str and separator and len(value) < MAX_LINE_BYTES // 4:
+    if type(value) is str and separator and len(value) < SHORT_TEXT:
         if (text := value.strip(" ")).startswith(("[", '"')):
             return None
         value = text.split(separator) if text else None

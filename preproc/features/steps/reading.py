@@ -27,7 +27,7 @@ from preproc.logs.values import (
     spelled_numbers,
 )
 
-_SHORT_TEXT = MAX_LINE_BYTES // 4  # characters, which are within the limit in any script
+SHORT_TEXT = MAX_LINE_BYTES // 4  # characters, which are within the limit in any script
 _is_plain_decimal = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?").fullmatch
 
 
@@ -142,7 +142,7 @@ def plain_token(value: Any, rules: ValueRules) -> str | None:
     """Read one token of the commonest kinds, with an empty text for a missing one. None leaves it to `read_tokens`."""
     if type(value) is not str:
         return str(value) if type(value) is int and value.bit_length() <= 64 else None
-    if len(value) >= _SHORT_TEXT:
+    if len(value) >= SHORT_TEXT:
         return None
     if value.isalnum():
         return value if rules.is_exact else BOOLEANS.get(value, value)

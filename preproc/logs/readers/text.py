@@ -130,14 +130,15 @@ def plain_dialect(log: Log) -> Dialect | None:
 
 def with_rules_applied(block: Block, log: Log) -> Block:
     """Complete what the parser made of some lines, which knows only how the file is written."""
-    rules, findings = log.rules, Findings("", log.rules, is_parsed=True)
     block = replace(block, cut_token=_cut_token(block, log.columns))
-    if not rules.is_exact:
-        rules.blank_missing(block.numbers)
+    if log.rules.is_exact:
+        return block
+    log.rules.blank_missing(block.numbers)
+    findings = Findings("", log.rules, is_parsed=True)
     respelled = {
         at: read_tokens(arrow_tokens(keys, block.text), findings)
         for at, keys in enumerate(block.keys[:, : len(block)])
-        if not rules.is_exact and has_unusual_key(keys, block.text, rules.decimal)
+        if has_unusual_key(keys, block.text, log.rules.decimal)
     }
     return replace(block, text=fill_keys(block.keys, block.text, respelled)) if respelled else block
 
