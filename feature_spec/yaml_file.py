@@ -62,7 +62,11 @@ for _kind in (_Loader, _Dumper):
 
 def load_yaml(path: Path) -> Any:
     """Load the one document in a UTF-8 or UTF-16 file, as plain values; None if the file is empty."""
-    data = _read_bytes(path)
+    return parse_yaml(_read_bytes(path), path)
+
+
+def parse_yaml(data: bytes, path: Path | str) -> Any:
+    """`path` is for messages."""
     try:
         _check_structure(data)
         return yaml.load(data, _Loader)

@@ -18,7 +18,8 @@ from preproc.features.feature import Feature
 from preproc.features.limits import TokenLimit, limits_by_field, limits_by_name
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.recipe import Recipe
-from preproc.features.row_rules import Negatives, parse_split, parse_where
+from preproc.features.row_rules import Negatives, parse_where
+from preproc.features.row_splits import parse_split
 from preproc.features.settings import UnknownIds
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.ids import Vocab

@@ -14,7 +14,8 @@ from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.text.dialect import Columns
 from preproc.features.feature import Feature, stored_list
 from preproc.features.limits import TokenLimit
-from preproc.features.row_rules import Comparison, GroupSplit, Membership, Negatives, TimeSplit
+from preproc.features.row_rules import Comparison, Membership, Negatives
+from preproc.features.row_splits import RowSplit
 from preproc.features.steps.base import Kind
 from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
@@ -55,7 +56,7 @@ class FeaturePlan:
     weight: Feature | None = None
     carry: tuple[Column, ...] = ()
     where: tuple[Comparison | Membership, ...] = ()
-    split: TimeSplit | GroupSplit | None = None
+    split: RowSplit | None = None
     negatives: Negatives | None = None
     rules: ValueRules = field(default_factory=ValueRules)  # for requests; each log has its own marks
     # The role flags made it, with one label at most. Its dataset then has NVIDIA's names for the features.
@@ -70,7 +71,7 @@ class FeaturePlan:
     def columns(self) -> tuple[Column, ...]:
         """All that it reads, each once."""
         of_features = (column for feature in self.features for column in feature.columns)
-        of_rules = (rule.column for rule in (*self.where, self.split) if rule is not None)
+        of_rules = (rule.column for rule in (*self.where, self.split) if rule and rule.column is not None)
         return tuple(dict.fromkeys((*of_features, *self.carry, *of_rules)))
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from itertools import starmap
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing_extensions import Unpack
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import annotations_of, as_meant, checked, require_known
 from clickprep_core.text.dialect import TextOptions, separator_of
-from feature_spec.yaml_file import load_preset
+from feature_spec.yaml_file import load_preset, parse_yaml
 from preproc.features.limits import parse_limits
 from preproc.features.settings import RecipeSettings, flag_in
 from preproc.logs.splits import split_shares
@@ -119,6 +120,8 @@ def _as_meant(name: str, value: Any) -> Any:
     """Check a setting, and give it in its usual spelling."""
     if name == "split" and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
+    if name == "split" and isinstance(value, str) and value.lstrip().startswith("{"):  # as a flag gives it
+        value = parse_yaml(os.fsencode(value), name)
     if name in ("split", "format") and isinstance(value, str):
         value = value.lower()
     value = as_meant(value, _TYPES[name])

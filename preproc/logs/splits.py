@@ -12,7 +12,8 @@ from clickprep_core.errors import InputError
 from preproc.logs.log import Log
 from transcode.batch import SPLITS
 
-_DEFAULT_SHARES = (Fraction(8, 10), Fraction(1, 10), Fraction(1, 10))
+Shares = tuple[Fraction, ...]  # of train, test and validation
+DEFAULT_SHARES: Shares = (Fraction(8, 10), Fraction(1, 10), Fraction(1, 10))
 _HALVES = (Fraction(0), Fraction(1, 2), Fraction(1, 2))
 _WHOLE = {split: tuple(Fraction(split == other) for other in SPLITS) for split in SPLITS}
 
@@ -22,7 +23,7 @@ class SplitRule:
     """Runs of consecutive logs, each with the shares in which its rows are divided."""
 
     description: str
-    runs: tuple[tuple[int, tuple[Fraction, ...]], ...]  # (log count, shares)
+    runs: tuple[tuple[int, Shares], ...]  # (log count, shares)
 
     @classmethod
     def by_logs(cls, description: str, counts: Mapping[str, int]) -> SplitRule:
@@ -35,12 +36,16 @@ class SplitRule:
         for count, shares in self.runs:
             rows = sum(log_rows[first : first + count])
             first += count
-            parts = [int(share * rows) for share in shares]
-            # What rounding down leaves over goes to the last split that is meant to have rows.
-            parts[max(index for index, share in enumerate(shares) if share)] += rows - sum(parts)
-            for split, part in zip(SPLITS, parts, strict=True):
+            for split, part in zip(SPLITS, share_out(rows, shares), strict=True):
                 sizes[split] += part
         return sizes
+
+
+def share_out(rows: int, shares: Shares) -> list[int]:
+    """Rows left over by rounding go to the last split that has a share."""
+    parts = [int(share * rows) for share in shares]
+    parts[max(index for index, share in enumerate(shares) if share)] += rows - sum(parts)
+    return parts
 
 
 def choose_split_rule(logs: Sequence[Log], stated: object, has_saved_vocabulary: bool) -> SplitRule:
@@ -58,18 +63,18 @@ def choose_split_rule(logs: Sequence[Log], stated: object, has_saved_vocabulary:
         return SplitRule(f"{last_day} halved into test and validation, earlier days train", runs)
     if stated == "last-day":
         raise InputError("--split last-day needs two or more days, named day_<N> or by their dates")
-    shares = shares or _DEFAULT_SHARES
+    shares = shares or DEFAULT_SHARES
     return SplitRule(f"in order: {describe_shares(shares)}", ((len(logs), shares),))
 
 
-def split_shares(stated: object) -> tuple[Fraction, ...] | None:
+def split_shares(stated: object) -> Shares | None:
     """Give the exact shares of train, test and validation, if the setting `split` has them."""
     if not isinstance(stated, str) or stated == "last-day":
         return None
     return parse_shares("split", "1,0,0" if stated == "none" else stated)
 
 
-def parse_shares(name: str, text: str) -> tuple[Fraction, ...]:
+def parse_shares(name: str, text: str) -> Shares:
     parts = text.replace(" ", "")
     is_readable = re.fullmatch(r"((\d{1,3}(\.\d{0,20})?|\.\d{1,20}|\d{1,9}/[1-9]\d{0,8}),){3}", parts + ",")
     shares = [Fraction(part) for part in parts.split(",")] if is_readable else []

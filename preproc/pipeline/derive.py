@@ -1,4 +1,4 @@
-"""The first stage: logs to pieces. Rows are filtered and given their split, and features run their ready steps."""
+"""The first stage: logs to pieces. Rows are filtered, and features run their ready steps."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Faults, Findings, Numbers
 from preproc.pipeline.pieces import (
+    SPLIT_KEYS,
     DerivedPiece,
     PieceWriter,
     carried_column,
@@ -47,7 +48,6 @@ from preproc.pipeline.records import Tallies
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
-from transcode.batch import SPLITS
 
 _BLOCK_BYTES = 8 << 20  # of a derived block, once its lists are padded
 _SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five bytes
@@ -55,7 +55,7 @@ _SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five
 
 @dataclass(frozen=True)
 class Derived:
-    pieces: list[DerivedPiece]
+    piece: DerivedPiece | None  # None if no row was kept
     tallies: Tallies
 
 
@@ -65,7 +65,6 @@ class DerivedBlock(RawBlock):
 
     deriver: _Deriver
     batch: pa.RecordBatch
-    splits: NDArray[Any] | None  # each row's place in SPLITS, if the plan decides that
     tallies: Tallies
 
     @property
@@ -84,7 +83,7 @@ def derive_shards(
     read = ShardsRead[Derived]([ShardReport() for _ in shards], [])
     for number, (shard, report) in enumerate(zip(shards, read.reports, strict=True)):
         with closing(_derive_shard(plan, dense_type, shard, report, task.draft / f"bad-{number}")) as blocks:
-            read.chunks.append(_write_pieces(blocks, number, task))
+            read.chunks.append(_write_piece(blocks, number, task))
     return read
 
 
@@ -101,25 +100,15 @@ def _derive_shard(
         yield from shard.good_rows((deriver.derive(each) for each in pieces), report, bad_rows_file)
 
 
-def _write_pieces(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) -> Derived:
-    tallies, writers = Tallies(), {}
+def _write_piece(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) -> Derived:
+    tallies, writer = Tallies(), None
     with ExitStack() as stack:
         for block in blocks:
             tallies.add(block.tallies)
-            for split, batch in _by_split(block.batch, block.splits):
-                if split not in writers:
-                    writers[split] = PieceWriter(task, f"rows-{shard}-{split}", batch.schema, stack)
-                writers[split].write(batch)
-    return Derived([writer.piece(split) for split, writer in writers.items()], tallies)
-
-
-def _by_split(batch: pa.RecordBatch, splits: Any) -> Iterator[tuple[str | None, pa.RecordBatch]]:
-    if splits is None:
-        yield from [(None, batch)] if len(batch) else ()
-        return
-    for index, split in enumerate(SPLITS):
-        if len(rows := np.flatnonzero(splits == index)):
-            yield split, batch if len(rows) == len(batch) else batch.take(to_arrow(rows))
+            if len(block.batch):
+                writer = writer or PieceWriter(task, f"rows-{shard}", block.batch.schema, stack)
+                writer.write(block.batch)
+    return Derived(writer.piece() if writer else None, tallies)
 
 
 @dataclass(frozen=True)
@@ -206,12 +195,12 @@ class _Deriver:
                 tallies.longest[feature.name] = int(lengths.max(initial=0))
             arrays[values_column(feature)] = to_arrow(values) if isinstance(values, np.ndarray) else values
             tallies.missing[feature.name], tallies.clipped[feature.name] = findings.missing, findings.clipped
-        splits = None
-        if (rule := plan.split) is not None:
-            splits = rule.splits_of(columns[rule.column], block.findings(self._indexes[rule.column], faults))
+        if (rule := plan.split) and rule.column is not None:
+            findings = block.findings(self._indexes[rule.column], faults)
+            arrays[SPLIT_KEYS] = to_arrow(rule.keys_of(columns[rule.column], findings))
         batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
         raw = {each.name: getattr(block, each.name) for each in fields(RawBlock)}
-        return DerivedBlock(**raw, deriver=self, batch=batch, splits=splits, tallies=tallies)
+        return DerivedBlock(**raw, deriver=self, batch=batch, tallies=tallies)
 
 
 def _row_bytes(array: pa.Array) -> Any:

@@ -6,10 +6,10 @@ that share a wanted prefix, until those are few enough to be counted whole.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,21 +30,13 @@ _TOP_BIT = np.uint64(1 << 63)
 _Histogram = tuple[NDArray[np.uint64], NDArray[np.int64]]  # leading bits in order, and their counts
 
 
-@dataclass(frozen=True)
-class _Pending:
-    """A feature whose next step waits for statistics."""
+class NeedsFitting(Protocol):
+    """A step or a split that waits for statistics."""
 
-    feature: Feature
-    stored_steps: int  # that the values in the pieces have been through
+    def wanted_ranks(self, count: int) -> Sequence[int]: ...
 
-    def values(self, segments: Sequence[Segment]) -> Iterator[Numbers]:
-        """As they reach the waiting step, missing ones left out."""
-        for segment in segments:
-            for batch in segment.read([values_column(self.feature)]):
-                values = self.feature.go_on(values_in(batch, self.feature), self.stored_steps, Findings())
-                if np.isinf(values).any():
-                    raise InputError(f"{self.feature.name}: a step gives values beyond float64")
-                yield values[~np.isnan(values)]
+
+_Values = Callable[[Segment], Iterator[Numbers]]  # gives finite ones
 
 
 @dataclass(frozen=True)
@@ -75,49 +67,59 @@ class _Search:
 
 def fit_statistics(plan: FeaturePlan, segments: Sequence[Segment], engine: Engine) -> FeaturePlan:
     """Replace every step that needs fitting. `segments` hold the fitted rows."""
-    rows = [segment.rows for segment in segments]
-    groups = [segments[at] for at in group_by_size(rows, sum(rows) // engine.slots)]
     stored = {feature.name: feature.ready_steps for feature in plan.features}
     while waiting := [each for each in plan.features if any(step.needs_fitting for step in each.steps)]:
-        pending = [_Pending(feature, stored[feature.name]) for feature in waiting[:_FEATURES_AT_ONCE]]
-        plan = plan.with_features(_fit_next_steps(pending, groups, engine))
+        waiting = waiting[:_FEATURES_AT_ONCE]
+        steps = [each.steps[each.ready_steps] for each in waiting]
+        values = [partial(_waiting_values, each, stored[each.name]) for each in waiting]
+        measured = measure(steps, values, segments, engine)
+        for feature, step, statistics in zip(waiting, steps, measured, strict=True):
+            with errors_in(feature.name):
+                plan = plan.with_features([feature.with_step(feature.ready_steps, step.fitted(*statistics))])
     return plan
 
 
-def _fit_next_steps(
-    pending: Sequence[_Pending], groups: Sequence[Sequence[Segment]], engine: Engine
-) -> list[Feature]:
+def measure(
+    waiting: Sequence[NeedsFitting], values: Sequence[_Values], segments: Sequence[Segment], engine: Engine
+) -> list[tuple[Moments, list[float]]]:
+    """Give each of `waiting` the moments of its values, and the values at the sorted positions that it wants."""
+    rows = [segment.rows for segment in segments]
+    groups = [segments[at] for at in group_by_size(rows, sum(rows) // engine.slots)]
+
     def run(works: Sequence[Any]) -> list[list[Any]]:
         """Run each work on every group, and give its results."""
         tasks = [partial(work, group) for work in works for group in groups]
         results = engine.run(Stage("fit", tasks, [1] * len(tasks), "tasks"))
         return [results[at : at + len(groups)] for at in range(0, len(results), len(groups))]
 
-    moments = [sum(own, Moments()) for own in run([partial(_moments, each) for each in pending])]
-    steps = [each.feature.steps[each.feature.ready_steps] for each in pending]
+    moments = [sum(own, Moments()) for own in run([partial(_moments, each) for each in values])]
     searches = []
-    for step, own in zip(steps, moments, strict=True):
-        ranks = np.array(step.wanted_ranks(own.count) if own.count else [], np.int64)
+    for each, own in zip(waiting, moments, strict=True):
+        ranks = np.array(each.wanted_ranks(own.count) if own.count else [], np.int64)
         searches.append(_Search(np.zeros(len(ranks), np.uint64), ranks, 64 if len(ranks) else 0, own.count))
     while unfinished := [at for at, search in enumerate(searches) if search.bits_left]:
-        counted = run([partial(_count, pending[at], searches[at]) for at in unfinished])
+        counted = run([partial(_count, values[at], searches[at]) for at in unfinished])
         for at, histograms in zip(unfinished, counted, strict=True):
             searches[at] = searches[at].narrowed(_joined(histograms))
-    fitted = []
-    for each, step, own, search in zip(pending, steps, moments, searches, strict=True):
-        with errors_in(each.feature.name):
-            fitted_step = step.fitted(own, _values_of(search.prefixes))
-        fitted.append(each.feature.with_step(each.feature.ready_steps, fitted_step))
-    return fitted
+    return [(own, _values_of(search.prefixes)) for own, search in zip(moments, searches, strict=True)]
 
 
-def _moments(pending: _Pending, segments: Sequence[Segment]) -> Moments:
-    return sum(map(Moments.of, pending.values(segments)), Moments())
+def _waiting_values(feature: Feature, stored_steps: int, segment: Segment) -> Iterator[Numbers]:
+    """Give the values as they reach the waiting step, less the missing ones. The pieces have some steps behind them."""
+    for batch in segment.read([values_column(feature)]):
+        values = feature.go_on(values_in(batch, feature), stored_steps, Findings())
+        if np.isinf(values).any():
+            raise InputError(f"{feature.name}: a step gives values beyond float64")
+        yield values[~np.isnan(values)]
 
 
-def _count(pending: _Pending, search: _Search, segments: Sequence[Segment]) -> _Histogram:
+def _moments(values: _Values, segments: Sequence[Segment]) -> Moments:
+    return sum((Moments.of(own) for segment in segments for own in values(segment)), Moments())
+
+
+def _count(values: _Values, search: _Search, segments: Sequence[Segment]) -> _Histogram:
     histogram = np.empty(0, np.uint64), np.empty(0, np.int64)
-    for keys in map(_keys_of, pending.values(segments)):
+    for keys in (_keys_of(own) for segment in segments for own in values(segment)):
         wanted = keys[np.isin(_without_low_bits(keys, search.bits_left), search.prefixes)]
         own = np.unique(_without_low_bits(wanted, search.next_bits_left), return_counts=True)
         histogram = _joined([histogram, own])

@@ -19,6 +19,7 @@ from preproc.shuffle.ragged import CARRIED
 from preproc.work.receipts import TaskFolder
 from transcode.batch import SPLITS
 
+SPLIT_KEYS = "split keys"  # the column of a RowSplit
 _LENGTHS = "lengths of "
 
 
@@ -83,7 +84,7 @@ class PieceWriter:
         for name in self._items:
             self._items[name] += int(to_numpy(batch[name]).sum())
 
-    def piece(self, split: str | None) -> DerivedPiece:
+    def piece(self, split: str | None = None) -> DerivedPiece:
         return DerivedPiece(self._path, split, tuple(self._rows), tuple(self._bytes), self._items)
 
 
@@ -110,8 +111,8 @@ class Segment:
             if size > 2 * rows * row_bytes:
                 yield from (end - self.start for end in (stop - rows, stop) if self.start <= end <= self.stop)
 
-    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """The batches are cut at the same rows whichever columns are read."""
+    def read(self, columns: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        """By default it reads all columns. The batches are cut at the same rows whichever are read."""
         with pa.OSFile(str(self.piece.path)) as file:
             schema = pa.ipc.open_file(file).schema
             wanted = sorted({schema.get_field_index(name) for name in columns})

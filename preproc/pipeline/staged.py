@@ -1,6 +1,7 @@
 """The executor for any plan. It takes logs through stages over scratch files:
 
-derive    reads the logs, filters and splits the rows, and runs the steps that need nothing fitted
+derive    reads the logs, filters the rows, and runs the steps that need nothing fitted
+split     takes the rows apart, if the split goes by time, by group or at random
 fit       finds the statistics that the other steps need
 (engine)  counts and looks up each vocabulary's tokens, which it gets as a stream
 assemble  joins the ids to the other values, on the way into the shuffle
@@ -22,6 +23,7 @@ from preproc.pipeline.derive import Derived, derive_shards
 from preproc.pipeline.fit import fit_statistics
 from preproc.pipeline.pieces import Segment, cut_into_segments
 from preproc.pipeline.records import Encoded, Pipeline, Run, StagedVocabulary, Tallies
+from preproc.pipeline.split import split_pieces
 from preproc.pipeline.token_streams import (
     DerivedTokens,
     PartlyAppliedFeature,
@@ -33,7 +35,7 @@ from preproc.pipeline.vocabularies import encode_tokens
 from preproc.shuffle.ragged import RaggedShuffler
 from preproc.shuffle.stages import Written
 from preproc.work.receipts import ResumableTask
-from preproc.work.stages import ShardResult, estimated_rows
+from preproc.work.stages import ShardResult, Stages, estimated_rows
 from transcode.batch import SPLITS
 
 _TEXT_BYTES_PER_FIELD = 10  # lists and long tokens count as several fields, when tasks are sized
@@ -50,7 +52,7 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     as_read = Tallies()
     for each in derived:
         as_read.add(each.tallies)
-    segments = _segments(pipeline, shards, derived, stages.sizing.task_rows)
+    segments = _segments(pipeline, shards, derived, stages, run)
     counted = [segment for segment in segments if source.fit_on == "all" or segment.split == "train"]
     fitted = ResumableTask(run.scratch.of_job("fit"), lambda _: fit_statistics(plan, counted, run.engine))()
     so_far = {
@@ -96,20 +98,20 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
 
 
 def _segments(
-    pipeline: Pipeline, shards: Sequence[ShardResult], derived: Sequence[Derived], most_rows: int
+    pipeline: Pipeline, shards: Sequence[ShardResult], derived: Sequence[Derived], stages: Stages, run: Run
 ) -> list[Segment]:
-    pieces = [piece for each in derived for piece in each.pieces]
+    pieces = [each.piece for each in derived if each.piece]
     if not pieces:
         raise InputError("where: no row meets all the conditions")
     if pipeline.features.split is not None:
-        pieces.sort(key=lambda piece: SPLITS.index(str(piece.split)))
+        pieces = split_pieces(pipeline.features.split, pieces, stages, run)
         sizes = {split: sum(piece.rows for piece in pieces if piece.split == split) for split in SPLITS}
     else:
         log_rows = [0] * len(pipeline.source.logs)
         for shard, each in zip(shards, derived, strict=True):
-            log_rows[shard.shard.log_index] += sum(piece.rows for piece in each.pieces)
+            log_rows[shard.shard.log_index] += each.piece.rows if each.piece else 0
         sizes = pipeline.source.split_rule.sizes(log_rows)
-    return cut_into_segments(pieces, sizes, most_rows)
+    return cut_into_segments(pieces, sizes, stages.sizing.task_rows)
 
 
 def _kept_rows(plan: FeaturePlan, segments: Sequence[Segment], run: Run) -> list[int]:

@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from dataclasses import fields, is_dataclass
 from enum import Enum
+from fractions import Fraction
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ def loads(document: bytes) -> Any:
         for kind, *items in json.loads(document):
             values.append(_build(kind, [values[own[0]] if type(own) is list else own for own in items]))
         return values[-1][0]
-    except (TypeError, LookupError, ImportError, AttributeError) as error:
+    except (TypeError, LookupError, ImportError, AttributeError, ZeroDivisionError) as error:
         raise ValueError(error) from None
 
 
@@ -66,6 +67,8 @@ def _take_apart(value: Any) -> tuple[str, Any]:
             return "path", [str(value)]
         case range():
             return "range", [value.start, value.stop]
+        case Fraction():
+            return "fraction", value.as_integer_ratio()
         case np.ndarray():
             return "array", [value.dtype.name, value.shape, *value.reshape(-1).tolist()]
         case Enum():
@@ -91,6 +94,8 @@ def _build(kind: str, parts: list[Any]) -> Any:
             return Path(*parts)
         case "range":
             return range(*parts)
+        case "fraction":
+            return Fraction(*parts)
         case "array":
             return np.array(parts[2:], parts[0]).reshape(parts[1])
     module, _, name = kind.partition(":")

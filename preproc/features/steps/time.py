@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -45,11 +45,12 @@ class Clock:
     def read(self, column: pa.Array, findings: Findings) -> Numbers:
         """NaN where a time is missing or bad."""
         seconds = self._seconds(plain_array(column), findings)
-        is_bad = (seconds < _EARLIEST) | (seconds >= _LATEST)
-        advice = "give `format`, or for a number `unit: ms`, us or ns"
-        expected = f"in the format {self.format}" if self.format else f"in ISO 8601 or Unix seconds; {advice}"
-        findings.refuse(is_bad, lambda row: f"{str(value_at(column, row))[:40]!r} is not a time {expected}")
-        return np.where(is_bad, np.nan, seconds)
+        return self._without((seconds < _EARLIEST) | (seconds >= _LATEST), seconds, column, findings)
+
+    def read_order(self, column: pa.Array, findings: Findings) -> Numbers:
+        """Give numbers that are ordered as the times are. For that, a number needs no unit."""
+        keys = replace(self, unit=self.unit or "s")._seconds(plain_array(column), findings)
+        return self._without(np.isinf(keys), keys, column, findings)
 
     def read_plain(self, value: Any) -> float | None:
         """Read one time in one of the commonest forms. None means that it is left to `read`."""
@@ -66,6 +67,14 @@ class Clock:
         else:
             return None
         return seconds if _EARLIEST <= seconds < _LATEST else None
+
+    def _without(
+        self, is_bad: NDArray[np.bool_], seconds: Numbers, column: pa.Array, findings: Findings
+    ) -> Numbers:
+        advice = "give `format`, or for a number `unit: ms`, us or ns"
+        expected = f"in the format {self.format}" if self.format else f"in ISO 8601 or Unix seconds; {advice}"
+        findings.refuse(is_bad, lambda row: f"{str(value_at(column, row))[:40]!r} is not a time {expected}")
+        return np.where(is_bad, np.nan, seconds)
 
     def _seconds(self, column: pa.Array, findings: Findings) -> Numbers:
         if is_mixed(column.type):

@@ -224,3 +224,39 @@ def test_a_rerun_keeps_derived_rows_unless_the_recipe_changed(tmp_path):
 def test_clicks_are_those_of_the_first_label(run):
     folder = run({"click": "0010", "buy": "1111"}, ROW + "labels: [click, buy]")
     assert manifest(folder)["statistics"]["clicks"]["train"] == 1
+
+
+@pytest.mark.parametrize(
+    ("times", "split", "expected"),
+    [
+        ("9876543210", "{by: t}", ([2, 3, 4, 5, 6, 7, 8, 9], [1], [0])),
+        ("1111122233", "{by: t, shares: [0.6, 0.3, 0.1]}", ([0, 1, 2, 3, 4], [5, 6, 7], [8, 9])),
+        ("2111111113", "{by: t, shares: [0.5, 0.3, 0.2]}", ([1, 2, 3, 4, 5, 6, 7, 8], [0], [9])),
+        ("3142", "{by: t, shares: [0.5, 0.5, 0]}", ([1, 3], [0, 2], [])),
+        ("3142", "{by: t, shares: [0.5, 0, 0.5]}", ([1, 3], [], [0, 2])),
+        ("3142", "{by: t, shares: [1, 0, 0]}", ([0, 1, 2, 3], [], [])),
+        ([20260302, 20260301], "{by: t, shares: [50, 50, 0]}", ([1], [0], [])),
+        ([1772352900002, 1772352900001], "{by: t, shares: [50, 50, 0]}", ([1], [0], [])),
+        (["2026-03-01T10:00Z", "2026-03-01T11:00+02:00"], "{by: t, shares: [50, 50, 0]}", ([1], [0], [])),
+        (["01.03.2026", "28.02.2026"], "{by: t, shares: [50, 50, 0], format: '%d.%m.%Y'}", ([1], [0], [])),
+    ],
+)
+def test_the_oldest_rows_are_train_and_rows_of_one_time_stay_together(run, times, split, expected):
+    assert tuple(rows_by_split(run({"t": times}, ROW, split=split)).values()) == expected
+
+
+def test_a_random_split_goes_by_the_seed_and_the_ordinal(run):
+    def train(rows, seed):
+        return rows_by_split(run({"x": "a" * rows}, ROW + "split: {random: [60, 20, 20]}", seed=seed))[
+            "train"
+        ]
+
+    first = train(2000, 0)
+    assert 1120 < len(first) < 1280 and first == sorted(first) != train(2000, 1)
+    assert train(1000, 0) == [row for row in first if row < 1000]
+
+
+def test_a_row_without_a_key_is_a_group_of_its_own(run):
+    found = rows_by_split(run({"user": ["", "", "", "u"] * 500}, ROW + "split: {group: user}"))
+    keyless, keyed = ([sum((row % 4 == 3) == has for row in own) for own in found.values()] for has in (0, 1))
+    assert keyless == pytest.approx([1200, 150, 150], abs=45) and sorted(keyed) == [0, 0, 500]

@@ -1,0 +1,147 @@
+"""The splits that go row by row: by time, by group and at random.
+
+A row gets a key, which is a number, and each split is a range of keys.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import is_null
+from clickprep_core.errors import InputError
+from clickprep_core.settings import checked, require_known
+from clickprep_core.xxh64 import xxh64
+from preproc.features.moments import Moments
+from preproc.features.row_rules import CLOCK_KEYS, Bound, ordinal_hashes, parse_bound, parse_clock
+from preproc.features.steps.time import Clock
+from preproc.logs.header import Column
+from preproc.logs.splits import DEFAULT_SHARES, Shares, describe_shares, parse_shares, share_out
+from preproc.logs.values import Findings, Numbers, read_numbers, read_tokens
+from transcode.batch import SPLITS
+
+_DRAWS = 2**32
+_FORMS = (
+    "{by: COLUMN, shares: [A, B, C]}, {by: COLUMN, test: TIME, validation: TIME}, "
+    "{group: COLUMN, shares: [A, B, C]} or {random: [A, B, C]}"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSplit:
+    """By itself it splits at random, as it gives no row a key."""
+
+    description: str
+    column: Column | None = None
+    shares: Shares | None = None  # None if the user gave the starts
+    starts: tuple[tuple[str, float], ...] = ()  # the lowest keys of test and validation, the lower first
+    seed: int = 0
+
+    def keys_of(self, column: pa.Array, findings: Findings) -> Numbers:
+        """NaN leaves a row's key to a draw."""
+        raise NotImplementedError
+
+    def splits_of(self, keys: Numbers, first_ordinal: int) -> NDArray[np.int8]:
+        """Give consecutive rows their places in SPLITS."""
+        if np.isnan(keys).any():
+            # The low bits, as `negatives` draws from the high ones.
+            draws = ordinal_hashes(first_ordinal, len(keys), self.seed) % np.uint64(_DRAWS)
+            keys = np.where(np.isnan(keys), draws, keys)
+        splits = np.zeros(len(keys), np.int8)
+        for split, start in self.starts:
+            splits[keys >= start] = SPLITS.index(split)
+        return splits
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSplit(RowSplit):
+    def keys_of(self, column: pa.Array, findings: Findings) -> Numbers:
+        """A row without a token is a group of its own."""
+        tokens = read_tokens(column, findings)
+        return np.where(is_null(tokens), np.nan, xxh64(tokens, self.seed).view(np.uint64) >> np.uint64(32))
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeSplit(RowSplit):
+    clock: Clock | None  # None if the starts are plain numbers
+
+    def keys_of(self, column: pa.Array, findings: Findings) -> Numbers:
+        if self.clock is None:
+            keys = read_numbers(column, findings)
+        else:
+            keys = (
+                self.clock.read_order(column, findings) if self.shares else self.clock.read(column, findings)
+            )
+        findings.refuse(np.isnan(keys), lambda _: "is missing, so the row belongs to no split")
+        return keys
+
+    def wanted_ranks(self, count: int) -> Sequence[int]:
+        """The sorted positions at which test and validation would start if no two times were equal."""
+        train, test, _ = share_out(count, self.shares or DEFAULT_SHARES)
+        return [min(rank, count - 1) for rank in (train, train + test)]
+
+    def fitted(self, moments: Moments, ranked: Sequence[float]) -> TimeSplit:
+        """Rows of one time go to the later split, unless that might leave the earlier one with none."""
+        shares, (test, validation) = self.shares or DEFAULT_SHARES, ranked
+        is_crowded = bool(shares[0]) and test == moments.least
+        if shares[1] and (validation == test or (is_crowded and validation < moments.most)):
+            validation = math.nextafter(validation, math.inf)
+        if is_crowded:
+            test = math.nextafter(test, math.inf)
+        starts = {"test": test, "validation": max(test, validation)}
+        shared = (start for start, share in zip(starts.items(), shares[1:], strict=True) if share)
+        return replace(self, starts=tuple(shared))
+
+
+def parse_split(written: Mapping[Any, Any], seed: int, find: Callable[[Column], Column]) -> RowSplit:
+    require_known(written, ["by", "group", "random", "shares", "test", "validation", *CLOCK_KEYS])
+    if "random" in written:
+        require_known(written, ["random"])
+        shares = _shares(written, "random")
+        description = f"at random: {describe_shares(shares)}"
+        return RowSplit(description=description, shares=shares, starts=_drawn_starts(shares), seed=seed)
+    if "group" in written:
+        require_known(written, ["group", "shares"])
+        column, shares = find(checked("group", written["group"], Column)), _shares(written, "shares")
+        description = f"by groups of {column}: {describe_shares(shares)}"
+        return GroupSplit(
+            description=description, column=column, shares=shares, starts=_drawn_starts(shares), seed=seed
+        )
+    bounds = {split: parse_bound(written, split) for split in SPLITS[1:] if split in written}
+    if "by" not in written or (bounds and "shares" in written):
+        raise InputError(f"write {_FORMS}")
+    column = find(checked("by", written["by"], Column))
+    if bounds:
+        described = ", ".join(f"{split} from {written[split]}" for split in bounds)
+        return _split_at(column, bounds, f"by {column}: {described}")
+    shares = _shares(written, "shares")
+    description = f"by {column}, oldest first: {describe_shares(shares)}"
+    return TimeSplit(description=description, column=column, shares=shares, clock=parse_clock(written))
+
+
+def _split_at(column: Column, bounds: Mapping[str, Bound], description: str) -> TimeSplit:
+    if len({bound.value for bound in bounds.values()}) < len(bounds):
+        raise InputError("test and validation start at the same value; leave one out")
+    clock, *others = {bound.clock for bound in bounds.values()}
+    if others:
+        raise InputError("give test and validation both as times, or both as numbers")
+    starts = sorted(((split, bound.value) for split, bound in bounds.items()), key=lambda start: start[1])
+    return TimeSplit(description=description, column=column, starts=tuple(starts), clock=clock)
+
+
+def _shares(written: Mapping[Any, Any], key: str) -> Shares:
+    if (shares := written.get(key)) is None:
+        return DEFAULT_SHARES
+    return parse_shares(key, ",".join(map(str, shares)) if isinstance(shares, list | tuple) else str(shares))
+
+
+def _drawn_starts(shares: Shares) -> tuple[tuple[str, float], ...]:
+    ends = itertools.accumulate(shares[:-1])
+    return tuple((split, int(end * _DRAWS)) for split, end in zip(SPLITS[1:], ends, strict=True))
