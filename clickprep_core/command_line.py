@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import click
 
+from clickprep_core.checks import ALLOW_HELP
 from clickprep_core.errors import ClickprepError, InputError, printable
 from clickprep_core.progress import log
 
@@ -23,6 +24,8 @@ sync_option = click.option(
     help="Wait until the output is on the disk, so that it survives a power cut.  [default: sync]",
     show_default=False,
 )
+
+allow_option = click.option("--allow", multiple=True, metavar="CHECK", help=ALLOW_HELP)
 
 
 class _Formatter(logging.Formatter):

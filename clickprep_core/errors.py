@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+
+_MOST_NAMED = 8
 
 
 class ClickprepError(Exception):
@@ -29,6 +31,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def first_few(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
 def printable(text: object) -> str:
     """Escape control characters, which a terminal would obey, and invisible ones."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
@@ -41,3 +48,8 @@ def require_extra(extra: str, *modules: str) -> None:
                 f"{module} is not installed; it comes with clickprep's extra `{extra}` "
                 f"(in a checkout: pip install '.[{extra}]')"
             )
+
+
+def column_title(column: object) -> str:
+    """Name a column in a message. A number is its position."""
+    return f"column {column}" if isinstance(column, int) else str(column)

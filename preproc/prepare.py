@@ -15,8 +15,8 @@ from clickprep_core.errors import plural
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
 from feature_spec.model import SPEC_NAME
-from preproc.checks.samples import sample_columns, with_doubts
-from preproc.checks.warnings import check_result
+from preproc.checks.results import RESULT_CHECKS
+from preproc.checks.rows import COUNTED_ROW_CHECKS, CountedRows
 from preproc.engines.contract import Engine, start_engine
 from preproc.features.compiler import stored_transform
 from preproc.logs.source import save_bad_rows
@@ -30,8 +30,10 @@ from preproc.planning.planner import planning
 from preproc.shuffle.stages import Written, shuffle_and_write
 from preproc.work.scratch import Scratch, scratch_folder
 from transcode.batch import SPLITS, Schema
+from transcode.checks import OUTPUT_CHECKS, Output
 from transcode.fingerprint import fingerprint_of
 from transcode.manifest import BAD_ROWS_NAME, MODEL_SIZE_NAME, Manifest, vocabulary_name
+from transcode.writer import DatasetWriter
 
 
 @with_options_listed
@@ -51,7 +53,7 @@ def prepare(
     cut may damage the result.
     """
     with planning(inputs, output, options, sync=sync) as planned:
-        return _checked(planned, _publish(planned, overwrite))
+        return _publish(planned, overwrite)
 
 
 @with_options_listed
@@ -65,18 +67,7 @@ def fit(
 ) -> Manifest:
     """Write only what `prepare` would fit, for `load_transform`, `vocabulary=` and `extend=`."""
     with planning(inputs, output, options, writes_rows=False, sync=sync) as planned:
-        return _checked(planned, _publish(planned, overwrite))
-
-
-def _checked(planned: Plan, manifest: Manifest) -> Manifest:
-    folder, checked = planned.output.folder, manifest
-    if folder is None:
-        # The check of several labels reads rows, which is not worth a download. `inspect` makes it.
-        has_one_label = len(manifest.statistics.get("labels", ())) <= 1
-        folder, checked = planned.output.work, replace(manifest, labelled=manifest.labelled and has_one_label)
-    for warning in check_result(folder, checked):
-        log.warning(warning)
-    return manifest
+        return _publish(planned, overwrite)
 
 
 def _publish(planned: Plan, overwrite: bool) -> Manifest:
@@ -99,52 +90,65 @@ def _publish(planned: Plan, overwrite: bool) -> Manifest:
 
 
 def _build(planned: Plan, engine: Engine) -> Manifest:
-    pipeline, placement, sink = planned.pipeline, planned.placement, planned.output
+    pipeline, placement, sink, gate = planned.pipeline, planned.placement, planned.output, planned.gate
     sizes = (placement.engine, placement.device, engine.slots, engine.task_bytes)
     run = Run(engine, Scratch(sink.scratch, fingerprint_of(planned.fingerprint, sizes)), sink.staging)
     run.scratch.open(engine.run)
     encoded = encode(pipeline, run)
     pipeline.source.require_unchanged()
-    pipeline.source.warn_of_damage(encoded.shards)
-    files, written = _write(planned, encoded, run) if pipeline.writes_rows else ({}, None)
-    files |= {each.name: each.checksum for each in encoded.vocabularies.values()}
-    statistics = statistics_of(pipeline, encoded, written)
-    if statistics["bad_rows"]:
+    manifest = _manifest(planned, encoded)
+    gate.require(COUNTED_ROW_CHECKS, CountedRows(pipeline, encoded.shards, encoded.split_rows))
+    gate.require(RESULT_CHECKS, manifest)
+    files = {each.name: each.checksum for each in encoded.vocabularies.values()}
+    if pipeline.writes_rows:
+        gate.require(OUTPUT_CHECKS, planned.output_of(Output.of(manifest, encoded.schema)))
+        writer = planned.writer(encoded.schema, encoded.rows)
+        seed = planned.recipe.seed if planned.recipe.shuffle else None
+        written = shuffle_and_write(
+            encoded.parts, encoded.shuffler, encoded.bucket_cuts, writer, seed, engine, run.scratch
+        )
+        manifest = replace(manifest, statistics=statistics_of(pipeline, encoded, written))
+        gate.require(RESULT_CHECKS, manifest)  # writing has counted the clicks and the clipped values
+        files |= _finish(planned, encoded, writer, written, run)
+    else:
+        manifest = replace(manifest, command="fit", format="transform", rows={})
+    if bad_rows := manifest.statistics["bad_rows"]:
         save_bad_rows(encoded.shards, sink.staging / BAD_ROWS_NAME)
         files[BAD_ROWS_NAME] = Checksum.of_file(sink.staging / BAD_ROWS_NAME)
-        log.warning(f"skipped {plural(statistics['bad_rows'], 'bad row')}; see {sink / BAD_ROWS_NAME}")
-    transform, saved = stored_transform(encoded.features, planned.header), pipeline.saved
+        log.warning(f"skipped {plural(bad_rows, 'bad row')}; see {sink / BAD_ROWS_NAME}")
+    return replace(manifest, files=dict(sorted(files.items())), findings=gate.passed)
+
+
+def _manifest(planned: Plan, encoded: Encoded) -> Manifest:
+    """As far as it is known before any row is written."""
+    pipeline, saved = planned.pipeline, planned.pipeline.saved
+    transform = stored_transform(encoded.features, planned.header)
     if saved:  # these logs may have lacked them
         transform.update({"labels": saved.transform["labels"], "weight": saved.transform["weight"]})
     kept = saved if saved and not saved.is_extended else None  # its vocabulary is used as it is
-    manifest = Manifest(
-        command="prepare" if written else "fit",
+    return Manifest(
+        command="prepare",
         fingerprint=planned.fingerprint,
-        format=planned.format if written else "transform",
-        rows=encoded.rows if written else {},
-        files=dict(sorted(files.items())),
+        format=planned.format,
+        rows=encoded.rows,
+        files={},
         format_options=planned.format_options.as_dict(),
         labelled=bool(pipeline.features.labels),
         vocabulary_digest=kept.manifest.vocabulary_digest if kept else encoded.vocabulary_digest,
         recipe=planned.recipe.recorded(),
         inputs=input_statistics(pipeline.source, encoded.shards),
-        engine=placement.engine,
-        device=placement.device,
-        statistics=statistics,
+        engine=planned.placement.engine,
+        device=planned.placement.device,
+        statistics=statistics_of(pipeline, encoded, None),
         shared_reader_rows=encoded.shared_reader_rows,
         transform=transform,
     )
-    samples = sample_columns(pipeline.features, planned.logs, planned.headers)
-    return with_doubts(manifest, samples, sink.staging, kept.place if kept else None)
 
 
-def _write(planned: Plan, encoded: Encoded, run: Run) -> tuple[dict[str, Checksum], Written]:
-    """Shuffle the rows and write them, with all the files that describe them."""
-    writer = planned.writer(encoded.schema, encoded.rows)
-    seed = planned.recipe.seed if planned.recipe.shuffle else None
-    written = shuffle_and_write(
-        encoded.parts, encoded.shuffler, encoded.bucket_cuts, writer, seed, run.engine, run.scratch
-    )
+def _finish(
+    planned: Plan, encoded: Encoded, writer: DatasetWriter, written: Written, run: Run
+) -> dict[str, Checksum]:
+    """Add the files that describe the rows, and give all the files."""
     files = {}
     if encoded.features.carry:
         files = write_carried_columns(written, writer.rows, run)
@@ -154,7 +158,7 @@ def _write(planned: Plan, encoded: Encoded, run: Run) -> tuple[dict[str, Checksu
         written.pieces, {"original_columns": encoded.features.columns_by_role} if is_renamed else {}
     )
     files[MODEL_SIZE_NAME] = _write_model_size(encoded.schema, run.staging / MODEL_SIZE_NAME)
-    return files, written
+    return files
 
 
 def _write_model_size(schema: Schema, path: Path) -> Checksum:
@@ -182,8 +186,8 @@ def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
     if any("new_tokens" in column for column in statistics["tokens"]):
         lines.append(f"  new tokens: {sum(column.get('new_tokens', 0) for column in statistics['tokens']):,}")
     if clipped := sum(column["clipped"] for column in statistics["dense"]):
-        lowest = 1 - manifest.recipe["dense_offset"]
-        which = "too low for their log" if manifest.recipe.get("features") else f"below {lowest:g}"
+        offset = None if manifest.recipe.get("features") else manifest.recipe["dense_offset"]
+        which = "too low for their log" if offset is None else f"below {1 - offset:g}"
         lines.append(f"  dense values {which}, clipped: {clipped:,}")
     dropped = {"where": statistics.get("dropped_rows"), "negatives": statistics.get("dropped_negatives")}
     lines += [f"  rows that `{setting}` dropped: {rows:,}" for setting, rows in dropped.items() if rows]

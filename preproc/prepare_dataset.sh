@@ -78,5 +78,8 @@ cpu_command() {
 CLICKPREP_CPU_COMMAND=$(cpu_command "$@")
 export CLICKPREP_CPU_COMMAND=${CLICKPREP_CPU_COMMAND% }
 
+# NVIDIA's rules then hold, whatever the columns are.
+export CLICKPREP_NVIDIA_SCRIPT=1
+
 exec "$program" prepare "${download_dir:-/data/dlrm/criteo}" -o "${final_output_dir:-/data/dlrm/binary_dataset}" \
     --frequency-limit "$limit" --engine "$engine" --device "$device" ${scratch:+--scratch "$scratch"} "$@"

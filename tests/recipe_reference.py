@@ -24,6 +24,7 @@ RECIPE = {
         "liked": [{"from": "rating"}, {"at_least": 4}],
         "watched": [{"from": "seconds"}, "number"],
     },
+    "allow": "label-leak",  # `stay` reads the column of `watched`
     "weight": "sample_weight",
     "carry": ["request_id"],
     "where": {"country": ["DE", "FR"], "seconds": {"above": 0}},

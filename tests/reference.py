@@ -13,6 +13,12 @@ import yaml
 SPLITS = ("train", "test", "validation")
 
 
+def like_criteo(dense, **changes):
+    """Keywords that treat a narrower log as Criteo's, for tests of something else than an own log's defaults."""
+    rules = {"num_numerical": dense, "dense_log": True, "fit_on": "all", "format": "split-binary"}
+    return rules | {"allow": "dense-lost,empty-split,misread,same-file,tokens-lost,trainer"} | changes
+
+
 def make_rows(count, seed=0, dense=13, tokens=26):
     """Rows of text fields shaped like Criteo's, with gaps, negative values and many tied counts."""
     draw = random.Random(seed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,12 @@ class Schema:
             dense=tuple(f"num_{i}" for i in range(dense)),
             slots=tuple(Slot(f"cat_{i}.bin", int(size)) for i, size in enumerate(cardinalities)),
         )
+
+    def renamed_by_default(self) -> Schema:
+        """The same features under the names that NVIDIA's DLRM uses."""
+        named = self.with_default_names(len(self.dense), [1] * len(self.slots), len(self.labels))
+        slots = (replace(own, name=other.name) for own, other in zip(self.slots, named.slots, strict=True))
+        return replace(named, slots=tuple(slots), weight=self.weight)
 
     def only(self, names: Iterable[str]) -> Schema:
         """Keep only the named features, in the schema's order."""

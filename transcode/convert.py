@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from clickprep_core.checks import Gate, allowed_checks
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from clickprep_core.machine import absolute, format_size, worker_count
@@ -18,6 +19,7 @@ from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from feature_spec.document import MAIN_MAPPINGS
 from feature_spec.model import AUTO, SPEC_NAME
 from transcode.batch import Batch, Schema
+from transcode.checks import CONVERSION_CHECKS, OUTPUT_CHECKS, Conversion, Output
 from transcode.dataset import Dataset
 from transcode.fingerprint import fingerprint_of, spelled_spec
 from transcode.formats import base
@@ -25,7 +27,7 @@ from transcode.formats.files import Part, Piece, sync_pieces
 from transcode.formats.options import FormatOptions, InputOptions, spelled_options
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
 from transcode.formats.side_files import METADATA_NAME
-from transcode.locate import Location, locate, locate_copy
+from transcode.locate import FILE_LIST_CHECKS, Location, locate, locate_copy
 from transcode.manifest import CARRY_NAME, MANIFEST_NAME, MODEL_SIZE_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.output import sink_without_scratch
@@ -50,17 +52,18 @@ def transcode(
     overwrite: bool = False,
     sync: bool = True,
     scratch: str | os.PathLike[str] | None = None,
+    allow: str | Sequence[str] | None = None,
 ) -> Manifest:
     """Write `input`, which is anything that `open_dataset` opens, to the folder or URL `output` in `format`.
 
     With `default_names`, features are named as NVIDIA's DLRM names them, and theirs go under metadata.
     `sync=False` does not wait for the disk, so a power cut may damage the result. `scratch` is where
-    files wait for their upload to a URL.
+    files wait for their upload to a URL. `allow` names checks that are not to stop the run.
     """
     format_options, input_options = format_options or FormatOptions(), input_options or InputOptions()
     resolved = format_options.resolved(format)
     _require_plain_name(spec_name)
-    workers = worker_count(workers)
+    workers, gate = worker_count(workers), Gate(allowed_checks(allow), has_recipe=False)
     target = sink_without_scratch(output, scratch, sync)
     source = Mirror.of(str(input)) if is_url(str(input)) else locate(absolute(input), input_options)
     _require_apart(source, target)
@@ -75,19 +78,23 @@ def transcode(
             return finished
         target.require_free([spec_name])
         location = locate_copy(source, input_options) if isinstance(source, Mirror) else source
+        gate.require(FILE_LIST_CHECKS, location)
         dataset = Dataset.at(location, input_options)
         schema, metadata = _renamed(dataset) if default_names else (dataset.schema, dataset.spec.metadata)
         rows = dict.fromkeys(MAIN_MAPPINGS, 0) | {split: dataset.rows(split) for split in dataset.splits}
         options = _without_second_offsets(dataset, format, format_options, input_options)
         writer = DatasetWriter(target.staging, target, format, options, schema, rows)
         target.require_free(writer.data_files)
+        manifest = Manifest("transcode", fingerprint, format, rows, {}, writer.options.as_dict())
+        manifest = with_origin(replace(manifest, inputs=[settings]), dataset)
+        gate.require(OUTPUT_CHECKS, Output.of(manifest, schema))
+        gate.require(CONVERSION_CHECKS, Conversion(dataset, FORMATS[format]))
         _require_space(writer, workers)
         pieces = _write(dataset, writer, workers, target.sync)
         require_intact(dataset, workers)  # after reading, which can name the record
         files = writer.finish(pieces, metadata, spec_name=spec_name)
         files |= carry_files(dataset, rows, target.staging)
-        manifest = Manifest("transcode", fingerprint, format, rows, files, writer.options.as_dict())
-        manifest = with_origin(replace(manifest, inputs=[settings]), dataset)
+        manifest = replace(manifest, files=files, findings=manifest.findings + gate.passed)
         target.commit(manifest)
     counts = ", ".join(f"{count:,} {split} rows" for split, count in rows.items())
     log.info(f"wrote {target} as {format}: {counts}")
@@ -138,10 +145,7 @@ def _file_stamps(location: Location) -> list[tuple[str, int, int]]:
 
 
 def _renamed(dataset: Dataset) -> tuple[Schema, dict[str, object]]:
-    old = dataset.schema
-    new = Schema.with_default_names(len(old.dense), [slot.cardinality for slot in old.slots], len(old.labels))
-    slots = (replace(slot, name=named.name) for slot, named in zip(old.slots, new.slots, strict=True))
-    new = replace(new, slots=tuple(slots), weight=old.weight)
+    old, new = dataset.schema, dataset.schema.renamed_by_default()
     original = {role: list(names) for role, names in base.channels_of(old).items()}
     return new, ({} if new == old else {"original_columns": original}) | dataset.spec.metadata
 
@@ -257,6 +261,7 @@ def with_origin(manifest: Manifest, dataset: Dataset) -> Manifest:
         recipe=origin.recipe,
         statistics=origin.statistics if _has_all_rows(manifest.rows, origin) else {},
         transform=origin.transform,
+        findings=[each for each in origin.findings if each.check != "trainer"],  # which was another format's
     )
 
 

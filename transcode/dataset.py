@@ -11,6 +11,7 @@ from pathlib import Path
 
 from clickprep_core.errors import InputError
 from clickprep_core.machine import absolute
+from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from feature_spec.model import AUTO, FeatureSpec, find_roles
 from transcode.batch import Batch, Schema, Slot
@@ -18,7 +19,7 @@ from transcode.formats import base
 from transcode.formats.options import ROLES, FormatOptions, InputOptions
 from transcode.formats.ragged import rebatched
 from transcode.formats.registry import FORMATS, Format, format_of_chunk
-from transcode.locate import Location, locate, locate_copy
+from transcode.locate import FILE_LIST_CHECKS, Location, locate, locate_copy
 from transcode.manifest import Manifest
 from transcode.mirror import Mirror
 
@@ -121,7 +122,10 @@ def open_dataset(path: str | os.PathLike[str], *, input_options: InputOptions | 
     """
     options = input_options or InputOptions()
     if not is_url(os.fspath(path)):
-        return Dataset.at(locate(absolute(path), options), options)
+        location = locate(absolute(path), options)
+        for finding in FILE_LIST_CHECKS.findings(location):
+            log.warning(finding)
+        return Dataset.at(location, options)
     mirror = Mirror.of(os.fspath(path))
     with mirror.naming_urls():
         return Dataset.at(locate_copy(mirror, options), options)

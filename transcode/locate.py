@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from clickprep_core.checks import Checks, Facts
 from clickprep_core.errors import InputError
 from feature_spec.document import load_spec
 from feature_spec.model import SPEC_NAME, FeatureSpec
@@ -13,7 +15,13 @@ from transcode.formats import inferred_spec
 from transcode.formats.fuxictr_config import CONFIG_NAME
 from transcode.formats.options import ROLES, TEXT_OPTIONS, InputOptions
 from transcode.formats.registry import format_of_chunk
-from transcode.formats.side_files import FILE_LIST_NAME, METADATA_NAME, locate_entries, read_entries
+from transcode.formats.side_files import (
+    FILE_LIST_NAME,
+    METADATA_NAME,
+    locate_entries,
+    read_entries,
+    read_file_list,
+)
 from transcode.manifest import MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import Folder, require_finished
@@ -30,6 +38,23 @@ class Location:
     manifest: Manifest | None = None
     file_lists: dict[str, Path] = field(default_factory=dict)  # by split
     url: str | None = None  # what `folder` is a copy of
+    followed_lists: tuple[Path, ...] = ()  # those that said which files there are, in place of a spec
+
+
+FILE_LIST_CHECKS = Checks[Location]()
+
+
+@FILE_LIST_CHECKS.add(
+    "cut-file",
+    "lists {files} files but counts {count}, so as in HugeCTR the others would not be read",
+    "Mend the count in its first line",
+)
+def _uncounted_files(location: Location) -> Iterator[Facts]:
+    """A file list names more files than it counts."""
+    for path in location.followed_lists:
+        count, lines = read_file_list(path)
+        if len(set(lines)) > count:
+            yield {"place": path, "files": len(set(lines)), "count": count}
 
 
 def locate(path: Path, options: InputOptions) -> Location:
@@ -95,7 +120,7 @@ def _split_of_parent(path: Path, folder: Path, options: InputOptions) -> Locatio
     names = [name for chunk in chunks for name in chunk.files]
     if not chunks or any(Path(name).parent.name != folder.name for name in names):
         return None
-    if path.is_file() and _is_file_list(path):
+    if is_list := path.is_file() and _is_file_list(path):
         listed = tuple(f"{folder.name}/{entry.name}" for entry in read_entries(path))
         if len(chunks) != 1 or not set(listed) <= set(names):
             return None
@@ -105,7 +130,8 @@ def _split_of_parent(path: Path, folder: Path, options: InputOptions) -> Locatio
     whole = _with_spec(spec_path, options)
     chunks = whole.spec.sources[folder.name]
     chunks = (replace(chunks[0], files=tuple(names)),) if len(chunks) == 1 else chunks
-    return replace(whole, spec=replace(whole.spec, sources={folder.name: chunks}))
+    spec = replace(whole.spec, sources={folder.name: chunks})
+    return replace(whole, spec=spec, followed_lists=(path,) if is_list else ())
 
 
 def _in_folder(folder: Path, options: InputOptions) -> Location:
@@ -146,7 +172,8 @@ def _listed(path: Path, lists: list[Path], options: InputOptions) -> Location:
         for split, file in sorted(by_split.items(), key=lambda item: item[0] != "train")
     }
     file_lists = {split: file for split, file in by_split.items() if file.name != METADATA_NAME}
-    return Location(folder, inferred_spec.listed_spec(path, files, options), None, file_lists)
+    spec = inferred_spec.listed_spec(path, files, options)
+    return Location(folder, spec, file_lists=file_lists, followed_lists=tuple(file_lists.values()))
 
 
 def _split_name(file: Path, folder: Path, is_alone: bool) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from clickprep_core.checks import Finding
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from transcode.batch import PlanDigest
@@ -61,6 +62,7 @@ class Manifest:
     statistics: Statistics = field(default_factory=lambda: Statistics())
     shared_reader_rows: int | None = None  # that an engine's own parser left to the shared one
     transform: StoredTransform | None = None  # the plan, with what was fitted
+    findings: list[Finding] = field(default_factory=list)  # of checks that were allowed, and notices
     # Why the statistics and the transform could not be read. The rest still serves, so `verify` can go on.
     damage: str | None = field(default=None, repr=False)
 
@@ -139,9 +141,10 @@ def _with_figures(manifest: Manifest, document: dict[str, Any], version: int) ->
         statistics = msgspec.convert(document.get("statistics", {}), Statistics)
         transform = msgspec.convert(document.get("transform"), StoredTransform | None)
         require_complete(statistics, transform)
+        findings = msgspec.convert(document.get("findings", []), list[Finding])
     except BAD_DOCUMENT as error:
         return replace(manifest, damage=repr(error) if isinstance(error, LookupError) else str(error))
-    return replace(manifest, statistics=statistics, transform=transform)
+    return replace(manifest, statistics=statistics, transform=transform, findings=findings)
 
 
 def _require_inside(name: str) -> None:

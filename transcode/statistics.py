@@ -6,7 +6,9 @@ They are typed dictionaries, as users index them. A manifest is checked against 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any
+
+from typing_extensions import NotRequired, TypedDict
 
 EXACT_COUNTS = 100  # histograms have a bin for each count up to here, and then for each leading digit
 BySplit = dict[str, int]
@@ -44,19 +46,20 @@ class SlotStatistics(VocabularyStatistics, total=False):
     items: BySplit  # of its lists, before padding
     missing_items: int  # in all splits
     longest: int
-    doubt: dict[str, Any]
+    doubt: dict[str, Any]  # in a manifest of version 1
 
 
 class DenseStatistics(TypedDict, total=False):
     column: str | int
     missing: int
     clipped: int
-    doubt: dict[str, Any]
+    doubt: dict[str, Any]  # in a manifest of version 1
 
 
 class LabelStatistics(TypedDict):
     column: str | int
     binary: bool
+    clicks: NotRequired[BySplit]  # of a binary label after the first
 
 
 class Statistics(TypedDict, total=False):

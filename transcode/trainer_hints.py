@@ -11,6 +11,7 @@ from pathlib import Path
 from clickprep_core.errors import printable
 from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
+from transcode.batch import SPLITS
 from transcode.dataset import Dataset, open_dataset
 from transcode.formats.fuxictr_config import CONFIG_NAME, FEATURE_MAP_NAME
 from transcode.formats.registry import FORMATS
@@ -59,6 +60,11 @@ def _torchrec(dataset: Dataset) -> Iterable[str]:
     source = "synthetic_multi_hot" if options.get("multi_hot_sizes") else "in_memory_binary"
     sizes = ",".join(map(str, _cardinalities(dataset)))
     yield shlex.join([f"--{source}_criteo_path", _place(dataset), "--num_embeddings_per_feature", sizes])
+    test, validation = (
+        dataset.manifest.rows.get(split, 0) if dataset.manifest else 0 for split in SPLITS[1:]
+    )
+    if validation - test not in (0, 1):
+        yield f"it halves day 23, though that holds {validation:,} rows of validation and {test:,} of test"
     yield from _shape_note(dataset)
 
 

@@ -18,6 +18,15 @@ _Json = dict[str, Any]
 BAD_DOCUMENT = (msgspec.ValidationError, ValueError, LookupError, TypeError, AttributeError)
 # Version 1 passed over `missing` and the number marks for all but delimited text. It kept only the logs' names.
 _NOT_DELIMITED = re.compile(r".*(\.(parquet|parq|pq|jsonl?|ndjson)(\.\w+)?|/table-\d+)", re.IGNORECASE)
+_DOUBTS = {
+    "fractions": ("misread", "numbers were read as tokens"),
+    "lists": ("misread", "lists were read as one token each"),
+    "spellings": ("misread", "one id is spelled in two ways"),
+    "early": ("misread", "times were read as Unix seconds, and lie before 1974"),
+    "logged": ("dense-lost", "the log was taken of logarithms"),
+    "clipped": ("dense-lost", "all sampled values lie beyond one bound of `clip`"),
+    "unseen": ("tokens-lost", "no sampled token is in the vocabulary"),
+}
 _TAKES_TOKENS = ("vocab", "hash")
 
 
@@ -50,7 +59,7 @@ def upgraded_manifest(document: _Json) -> _Json:
         "values": _value_rules(recipe, document.get("inputs", [])),
         "layout": {key: (layout or {}).get(key, usual) for key, usual in header.items()},
     }
-    return document | {"statistics": statistics, "transform": transform}
+    return document | {"statistics": statistics, "transform": transform, "findings": _findings(statistics)}
 
 
 def upgraded_checkpoint(header: _Json) -> _Json:
@@ -60,6 +69,19 @@ def upgraded_checkpoint(header: _Json) -> _Json:
     inputs["digest"] = {"vocabulary": inputs.pop("vocabulary_digest")}
     plain = {"targets": [{"name": ""}], "tables": list(range(slots)), "padded": [False] * slots}
     return {"layout": plain} | header | {"inputs": inputs}
+
+
+def _findings(statistics: _Json) -> list[_Json]:
+    """What looked misread was a `doubt` in a column's statistics, and stopped nothing."""
+    findings = []
+    for column in (*statistics.get("dense", ()), *statistics.get("tokens", ())):
+        if doubt := column.get("doubt"):
+            check, message = _DOUBTS[doubt["kind"]]
+            remedy = "Prepare the logs again, which names the remedy"
+            findings.append(
+                {"check": check, "place": str(column["column"]), "message": message, "remedy": remedy}
+            )
+    return findings
 
 
 def _transform_of_flags(recipe: _Json, layout: _Json) -> _Json:

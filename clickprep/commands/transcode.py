@@ -13,11 +13,11 @@ from clickprep.commands.flags import (
     format_options,
     input_options,
 )
-from clickprep_core.command_line import start_numpy_without_threads, sync_option
+from clickprep_core.command_line import allow_option, start_numpy_without_threads, sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 
 _HEADINGS = {
-    "Output": ["output", "format", "overwrite", "scratch", "sync", "default_names"],
+    "Output": ["output", "format", "overwrite", "allow", "scratch", "sync", "default_names"],
     "Options of the output's format": FORMAT_KEYWORDS,
     **INPUT_HEADINGS,
 }
@@ -33,6 +33,7 @@ _HEADINGS = {
 @click.option("--default-names", is_flag=True, help="Name features label, num_<i> and cat_<i>.bin.")
 @click.option("--workers", type=int, metavar="N", help="Threads that write.  [default: all usable cores]")
 @click.option("--overwrite", is_flag=True, help="Replace another dataset in OUT.")
+@allow_option
 @click.option("--scratch", metavar="DIR", help="Where files wait if OUT is a URL.  [default: in ~/.cache]")
 @sync_option
 @input_options

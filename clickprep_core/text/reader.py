@@ -46,8 +46,6 @@ class Block:
     faults: list[Fault]
     next_line: int
     stored_offset: int  # how far into the stored file reading has come
-    is_unterminated: bool = False  # the file's last line is here, and has no newline
-    cut_token: str | None = None  # that line's last token, if it looks cut short
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -59,7 +57,7 @@ class Block:
     def first_rows(self, rows: int) -> Block:
         faults = [fault for fault in self.faults if fault.line < self.lines[rows - 1]]
         kept = {name: getattr(self, name)[:rows] for name in ("labels", "numbers", "lines")}
-        return replace(self, **kept, faults=faults, is_unterminated=False, cut_token=None)
+        return replace(self, **kept, faults=faults)
 
 
 def block_rows(columns: Columns) -> int:
@@ -121,7 +119,6 @@ class TextReader:
                     faults=faults,
                     next_line=self.line,
                     stored_offset=self.stored.tell(),
-                    is_unterminated=window.is_unterminated and at == window.stop,
                 )
 
     def _describe(self, buffer: Any, parsed: kernels.Parsed, row: int) -> Fault:

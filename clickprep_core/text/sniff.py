@@ -68,6 +68,17 @@ def take_sample(source: Source, size: int) -> Sample:
         return Sample(encoding, cr_line_ends, head.split(b"\n", most_lines)[:-1], probes)
 
 
+def unended_lines(source: Source, dialect: Dialect) -> list[str]:
+    """Give a file's last lines if no newline ends them, and otherwise none. Packed text is read to its end."""
+    with open_text(source, dialect.encoding, dialect.cr_line_ends) as (stream, stored):
+        if stream is stored:
+            stream.seek(max(source.size - QUICK_BYTES, 0))
+        tail = b""
+        while more := stream.read(THOROUGH_BYTES):
+            tail = (tail + more)[-QUICK_BYTES:]
+    return [] if tail.endswith((b"\n", b"\r")) else decoded(tail.split(b"\n")[1:])
+
+
 def decoded(lines: list[bytes]) -> list[str]:
     return [line.decode(errors="replace").removeprefix("\ufeff").rstrip("\r") for line in lines]
 

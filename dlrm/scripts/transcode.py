@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from clickprep_core.command_line import run_command, sync_option
+from clickprep_core.command_line import allow_option, run_command, sync_option
 from feature_spec.model import SPEC_NAME
 
 
@@ -19,10 +20,9 @@ from feature_spec.model import SPEC_NAME
     "--chunk_size", type=click.IntRange(1), expose_value=False, help="No effect: memory is bounded."
 )
 @click.option("--overwrite", is_flag=True, help="Replace another dataset in the output folder.")
+@allow_option
 @sync_option
-def command(
-    input: Path, feature_spec_in: str, output: Path, feature_spec_out: str, overwrite: bool, sync: bool
-) -> None:
+def command(input: Path, feature_spec_in: str, output: Path, feature_spec_out: str, **options: Any) -> None:
     """Transcode CSV files to split-binary. `clickprep transcode` has more options."""
     from transcode.convert import transcode
 
@@ -31,8 +31,7 @@ def command(
         output,
         default_names=True,
         spec_name=feature_spec_out,
-        overwrite=overwrite,
-        sync=sync,
+        **options,
     )
 
 

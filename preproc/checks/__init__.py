@@ -1,5 +1,7 @@
-"""Checks on a finished dataset: results that are valid, but hardly what the user meant.
+"""The checks of `prepare` and `fit`, by what they look at. clickprep_core/checks.py says what a check is.
 
-`samples.py` looks at the logs while they are at hand, and the manifest keeps what it finds. From then on
-`warnings.py` needs only the dataset, so `prepare` and `inspect` give the same warnings.
+files     which files are read, and in which order
+columns   a sample of the logs, as the features would read it
+rows      which rows go to which split
+results   the manifest's figures, before anything is published; `inspect` runs these too
 """

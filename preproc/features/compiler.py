@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -21,13 +21,11 @@ from preproc.features.recipe import Recipe
 from preproc.features.row_rules import Negatives, parse_where
 from preproc.features.row_splits import parse_split
 from preproc.features.settings import UnknownIds
-from preproc.features.steps.base import Kind, Step
-from preproc.features.steps.ids import Vocab
-from preproc.features.steps.labels import Binary
-from preproc.features.steps.numbers import Fill, Logarithm
-from preproc.features.steps.reading import Number, Token
+from preproc.features.steps.base import Kind
+from preproc.features.steps.lists import Last
+from preproc.features.steps.reading import Number
 from preproc.features.syntax import MOST_STEPS, complete_steps, parse_steps, write_steps
-from preproc.logs.header import Column, ColumnKind, ColumnSample, Header, guess_kind
+from preproc.logs.header import Column, ColumnSample, Header
 from preproc.logs.lists import is_bracketed
 from preproc.logs.readers.base import stated_rules
 from preproc.logs.values import Findings, ValueRules, parse_numbers
@@ -43,39 +41,48 @@ _VOCABULARY_SETTINGS: dict[str, Any] = {
 
 
 def plan_of_recipe(recipe: Recipe, header: Header) -> FeaturePlan:
-    """Compile `features` and `labels`. Criteo's columns are read by NVIDIA's rules, which are exact."""
+    """Compile `features` and `labels`. Criteo's rules are exact."""
     header = header.with_sampled(recipe.column_names())
     plan = _plan_of_features(recipe.labels, recipe.features, header)
-    if header.is_criteo:
+    if not recipe.is_for_own_log:
         plan = plan.with_features(replace(each, is_exact=True) for each in (*plan.dense, *plan.categorical))
     return _completed(plan, recipe, header)
 
 
-def plan_of_roles(recipe: Recipe, header: Header, roles: Columns) -> FeaturePlan:
-    """Compile the role flags and the `dense_*` settings. A column without a name gives its feature NVIDIA's."""
+def plan_of_roles(
+    recipe: Recipe, header: Header, roles: Columns, guessed: Mapping[int, Mapping[str, list[Any]]]
+) -> FeaturePlan:
+    """Compile the role flags and the `dense_*` settings. A column without a name gives its feature NVIDIA's.
+
+    `guessed` has the steps of some columns' features, by what each one's name adds to the column's.
+    """
     default = Schema.with_default_names(len(roles.numbers), [1] * len(roles.tokens), len(roles.labels))
-    dense_steps: list[Step] = [Number()]
-    if recipe.dense_log:
-        dense_steps += [Fill(0)] * (recipe.dense_missing == "log-offset") + [
-            Logarithm(float(recipe.dense_offset))
-        ]
+    dense_steps: list[Any] = [{"fill": 0}] * (recipe.dense_missing == "log-offset") + [
+        {"log": recipe.dense_offset}
+    ]
+    taken = set(header.names or ())
 
     def features(
-        positions: Sequence[int], names: Iterable[str], steps: Sequence[Step], is_exact: bool = False
-    ) -> tuple[Feature, ...]:
-        pairs = zip(map(header.column_at, positions), names, strict=True)
-        return tuple(
-            Feature(column if isinstance(column, str) else name, (column,), tuple(steps), is_exact)
-            for column, name in pairs
-        )
+        positions: Sequence[int], names: Iterable[str], usual: list[Any] | None
+    ) -> Iterator[Feature]:
+        """Labels have no `usual` steps."""
+        for at, default_name in zip(positions, names, strict=True):
+            column = header.column_at(at)
+            for ending, written in guessed.get(at, {"": usual}).items():
+                name = (column if isinstance(column, str) else default_name) + ending
+                while ending and name in taken:
+                    name += "_"
+                _, steps, _ = parse_steps(written, None)
+                is_list, is_label = any(isinstance(step, Last) for step in steps), usual is None
+                is_exact = not recipe.is_for_own_log and not is_label
+                yield Feature(
+                    name, (column,), complete_steps(steps, Kind.COLUMN, is_list, is_label), is_exact
+                )
 
-    is_criteo = header.is_criteo
     plan = FeaturePlan(
-        labels=features(roles.labels, default.labels, [Binary()]),
-        dense=features(roles.numbers, default.dense, dense_steps, is_criteo),
-        categorical=features(
-            roles.tokens, (slot.name for slot in default.slots), [Token(), Vocab()], is_criteo
-        ),
+        labels=tuple(features(roles.labels, default.labels, None)),
+        dense=tuple(features(roles.numbers, default.dense, dense_steps if recipe.dense_log else [])),
+        categorical=tuple(features(roles.tokens, (slot.name for slot in default.slots), ["vocab"])),
         has_roles=len(roles.labels) <= 1,
     )
     return _completed(plan, recipe, header)
@@ -139,10 +146,14 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
     def holds_numbers(column: Column) -> bool:
         if column in plan.columns:
             return column in plan.number_columns
-        sample, rules = _sample_of(header, column), stated_rules(recipe.text_options())
-        numbers = parse_numbers(pa.array(sample.values, pa.string()), Findings(rules=rules))
-        are_numbers = bool(np.isfinite(numbers).any() and not np.isinf(numbers).any())
-        return are_numbers or guess_kind(sample).kind in (ColumnKind.NUMBER, ColumnKind.BINARY)
+        values, rules = (
+            pa.array(_sample_of(header, column).values, pa.string()),
+            stated_rules(recipe.text_options()),
+        )
+        numbers = parse_numbers(values, Findings(rules=rules))
+        if np.isinf(numbers).any():  # the file may have a decimal comma
+            numbers = parse_numbers(values, Findings(rules=replace(rules, decimal=",", thousands=".")))
+        return bool(np.isfinite(numbers).any() and not np.isinf(numbers).any())
 
     with errors_in("carry"):
         named = [recipe.carry] if isinstance(recipe.carry, Column) else recipe.carry or ()
@@ -157,12 +168,14 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
     return replace(plan, carry=carry, where=where, split=split, negatives=negatives)
 
 
+def with_limits(plan: FeaturePlan, recipe: Recipe) -> FeaturePlan:
+    return replace(plan, vocabularies=_vocabularies(plan, recipe))
+
+
 def _completed(plan: FeaturePlan, recipe: Recipe, header: Header) -> FeaturePlan:
     with errors_in("weight"):
         weight = None if recipe.weight is None else _weight(_find_one(header, recipe.weight))
-    plan = with_row_rules(
-        replace(plan, weight=weight, vocabularies=_vocabularies(plan, recipe)), recipe, header
-    )
+    plan = with_row_rules(with_limits(replace(plan, weight=weight), recipe), recipe, header)
     if len(plan.features) > MAX_COLUMNS:
         raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
     if plan.width > MOST_VALUES:
@@ -237,9 +250,8 @@ def _sample_of(header: Header, column: Column) -> ColumnSample:
 def _holds_lists(header: Header, column: Column, is_exact: bool) -> bool:
     """Whether a column's values are arrays, or are all in brackets."""
     sample = _sample_of(header, column)
-    if sample.stored_kind is not None:
-        return sample.stored_kind == ColumnKind.LIST
-    return not is_exact and any(sample.values) and all(map(is_bracketed, filter(None, sample.values)))
+    is_printed = not is_exact and any(sample.values) and all(map(is_bracketed, filter(None, sample.values)))
+    return sample.holds_arrays or is_printed
 
 
 def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:

@@ -21,6 +21,7 @@ from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import First, Last
 from preproc.features.steps.reading import Number, NumberAsToken
+from preproc.features.steps.time import Time
 from preproc.logs.header import Column
 from preproc.logs.values import Numbers, ValueRules
 from transcode.batch import Batch, Ids, Schema, Slot
@@ -116,7 +117,8 @@ class FeaturePlan:
 
     def shown_name(self, feature: Feature) -> Column:
         """The name by which the user knows a feature: under the role flags, its column's."""
-        return feature.columns[0] if self.has_roles else feature.name
+        is_whole_column = self.has_roles and not isinstance(feature.steps[0], Time)
+        return feature.columns[0] if is_whole_column else feature.name
 
     def features_of(self, vocabulary: Vocabulary) -> list[Feature]:
         return [feature for feature in self.categorical if feature.vocabulary == vocabulary.name]
@@ -145,9 +147,6 @@ class FeaturePlan:
     def schema(self, cardinalities: Mapping[str, int], longest: Mapping[str, int]) -> Schema:
         """Given the cardinality of each vocabulary, and the longest list of each feature that has lists."""
         weight = self.weight.name if self.weight else None
-        if self.has_roles:
-            sizes = [cardinalities[each.name] for each in self.vocabularies]
-            return replace(Schema.with_default_names(len(self.dense), sizes), weight=weight)
         slots = []
         for feature in self.categorical:
             size = (
@@ -162,7 +161,8 @@ class FeaturePlan:
                 Slot(feature.name, size, *hotness, vocabulary=feature.vocabulary if is_shared else None)
             )
         labels, dense = (tuple(feature.name for feature in role) for role in (self.labels, self.dense))
-        return Schema(labels or _UNLABELLED, dense, tuple(slots), weight)
+        schema = Schema(labels or _UNLABELLED, dense, tuple(slots), weight)
+        return schema.renamed_by_default() if self.has_roles else schema
 
 
 def _stored_numbers(columns: Sequence[Numbers], rows: int) -> NDArray[np.float32]:

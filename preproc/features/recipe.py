@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping
 from itertools import starmap
@@ -10,28 +11,39 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from clickprep_core.checks import allowed_checks
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.settings import annotations_of, as_meant, checked, require_known
+from clickprep_core.settings import CONF, annotations_of, as_meant, checked, require_known
 from clickprep_core.text.dialect import TextOptions, separator_of
 from feature_spec.yaml_file import load_preset, parse_yaml
 from preproc.features.limits import parse_limits
-from preproc.features.settings import RecipeSettings, flag_in
+from preproc.features.settings import TEXT, RecipeSettings, flag_in
 from preproc.logs.splits import split_shares
 
 ROLE_SETTINGS = ("label", "numerical", "categorical", "ignore", "num_numerical")
+DENSE_SETTINGS = ("dense_log", "dense_offset", "dense_missing")
 _NAME_COLUMNS = ("numerical", "categorical", "ignore", "weight", "carry", "features", "where")
 _TYPES = annotations_of(RecipeSettings)
 _DEFAULTS = {name: flag.default if (flag := flag_in(kind)) else None for name, kind in _TYPES.items()}
+TEXT_SETTINGS = tuple(
+    name for name, kind in _TYPES.items() if (flag := flag_in(kind)) and flag.heading == TEXT
+)
 # Stored fingerprints have these settings even where they are not set.
 _ALWAYS_RECORDED = (
-    "frequency_limit", "max_cardinality", "dense_log", "dense_offset", "dense_missing", "split", "fit_on", "shuffle",
+    "frequency_limit", "max_cardinality", *DENSE_SETTINGS, "split", "fit_on", "shuffle",
     "seed", "max_rows", "on_bad_row", "max_bad_share", *ROLE_SETTINGS,
     "separator", "header", "decimal", "pad_short_rows",
 )  # fmt: skip
 
 
 class Recipe:
-    """Each setting of `RecipeSettings` is a keyword and an attribute. The defaults are NVIDIA's for Criteo."""
+    """Each setting of `RecipeSettings` is a keyword and an attribute. The defaults are NVIDIA's for Criteo.
+
+    Once a log turns out to be a user's own, `for_own_log` gives the recipe with that log's defaults.
+    """
+
+    is_for_own_log = False
+    built_in: frozenset[str] | None = None  # the settings that a built-in recipe gave, if one was loaded
 
     def __init__(self, **settings: Unpack[RecipeSettings]) -> None:
         require_known(settings, _TYPES)
@@ -42,6 +54,7 @@ class Recipe:
         parse_limits("max_cardinality", self.max_cardinality)
         split_shares(self.split)
         self.text_options()
+        allowed_checks(self.allow)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _DEFAULTS:
@@ -49,7 +62,9 @@ class Recipe:
         if (value := self.stated.get(name)) is not None:
             return value
         if name == "fit_on":
-            return "all" if self.features is None else "train"
+            return "train" if self.is_for_own_log or self.features is not None else "all"
+        if name in DENSE_SETTINGS and self.guesses_dense_steps:
+            return None
         return _DEFAULTS[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -68,15 +83,34 @@ class Recipe:
         """A preset of conf/recipes or a YAML file; what it leaves out comes from `base` or the defaults."""
         path, settings = load_preset("recipes", name_or_file, "frequency_limit: 15")
         with errors_in(path):
-            return (base or cls()).updated(settings)
+            recipe = (base or cls()).updated(settings)
+        return (
+            recipe._with(built_in=frozenset(settings))
+            if path.resolve().is_relative_to(CONF.resolve())
+            else recipe
+        )
 
-    def updated(self, settings: Mapping[str, Any]) -> Recipe:
+    @property
+    def guesses_dense_steps(self) -> bool:
+        """Whether each dense column gets the steps that suit its values. Any dense setting gives all one rule."""
+        is_stated = any(self.stated.get(name) is not None for name in (*DENSE_SETTINGS, "features"))
+        return self.is_for_own_log and not is_stated
+
+    def for_own_log(self) -> Recipe:
+        return self._with(is_for_own_log=True)
+
+    def updated(self, settings: Mapping[str, Any] | Recipe) -> Recipe:
+        if isinstance(settings, Recipe):
+            return self.updated(settings.stated)._with(built_in=settings.built_in)
         require_known(settings, _TYPES)
-        return Recipe(**{**self.stated, **settings})
+        built_in = None if self.built_in is None else self.built_in.difference(settings)
+        return Recipe(**{**self.stated, **settings})._with(
+            is_for_own_log=self.is_for_own_log, built_in=built_in
+        )
 
     def recorded(self) -> dict[str, Any]:
-        """Give the settings as the manifest and the fingerprint have them."""
-        settings = {name: getattr(self, name) for name in _TYPES}
+        """Give the settings as the manifest and the fingerprint have them. `allow` changes no byte."""
+        settings = {name: getattr(self, name) for name in _TYPES if name != "allow"}
         return {
             name: value for name, value in settings.items() if name in _ALWAYS_RECORDED or value is not None
         }
@@ -106,13 +140,18 @@ class Recipe:
             names += [name for own in sources for name in _as_texts(own)]
         return names
 
+    def _with(self, **attributes: Any) -> Recipe:
+        recipe = copy.copy(self)
+        vars(recipe).update(attributes)
+        return recipe
+
     def _check_features(self) -> None:
         for name in self.stated:
             if getattr(self, name) == _DEFAULTS[name]:
                 continue
             if self.features is None and name in ("labels", "vocabularies"):
                 raise InputError(f"{name}: goes with `features`")
-            if self.features is not None and (name in ROLE_SETTINGS or name.startswith("dense_")):
+            if self.features is not None and (name in ROLE_SETTINGS or name in DENSE_SETTINGS):
                 raise InputError(f"{name}: does not go with `features`, whose steps say that")
 
 

@@ -11,10 +11,12 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from msgspec import Meta
 
+from clickprep_core.checks import ALLOW_HELP
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 
 EVERYDAY, COLUMNS, SPLITS_AND_ORDER = "Everyday options", "Columns", "Splits and order"
 VALUES, TEXT = "Ids and dense values", "Reading text"
+CRITEO_LIMIT = 15
 _FOUND = "as found"
 
 
@@ -49,13 +51,26 @@ class SharedSettings(TypedDict, total=False):
             EVERYDAY,
             "Keep tokens seen this often. 15,user_id:3 gives that column, or a field number, a limit of 3.",
             "FL",
-            default=15,
+            default=CRITEO_LIMIT,
+            shown_default=f"{CRITEO_LIMIT}; less for a small log of your own",
         ),
     ]
-    format: Annotated[str | None, Flag(EVERYDAY, choices=FORMAT_NAMES, shown_default=DEFAULT_FORMAT)]
+    format: Annotated[
+        str | None,
+        Flag(
+            EVERYDAY,
+            choices=FORMAT_NAMES,
+            shown_default=f"{DEFAULT_FORMAT}, where its trainer can load the features",
+        ),
+    ]
     max_rows: Annotated[
         Annotated[int, Meta(ge=1)] | None,
         Flag(EVERYDAY, "A quick trial on the first rows of each day, N in all.", "N"),
+    ]
+    allow: Annotated[
+        str | Sequence[str] | None,
+        Meta(description="the name of a check, or a list of them"),
+        Flag(EVERYDAY, ALLOW_HELP, "CHECK", repeats=True),
     ]
 
     label: Annotated[
@@ -66,7 +81,7 @@ class SharedSettings(TypedDict, total=False):
         Flag(COLUMNS, "Dense columns: a comma list, with ranges such as 1-13.", "COLS", repeats=True),
     ]
     categorical: Annotated[
-        _Columns, Flag(COLUMNS, "Token columns.", "COLS", shown_default="all others", repeats=True)
+        _Columns, Flag(COLUMNS, "Token columns.", "COLS", shown_default="guessed", repeats=True)
     ]
     ignore: Annotated[
         _Columns, Flag(COLUMNS, "Columns to leave out. Repeated role flags add up.", "COLS", repeats=True)
@@ -88,7 +103,8 @@ class SharedSettings(TypedDict, total=False):
     ]
     shuffle: Annotated[bool | None, Flag(SPLITS_AND_ORDER, "Shuffle train.", default=True)]
     seed: Annotated[
-        Annotated[int, Meta(ge=0)] | None, Flag(SPLITS_AND_ORDER, "Of the order of train.", default=0)
+        Annotated[int, Meta(ge=0)] | None,
+        Flag(SPLITS_AND_ORDER, "Of the order of train, and of a split by chance.", default=0),
     ]
 
     max_cardinality: Annotated[
@@ -96,9 +112,17 @@ class SharedSettings(TypedDict, total=False):
     ]
     fit_on: Annotated[
         Literal["all", "train"] | None,
-        Flag(VALUES, "Rows that tokens are counted over.", shown_default="all, or train with features"),
+        Flag(VALUES, "Rows that tokens are counted over.", shown_default="train; for Criteo, all"),
     ]
-    dense_log: Annotated[bool | None, Flag(VALUES, "Take ln(max(x + offset, 1)).", default=True)]
+    dense_log: Annotated[
+        bool | None,
+        Flag(
+            VALUES,
+            "Take ln(max(x + offset, 1)) of all dense columns.",
+            default=True,
+            shown_default="for Criteo, and for counts",
+        ),
+    ]
     dense_offset: Annotated[
         Annotated[float, Meta(gt=-1e15, lt=1e15, description="a number below 1e15")] | None,
         Flag(VALUES, default=3),

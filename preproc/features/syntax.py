@@ -7,6 +7,7 @@ from dataclasses import MISSING, fields
 from typing import Annotated, Any
 
 import msgspec
+import yaml
 
 from clickprep_core.errors import InputError
 from clickprep_core.settings import annotations_of, as_meant, checked, require_known
@@ -112,3 +113,17 @@ def write_steps(feature: Feature) -> list[Any]:
             arguments = [msgspec.to_builtins(getattr(step, field.name)) for field in fields(step)]
             written.append({step.name: arguments[0]} if arguments else step.name)
     return written
+
+
+def as_written(value: Any) -> str:
+    """Write YAML on one line, with a step as `name: value`."""
+    if isinstance(value, list | tuple):
+        steps = (as_written(step)[1:-1] if isinstance(step, dict) else as_written(step) for step in value)
+        return f"[{', '.join(steps)}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {as_written(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and not (value.isidentifier() and yaml.safe_load(value) == value):
+        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).rstrip()
+    return str(value)

@@ -1,4 +1,4 @@
-"""A log's columns: their names, the kinds that a sample of their values suggests, and their usual roles."""
+"""A log's columns: their names, how settings refer to them, and their usual roles."""
 
 from __future__ import annotations
 
@@ -8,26 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import Any, NamedTuple
 
 from clickprep_core.errors import InputError
-from clickprep_core.text.dialect import MISSING_WORDS
 from preproc.logs.discovery.patterns import partition_of
-from preproc.logs.lists import is_bracketed
 
 SAMPLE_ROWS = 2000
 
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.ASCII)
-_CODE = re.compile(r"0\d+|\d{16,}|\d{4,}e\d+")  # padded, too long for a float, or a hash that looks like one
-_LABEL_PAIRS = ({"0", "1"}, {"false", "true"}, {"-1", "1"}, {"no", "yes"})
-_TIMESTAMP = re.compile(
-    r"\d{4}[-/]\d\d[-/]\d\d([t ]\d\d?:\d\d.*)?"
-    r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d\d){0,3}"
-    r"|\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d"  # Avazu's hours
-    r"|[12]\d{9}(\d{3}|\.\d+)?"  # seconds or milliseconds since 1970
-)
-_JOINERS = ("|", "^", ";", ",", " ")
 Column = str | int  # a name, or a position in a log that has no header
 ColumnList = Column | Sequence[Column]
 CRITEO_FIELDS, CRITEO_DENSE, CRITEO_TOKENS = 40, 13, 26
@@ -38,60 +25,18 @@ _USUAL_NAMES = {
     "categorical": re.compile(r"(?:c|cat_|categorical_feature_|sparse_)(\d{1,6})"),
 }
 OTHER_LABELS = ("click", "clicked", "is_click", "target", "y")
-_INDEX_NAMES = re.compile(
-    r"|id|index|row_?id|unnamed: \d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__|__null_dask_index__|__index__"
+_INDEX_NAMES = ("id", "index", "row_id", "rowid")
+_MADE_UP_INDEX_NAMES = re.compile(
+    r"|unnamed: \d+(\.\d+)*|\.\.\.\d+|__index_level_\d+__|__null_dask_index__|__index__"
 )
 _TYPED_NAME = re.compile(r"(.+):(token|float|token_seq|float_seq)", re.IGNORECASE)  # as in RecBole's files
-_ROLES_OF_TYPES = {"token": "categorical", "float": "numerical"}
-
-
-class ColumnKind(Enum):
-    EMPTY = "empty"
-    BINARY = "binary"  # could be the label
-    NUMBER = "number"
-    TOKEN = "token"
-    LIST = "list"
-    TIMESTAMP = "timestamp"
-    OTHER = "other"  # such as a Parquet struct
 
 
 class ColumnSample(NamedTuple):
-    values: Sequence[str]  # empty where missing
-    stored_kind: ColumnKind | None = None  # of a type that is not read as text; then there are no values
+    """What opening a file has shown of a column. Guessing takes a larger sample, of all files."""
 
-
-class Guess(NamedTuple):
-    kind: ColumnKind
-    joiner: str | None = None  # between the items of a list in text, unless it is in brackets
-
-
-def guess_kind(sample: ColumnSample) -> Guess:
-    if sample.stored_kind is not None:
-        return Guess(sample.stored_kind)
-    distinct = {value.lower() for value in sample.values}
-    present = distinct - {"", *MISSING_WORDS}
-    if not present:
-        return Guess(ColumnKind.EMPTY)
-    whole = {re.sub(r"^\+|[.,]0*$", "", value) for value in distinct}
-    if any(whole <= pair for pair in _LABEL_PAIRS):
-        return Guess(ColumnKind.BINARY)
-    if all(map(_TIMESTAMP.fullmatch, present)):
-        return Guess(ColumnKind.TIMESTAMP)
-    if all(map(_NUMBER.fullmatch, present)):
-        return Guess(ColumnKind.TOKEN if any(map(_CODE.fullmatch, present)) else ColumnKind.NUMBER)
-    if all(map(is_bracketed, present)):
-        return Guess(ColumnKind.LIST)
-    joiner = next((joiner for joiner in _JOINERS if _is_joined_by(joiner, present)), None)
-    return Guess(ColumnKind.LIST if joiner else ColumnKind.TOKEN, joiner)
-
-
-def _is_joined_by(joiner: str, values: set[str]) -> bool:
-    """Lists are common in their column, and unlike names such as "new york" they share or number their items."""
-    lists = [value.split(joiner) for value in values]
-    if 4 * sum(len(items) > 1 for items in lists) < len(lists):
-        return False
-    items = [item.strip() for own in lists for item in own]
-    return 3 * len(set(items)) <= 2 * len(items) or all(map(_NUMBER.fullmatch, items))
+    values: Sequence[str]  # empty where missing; none if its type is not read as text
+    holds_arrays: bool = False
 
 
 @dataclass(frozen=True)
@@ -217,20 +162,24 @@ def usual_role(name: str) -> tuple[str, int] | None:
 
 
 def is_index(name: str) -> bool:
-    """Tell row numbers, as data frames leave them in a file."""
-    return _INDEX_NAMES.fullmatch(name.lower()) is not None
+    """Tell the usual names of row numbers."""
+    return name.lower() in _INDEX_NAMES or is_made_up_index(name)
+
+
+def is_made_up_index(name: str) -> bool:
+    """Tell the names that data frames give to row numbers."""
+    return _MADE_UP_INDEX_NAMES.fullmatch(name.lower()) is not None
+
+
+def without_type(name: str) -> tuple[str, str | None]:
+    """Take off any type or comment mark: `# Price:float` gives `Price` and `float`."""
+    name = name.removeprefix("# ")
+    match = _TYPED_NAME.fullmatch(name)
+    return (match[1], match[2].lower()) if match else (name, None)
 
 
 def bare_name(name: str) -> str:
-    """Lower the case and drop any type or comment mark: `# Price:float` gives `price`."""
-    name = name.removeprefix("# ")
-    match = _TYPED_NAME.fullmatch(name)
-    return (match[1] if match else name).lower()
-
-
-def declared_role(name: str) -> str | None:
-    match = _TYPED_NAME.fullmatch(name)
-    return _ROLES_OF_TYPES.get(match[2].lower()) if match else None
+    return without_type(name)[0].lower()
 
 
 def is_label_name(name: str) -> bool:

@@ -187,7 +187,7 @@ class Shard:
         """A bad row is an InputError, or under `skip` is appended to `bad_rows_file`."""
         report.rows += len(block)
         report.clicks += block.clicks
-        report.lines, report.cut_token = block.next_line - 1, block.cut_token
+        report.lines = block.next_line - 1
         report.bad_rows += len(block.faults)
         if not block.faults:
             return

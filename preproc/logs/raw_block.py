@@ -37,7 +37,6 @@ class RawBlock:
     stored_offset: int  # how far into the stored file reading has come
     rules: ValueRules
     is_parsed: bool = False  # the arrays are the fields of a text file
-    cut_token: str | None = None  # see ShardReport
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -53,9 +52,7 @@ class RawBlock:
     def with_arrays(self, arrays: Sequence[pa.Array], places: Sequence[str]) -> RawBlock:
         """Give the same rows with other columns, as a plain RawBlock."""
         reached = self.next_line, self.stored_offset
-        return RawBlock(
-            arrays, places, self.lines, self.faults, *reached, self.rules, self.is_parsed, self.cut_token
-        )
+        return RawBlock(arrays, places, self.lines, self.faults, *reached, self.rules, self.is_parsed)
 
     def without(self, faults: Faults) -> RawBlock:
         """Move rows to the faults."""
@@ -71,9 +68,7 @@ class RawBlock:
         next_line = int(self.lines[rows - 1]) + 1
         faults = [fault for fault in self.faults if fault.line < next_line]
         arrays = [array[:rows] for array in self.arrays]
-        return replace(
-            self, arrays=arrays, lines=self.lines[:rows], faults=faults, next_line=next_line, cut_token=None
-        )
+        return replace(self, arrays=arrays, lines=self.lines[:rows], faults=faults, next_line=next_line)
 
     def cut(self, lengths: Iterable[int]) -> Iterator[RawBlock]:
         """Cut off pieces of these numbers of rows, for as long as more rows than that are left."""
@@ -111,9 +106,7 @@ class RawBlock:
         if faults:
             return self.without(faults).as_block(columns)
         table = values[:labels].T, np.ascontiguousarray(values[labels:].T), *key_table(tokens, len(self))
-        return Block(
-            *table, self.lines, self.faults, self.next_line, self.stored_offset, cut_token=self.cut_token
-        )
+        return Block(*table, self.lines, self.faults, self.next_line, self.stored_offset)
 
     def _shown(self, row: int) -> bytes:
         """The row's wanted fields."""

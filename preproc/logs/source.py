@@ -1,4 +1,4 @@
-"""A job's logs as a source of rows, and what reading them adds up to: rows per log, skipped rows, signs of damage."""
+"""A job's logs as a source of rows, and what reading them adds up to: rows per log, and skipped rows."""
 
 from __future__ import annotations
 
@@ -11,19 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from clickprep_core.errors import InputError
-from clickprep_core.progress import log
 from clickprep_core.tasks import Runner
 from preproc.logs.log import Log, Shard
 from preproc.logs.splits import SplitRule
 from preproc.logs.unpacking import unpacking
 from preproc.work.scratch import Scratch
 from preproc.work.stages import ShardResult
-
-TERABYTE_DAY_ROWS = (
-    195841983, 199563535, 196792019, 181115208, 152115810, 172548507, 204846845, 200801003,
-    193772492, 198424372, 185778055, 153588700, 169003364, 194216520, 194081279, 187154596,
-    177984934, 163382602, 142061091, 156534237, 193627464, 192215183, 189747893, 178274637,
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,7 @@ class LogSource:
                 f"{first['file']}:{first['line']}: {first['reason']}; {bad} of {bad + sum(log_rows)} rows are bad, "
                 f"more than the {self.max_bad_share * 100:g}% that may be skipped (see --max-bad-share)"
             )
-        day_rows = self._per_day(log_rows)
+        day_rows = self.per_day(log_rows)
         for each, rows in zip(self.logs, log_rows, strict=True):
             if not day_rows[each.day] or (not rows and each.day is None and not each.reader.may_be_empty):
                 raise InputError(
@@ -83,36 +76,11 @@ class LogSource:
                     f"{each.source.name}: changed while it was being read; run again once it is complete"
                 )
 
-    def warn_of_damage(self, results: Sequence[ShardResult]) -> None:
-        for each in results:
-            if each.report.cut_token is not None:
-                log.warning(
-                    f"{each.shard.log.source.name}: the last line has no newline, and its last token "
-                    f"{each.report.cut_token!r} is shorter than the others in its column; the file may be cut short"
-                )
-        read = map(sum, zip(self.per_log(results, "rows"), self.per_log(results, "bad_rows"), strict=True))
-        for warning in (
-            terabyte_differences(self._per_day(list(read))) if self.logs[0].max_rows is None else ()
-        ):
-            log.warning(warning)
-
-    def _per_day(self, log_rows: Sequence[int]) -> dict[str | None, int]:
+    def per_day(self, log_rows: Sequence[int]) -> dict[str | None, int]:
         totals: Counter[str | None] = Counter()
         for each, rows in zip(self.logs, log_rows, strict=True):
             totals[each.day] += rows
         return totals
-
-
-def terabyte_differences(day_rows: dict[str | None, int]) -> list[str]:
-    """For 24 days of about Criteo Terabyte's size, those whose row count is not the published one."""
-    total = sum(TERABYTE_DAY_ROWS)
-    if len(day_rows) != len(TERABYTE_DAY_ROWS) or not total / 2 < sum(day_rows.values()) < total * 1.25:
-        return []
-    return [
-        f"{day} has {rows:,} rows, but that day of Criteo Terabyte has {published:,}; is the download complete?"
-        for (day, rows), published in zip(day_rows.items(), TERABYTE_DAY_ROWS, strict=True)
-        if rows != published
-    ]
 
 
 def save_bad_rows(shards: Sequence[ShardResult], path: Path) -> None:

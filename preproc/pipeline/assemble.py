@@ -45,9 +45,9 @@ from transcode.batch import SPLITS
 from transcode.formats.files import whole_file
 from transcode.manifest import CARRY_NAME
 
-CLIPPED, UNKNOWN_ROWS, ITEMS = range(3)  # the last axis of the tallies
+CLIPPED, UNKNOWN_ROWS, ITEMS, CLICKS = _TALLIED = range(4)  # the last axis of the tallies
 _GROUP_ROWS = 1 << 16
-_Tallied = tuple[pa.RecordBatch, NDArray[np.int64]]  # rows, and their tallies as [splits, features, 3]
+_Tallied = tuple[pa.RecordBatch, NDArray[np.int64]]  # rows, and their tallies as [splits, features, 4]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Assembler:
         for batch in segment.read(self._columns()):
             is_kept = kept_rows(plan, segment, ordinal, batch)
             ordinal += len(batch)
-            values, tallies = {}, {feature.name: [0, 0, 0] for feature in plan.features}
+            values, tallies = {}, {feature.name: [0] * len(_TALLIED) for feature in plan.features}
             for group, cursor in zip(self.groups, cursors, strict=True):
                 for features in zip(*map(plan.features_of, group), strict=True):
                     lengths = _lengths(batch, features[0])
@@ -80,7 +80,9 @@ class Assembler:
                     tallies[feature.name][CLIPPED] = findings.clipped
                 if feature.kind == Kind.ID_LIST:
                     tallies[feature.name][ITEMS] = _lengths(batch, feature)[is_kept].sum()
-            by_split = np.zeros((len(SPLITS), len(tallies), 3), np.int64)
+            for label in plan.labels[1:]:  # writing counts those of the first
+                tallies[label.name][CLICKS] = int(np.count_nonzero(values[label.name][is_kept]))
+            by_split = np.zeros((len(SPLITS), len(tallies), len(_TALLIED)), np.int64)
             by_split[SPLITS.index(segment.split)] = list(tallies.values())
             carried = {name: batch[name] for name in map(carried_column, plan.carry)}
             rows = as_columns(plan.batch(values, len(batch)), carried)

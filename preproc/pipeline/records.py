@@ -67,6 +67,7 @@ class Tallies:
     longest: dict[str, int] = field(default_factory=dict)  # of its lists
     unknown_rows: dict[str, list[int]] = field(default_factory=dict)  # by split
     items: dict[str, list[int]] = field(default_factory=dict)  # by split
+    clicks: dict[str, list[int]] = field(default_factory=dict)  # by split, of the labels after the first
 
     def add(self, other: Tallies) -> None:
         """Add those of other rows, as they were read."""

@@ -18,7 +18,15 @@ from clickprep_core.tasks import SharedItems, Stage
 from preproc.engines.contract import Job
 from preproc.features.fused import NoValues
 from preproc.features.plan import FeaturePlan
-from preproc.pipeline.assemble import CLIPPED, ITEMS, UNKNOWN_ROWS, AssembledPart, Assembler, count_kept
+from preproc.pipeline.assemble import (
+    CLICKS,
+    CLIPPED,
+    ITEMS,
+    UNKNOWN_ROWS,
+    AssembledPart,
+    Assembler,
+    count_kept,
+)
 from preproc.pipeline.derive import Derived, derive_shards
 from preproc.pipeline.fit import fit_statistics
 from preproc.pipeline.pieces import Segment, cut_into_segments
@@ -135,11 +143,12 @@ def _starts(lengths: Sequence[int]) -> list[int]:
 
 
 def _tallies(plan: FeaturePlan, as_read: Tallies, written: Written | None) -> Tallies:
-    """Add what assembling found, which is [splits, features, 3]."""
+    """Add what assembling found, which is [splits, features, 4]."""
     tallies = Tallies()
     tallies.add(as_read)
     assembled = written.tallies.transpose(1, 2, 0).tolist() if written else []
     for feature, own in zip(plan.features, assembled, strict=False):
         tallies.clipped[feature.name] += sum(own[CLIPPED])
         tallies.unknown_rows[feature.name], tallies.items[feature.name] = own[UNKNOWN_ROWS], own[ITEMS]
+        tallies.clicks[feature.name] = own[CLICKS]
     return tallies

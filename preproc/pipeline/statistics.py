@@ -19,6 +19,7 @@ from transcode.statistics import (
     EXACT_COUNTS,
     CountHistogram,
     DenseStatistics,
+    LabelStatistics,
     SlotStatistics,
     Statistics,
     VocabularyStatistics,
@@ -32,6 +33,12 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
 
     def by_split(counts: Mapping[str, list[int]], feature: Feature) -> dict[str, int]:
         return dict(zip(SPLITS, counts.get(feature.name, [0] * len(SPLITS)), strict=True))
+
+    def label(feature: Feature) -> LabelStatistics:
+        figures = LabelStatistics(column=plan.shown_name(feature), binary=feature.kind == Kind.LABEL)
+        if written and figures["binary"] and feature is not plan.labels[0]:
+            figures["clicks"] = by_split(tallies.clicks, feature)
+        return figures
 
     def dense(feature: Feature) -> DenseStatistics:
         missing, clipped = tallies.missing[feature.name], tallies.clipped[feature.name]
@@ -62,7 +69,7 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
         counted_rows=0 if saved else pipeline.source.fitted_rows(encoded.split_rows),
         dropped_rows=good_rows - kept_rows,
         dropped_negatives=kept_rows - sum(encoded.rows.values()),
-        labels=[{"column": plan.shown_name(each), "binary": each.kind == Kind.LABEL} for each in plan.labels],
+        labels=list(map(label, plan.labels)),
         dense=list(map(dense, plan.dense)) if written else [],
         tokens=list(map(slot, plan.categorical)),
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -21,27 +22,44 @@ from preproc.logs.python_values import is_mixed
 from preproc.logs.readers.base import LogFile, stated_rules
 from preproc.logs.readers.text import DelimitedReader
 from preproc.logs.values import Findings, ValueRules, is_readable, read_numbers, unreadable_cause
+from preproc.planning.guess_roles import describe_roles, settle_roles
 from preproc.planning.matching import Places, absent_column, match_columns
-from preproc.planning.roles import choose_roles
+from preproc.planning.roles import leaves_columns_open
 from preproc.vocabulary.saved import SavedTransform
 
 _MOST_SAMPLED_FILES = 8
 
 
+class Binding(NamedTuple):
+    features: FeaturePlan
+    header: Header  # that the features' names and positions refer to
+    logs: list[Log]
+    notes: list[str]  # on what the role flags made of a user's own columns
+
+
 def bind(
     files: Sequence[LogFile], recipe: Recipe, recipe_name: str | None, saved: SavedTransform | None
-) -> tuple[FeaturePlan, Header, list[Log]]:
-    """Also gives the header that the plan's names and positions refer to."""
+) -> Binding:
+    notes: list[str] = []
     first, in_recipe = files[0].header, errors_in(recipe_name) if recipe_name else nullcontext()
     if saved is not None:
         files = [_with_optional_keys(file, saved) for file in files]
         plan, model, first = plan_of_transform(saved.transform, recipe), saved.header, files[0].header
         with in_recipe:
             plan = with_row_rules(plan, recipe, first if first.names else replace(model, keys=first.keys))
-    else:
-        roles, model = choose_roles(first, recipe) if recipe.features is None else None, first
+    elif recipe.features is not None:
         with in_recipe:
-            plan = plan_of_recipe(recipe, first) if roles is None else plan_of_roles(recipe, first, roles)
+            plan, model = plan_of_recipe(recipe, first), first
+    else:
+        (roles, guessed), model = settle_roles(files, recipe), first
+        steps = {at: guess.features for at, guess in guessed.items()}
+        with in_recipe:
+            plan = plan_of_roles(
+                recipe, first, Columns(roles.label, roles.numerical, roles.categorical), steps
+            )
+        notes = describe_roles(plan, first, guessed) if recipe.is_for_own_log else []
+        if leaves_columns_open(recipe):
+            files = [file.with_all_columns_wanted() for file in files]
     places = [match_columns(plan, model, file.header, recipe, saved is not None) for file in files]
     if saved is not None:
         plan = _without_absent(plan, saved, files, places)
@@ -51,14 +69,14 @@ def bind(
         _require_readable(plan, file, own)
         wanted = Columns(
             tokens=tuple(own[column] for column in columns),
-            has_labels=bool(plan.labels),
+            has_labels=any(own[column] < file.header.width for column in plan.label_columns),
             signed_labels=tuple(own[column] for column in signed if own[column] < file.header.width),
         )
         logs.append(
             replace(file.log_of(wanted, [own[column] for column in plan.number_columns]), bad_rows=bad_rows)
         )
     _require_same_carried_types(plan, files, places)
-    return replace(plan, rules=_rules_for_requests(logs, recipe, saved)), model, logs
+    return Binding(replace(plan, rules=_rules_for_requests(logs, recipe, saved)), model, logs, notes)
 
 
 def _with_optional_keys(file: LogFile, saved: SavedTransform) -> LogFile:

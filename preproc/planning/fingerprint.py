@@ -9,7 +9,6 @@ from typing import Any
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.source import Source
 from preproc.features.recipe import Recipe
-from preproc.logs.header import Header
 from preproc.logs.log import Log
 from preproc.logs.readers.json_lines import JsonReader
 from preproc.logs.readers.parquet.reader import ParquetReader
@@ -25,7 +24,6 @@ _PADDINGS = ("<Padding.OFF: 0>", "<Padding.FOUND: 1>", "<Padding.ASKED: 2>")
 def fingerprint_of_job(
     pipeline: Pipeline,
     recipe: Recipe,
-    header: Header,
     written: Sequence[Any] | None,
     table_digests: Mapping[str, str],
 ) -> str:
@@ -49,7 +47,7 @@ def fingerprint_of_job(
     is_as_before = recipe.missing is None or all(
         isinstance(log.reader, DelimitedReader) for log in pipeline.source.logs
     )
-    version = 1 if is_exact and header.is_criteo and is_as_before else _RULES_VERSION
+    version = 1 if is_exact and not recipe.is_for_own_log and is_as_before else _RULES_VERSION
     settings = {name: str(value) for name, value in recipe.recorded().items()}
     return fingerprint_of(version, logs, settings, vocabulary, written)
 

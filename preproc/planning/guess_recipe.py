@@ -1,34 +1,31 @@
-"""A recipe to start from, guessed from a log's names and sampled values. It runs as printed."""
+"""The guessed recipe as text, with a comment on each column. It runs as printed."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-import yaml
-
-from clickprep_core.arrow_arrays import is_list
-from clickprep_core.errors import InputError
-from feature_spec.yaml_file import dump_yaml
-from preproc.features.recipe import Recipe
-from preproc.features.steps.time import Clock
-from preproc.logs.header import ColumnKind, ColumnSample, guess_kind
+from clickprep_core.errors import InputError, first_few
+from preproc.features.recipe import TEXT_SETTINGS, Recipe
+from preproc.features.syntax import as_written
+from preproc.guessing.guesser import Guesses, guess_log
+from preproc.guessing.profile import Profile
+from preproc.guessing.rules import Guess, Steps
+from preproc.guessing.sample import usual_limit
 from preproc.logs.readers.base import LogFile
-from preproc.logs.values import Findings, is_readable, read_numbers
+from preproc.logs.values import is_readable
 from preproc.planning.inputs import open_logs
-from preproc.planning.roles import guess_roles
+from preproc.planning.roles import choose_roles
+from transcode.formats.registry import ROOMY_FORMAT
 
-_CLOCKS: tuple[dict[str, Any], ...] = (
-    *({"format": format} for format in ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M%S")),
-    {},
-    {"unit": "ms"},
+_HEAD = (
+    "# Guessed from a sample. Check the label, and remove features that are not known when a row is scored."
 )
-_LIKELY_SECONDS = 6e8, 2.1e9  # from 1989 to 2036
-_LIST_ITEMS = 50
+_NO_LABEL = "# No column is named as an outcome, so there is no label. Name one, as in `labels: [COLUMN]`."
+_USUAL_LIMIT = 3
 _SHOWN_VALUES, _SHOWN_CHARACTERS = 3, 24
 
 
@@ -36,95 +33,90 @@ def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     """`settings` say how to read the text, and go into the recipe."""
     if not inputs:
         raise InputError("no input: name files, folders, globs or URLs")
-    file, *_ = open_logs({None: inputs}, Path(os.devnull), Recipe().updated(settings))
-    header, sample = file.header, file.header.sample()
-    roles = {at: role for role, own in guess_roles(header, {}).items() for at in own}
-    lines: dict[str, list[str]] = {"labels": [], "features": []}
-    taken: set[str] = set()
-    has_lists = False
-    for at in range(header.width):
-        column, shown = header.column_at(at), _shown(sample[at], file, at)
-        name = column if isinstance(column, str) else f"field_{at}"
-        features = dict(_features(name, roles[at], sample[at], file, at))
-        section = lines["labels" if roles[at] == "label" else "features"]
-        if not features:
-            section.append(f"  # {name!r} is left out: {shown}")
-        for own, steps in features.items():
-            while own in taken or (own != column and own in (header.names or ())):
-                own += "_"
-            taken.add(own)
-            has_lists |= {"last": _LIST_ITEMS} in steps
-            section.append(
-                f"  {_flow(own)}: {_flow(steps if own == column else [{'from': column}, *steps])}  # {shown}"
-            )
-    for key in header.keys:
-        if key not in taken:
-            lines["features"].append(f"  # The folders also give {key!r}.")
-    if all(line.lstrip().startswith("#") for line in lines["features"]):
-        raise InputError(f"{header.place}: found no column that could be a feature")
-    top = {"frequency_limit": 3, **({"format": "parquet"} if has_lists else {}), **settings}
-    no_label = "# No column holds only 0 and 1, so there is no label."
-    labels = ["labels:" if lines["labels"] else no_label, *lines["labels"]]
-    head = "# Guessed from a sample. Check the label, and remove features that would give it away."
-    return "\n".join([head, dump_yaml(top).rstrip(), *labels, "features:", *lines["features"]])
+    recipe = Recipe().updated(settings)
+    return recipe_text(open_logs({None: inputs}, Path(os.devnull), recipe).files, recipe)
 
 
-def _features(
-    name: str, role: str, sample: ColumnSample, file: LogFile, at: int
-) -> Iterator[tuple[str, list[Any]]]:
-    kind, joiner = guess_kind(sample)
-    stored = file.types[at]
-    values = pa.array([value or None for value in sample.values], pa.string())
-    clock = _clock_of(values) if kind == ColumnKind.TIMESTAMP else None
-    if role == "label":
-        yield name, []
-    elif clock is not None:
-        for part in ("weekday",) if clock.get("format") == "%Y%m%d" else ("hour", "weekday"):
-            yield f"{name}_{part}", [{"time": {"part": part, **clock} if clock else part}, "vocab"]
-    elif is_list(stored):
-        if is_readable(stored.value_type, as_token=True) and not pa.types.is_floating(stored.value_type):
-            yield name, [{"last": _LIST_ITEMS}, "vocab"]
-    elif role == "ignore" or kind == ColumnKind.EMPTY:
-        return
-    elif kind == ColumnKind.LIST:
-        yield name, [{"split": joiner} if joiner else "list", {"last": _LIST_ITEMS}, "vocab"]
-    elif role == "numerical":
-        numbers = read_numbers(values, Findings())
-        is_skewed = np.nanmin(numbers, initial=0) >= 0 and np.nanmax(numbers, initial=0) > 100
-        yield name, [{"log": 1}, "standardize"] if is_skewed else ["standardize"]
-    else:
-        yield name, ["vocab"]
-
-
-def _clock_of(values: pa.Array) -> dict[str, Any] | None:
-    """The options of `time` under which all the values are times of our days."""
-    for options in _CLOCKS if len(values) else [{}]:
-        findings = Findings("")
-        seconds = Clock(**options).read(values, findings)
-        is_unlikely = (seconds < _LIKELY_SECONDS[0]) | (seconds > _LIKELY_SECONDS[1])
-        if not findings.faults and not is_unlikely.any():
-            return options
-    return None
-
-
-def _shown(sample: ColumnSample, file: LogFile, at: int) -> str:
-    """With escapes, so that no value can end the comment."""
-    if sample.stored_kind is not None:
-        return ascii(str(file.types[at]))[1:-1]
-    distinct = list(dict.fromkeys(filter(None, sample.values)))[:_SHOWN_VALUES]
-    cut = (
-        value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}..." for value in distinct
+def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
+    """Of `recipe`, the settings for reading text are kept."""
+    header = files[0].header
+    guesses = (
+        _by_criteo_s_layout(files)
+        if header.is_criteo
+        else guess_log(files, range(header.width), takes_ratings=True)
     )
-    return ", ".join(map(repr, cut)) or "empty"
+    if not guesses.kept():
+        reasons = (f"{header.name_of(at)!r} {guess.remark}" for at, guess in guesses.columns.items())
+        raise InputError(
+            header.likely_fault
+            or f"{header.place}: found no column that could be a feature: {first_few([*reasons])}"
+        )
+    taken: set[str] = set()
+
+    def lines(at: int, features: Mapping[str, Steps], remark: str = "") -> Iterator[str]:
+        column, shown = header.column_at(at), _shown(guesses.profiles[at])
+        base = column if isinstance(column, str) else f"field_{at}"
+        if not features:
+            yield f"  # {base!r} is left out, as it {remark}: {shown}"
+        for ending, steps in features.items():
+            name = base + ending
+            while name in taken or (name != column and name in (header.names or ())):
+                name += "_"
+            taken.add(name)
+            written = as_written(steps if name == column else [{"from": column}, *steps])
+            yield f"  {as_written(name)}: {written}  # {'; '.join(filter(None, (shown, remark)))}"
+
+    labels = [
+        line for at, steps in guesses.labels.items() for line in lines(at, {"_liked" if steps else "": steps})
+    ]
+    features = [
+        line for at, guess in guesses.columns.items() for line in lines(at, guess.features, guess.remark)
+    ]
+    features += [f"  # The folders also give {key!r}." for key in header.keys if key not in taken]
+    settings = [f"{name}: {as_written(value)}" for name, value in _settings(files, recipe, guesses).items()]
+    return "\n".join([_HEAD, *settings, "labels:" if labels else _NO_LABEL, *labels, "features:", *features])
 
 
-def _flow(value: Any) -> str:
-    """YAML on one line, with a step as `name: value`."""
-    if isinstance(value, list):
-        steps = (_flow(step)[1:-1] if isinstance(step, dict) else _flow(step) for step in value)
-        return f"[{', '.join(steps)}]"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(own)}" for key, own in value.items()) + "}"
-    if isinstance(value, str) and not (value.isidentifier() and yaml.safe_load(value) == value):
-        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).rstrip()
-    return str(value)
+def _by_criteo_s_layout(files: Sequence[LogFile]) -> Guesses:
+    roles = choose_roles(files[0].header, Recipe(ignore=[]))
+    guesses = guess_log(files, (), roles.label, [*roles.numerical, *roles.categorical])
+    columns = dict.fromkeys(roles.numerical, Guess({"": [{"log": 3}]}))
+    return replace(guesses, columns=columns | dict.fromkeys(roles.categorical, Guess({"": ["vocab"]})))
+
+
+def _settings(files: Sequence[LogFile], recipe: Recipe, guesses: Guesses) -> dict[str, Any]:
+    kept = {at: guess for at, guess in guesses.columns.items() if guess.features}
+    dense = [guesses.profiles[at] for at, guess in kept.items() if guess.is_dense]
+    tokens = [
+        guesses.profiles[at]
+        for at, guess in kept.items()
+        if guess.features.get("", [0])[0] in ("vocab", "lower")
+    ]
+    # Some of a token's rows are not in train.
+    is_sparse = guesses.sample.is_whole and any(
+        own.counts.max(initial=0) < 2 * _USUAL_LIMIT for own in tokens
+    )
+    settings: dict[str, Any] = {
+        "frequency_limit": 1 if is_sparse else min(_USUAL_LIMIT, usual_limit(guesses.sample.estimated_rows))
+    }
+    if any(guess.has_lists for guess in kept.values()) or len(dense) in (0, len(kept)):
+        settings["format"] = ROOMY_FORMAT
+    first, last = files[0].log, files[-1].log
+    if first.split is None and first.day == last.day and (split := guesses.split(files[0].header)):
+        settings["split"] = split
+    settings |= {
+        name: value for name, value in recipe.stated.items() if name in TEXT_SETTINGS and value is not None
+    }
+    if placeholders := sorted({word for own in dense for word in own.placeholders}):
+        settings["missing"] = list(dict.fromkeys([*recipe.text_options().missing, *placeholders]))
+    return settings
+
+
+def _shown(column: Profile) -> str:
+    """With escapes, so that no value can end the comment."""
+    if not is_readable(column.type, as_token=True):
+        return ascii(str(column.type))[1:-1]
+    first = column.tokens.drop_null()[: 100 * _SHOWN_VALUES].unique()[:_SHOWN_VALUES].to_pylist()
+    first = [] if column.is_timestamp else first
+    cut = (value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}..." for value in first)
+    return ", ".join(map(repr, cut)) or ("dates" if column.is_timestamp else "no values")

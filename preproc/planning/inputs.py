@@ -9,18 +9,22 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from clickprep_core.errors import first_few
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, run_on_threads
 from clickprep_core.text.dialect import Clues
 from clickprep_core.text.guesses import is_value
+from clickprep_core.text.source import Source
+from preproc.checks.files import InputFiles
 from preproc.features.recipe import Recipe
-from preproc.logs.discovery.listing import LOOKING_THREADS, Found, first_few
-from preproc.logs.discovery.order import find_logs
+from preproc.logs.discovery.listing import LOOKING_THREADS, Found, Look
+from preproc.logs.discovery.order import NameRules, find_logs
 from preproc.logs.header import OTHER_LABELS
 from preproc.logs.log import Log, Shard
 from preproc.logs.readers.base import LogFile
-from preproc.logs.readers.json_lines import with_shared_keys
+from preproc.logs.readers.json_lines import with_named_keys, with_shared_keys
 from preproc.logs.readers.registry import open_log
+from preproc.logs.splits import split_shares
 from preproc.planning.roles import lacks_label
 from preproc.vocabulary.saved import SavedTransform
 
@@ -32,27 +36,44 @@ def open_logs(
     output: Path,
     recipe: Recipe,
     saved: SavedTransform | None = None,
-) -> list[LogFile]:
-    """Give the files in row order. `inputs` has paths by split, or under None."""
+) -> InputFiles:
+    """`inputs` has paths by split, or under None."""
     opened = cache(partial(open_log, options=recipe.text_options(), clues=_clues(recipe, saved)))
-    splits_by_day = saved is None or saved.is_extended
-    found = find_logs(
+    found, passed_over = find_logs(
         inputs,
         output,
         lambda test, train: lacks_label(opened(test).header, opened(train).header, recipe),
-        reads_split_names=recipe.split is None,
-        reads_dates=recipe.split == "last-day" or (recipe.split is None and splits_by_day),
+        _name_rules(recipe, is_all_test=saved is not None and not saved.is_extended),
     )
-    found = _without_descriptions(found)
+    found = _without_descriptions(found, passed_over)
     tasks = [partial(opened, each.source) for each in found]
     files = with_shared_keys(run_on_threads(Stage("plan", tasks, [1] * len(tasks), "files"), LOOKING_THREADS))
-    return [
+    if saved is None:
+        files = with_named_keys(files, [part for name in recipe.column_names() for part in _parts(name)])
+    files = [
         replace(file, log=replace(file.log, day=each.day.name if each.day else None, split=each.split))
         for each, file in zip(found, files, strict=True)
     ]
+    unplaced = [each.source.name for each in found if not each.is_placed]
+    return InputFiles(files, unplaced, [partial(_look_and_open, look, opened) for look in passed_over])
 
 
-def _without_descriptions(files: Sequence[Found]) -> list[Found]:
+def _look_and_open(look: Look, opened: Callable[[Source], LogFile]) -> LogFile:
+    return opened(look())
+
+
+def _name_rules(recipe: Recipe, is_all_test: bool) -> NameRules:
+    """A built-in recipe's split is for the benchmark's one file, so its published splits stay as they are named."""
+    split, shares = recipe.split, split_shares(recipe.split)
+    by_default = split is None and not is_all_test
+    return NameRules(
+        gives_splits=split is None or "split" in (recipe.built_in or ()),
+        gives_days=by_default or split == "last-day",
+        order_decides=by_default or split == "last-day" or bool(shares and max(shares) < 1),
+    )
+
+
+def _without_descriptions(files: Sequence[Found], passed_over: list[Look]) -> list[Found]:
     """Beside logs of another form, the .json files of a folder describe them."""
     described: list[Found] = []
     others: list[Found] = []
@@ -61,6 +82,7 @@ def _without_descriptions(files: Sequence[Found]) -> list[Found]:
     if not described or all(".json" in each.source.name.lower() for each in others):
         return list(files)
     log.info(f"left out, as not logs: {first_few([each.source.name for each in described])}")
+    passed_over += [each.source.with_packing_found for each in described]
     return others
 
 

@@ -12,8 +12,8 @@ from typing import cast
 from clickprep_core.errors import InputError
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import ROLE_SETTINGS, Recipe
-from preproc.logs.header import Column, Header, usual_role
-from preproc.planning.roles import choose_roles
+from preproc.logs.header import Column, Header, is_index, usual_role
+from preproc.planning.roles import Roles, choose_roles
 
 Places = dict[Column, int]
 
@@ -66,7 +66,8 @@ def absent_column(column: Column, model: Header, header: Header) -> InputError:
 def _moved_positions(plan: FeaturePlan, model: Header, width: int) -> dict[int, int]:
     """Place the model's columns among `width` fields without names. Those may lack the labels."""
     labels, dense, tokens = (
-        [cast(int, model.find(column)) for column in own] for own in plan.columns_by_role.values()
+        [cast(int, model.find(column)) for column in dict.fromkeys(own)]
+        for own in plan.columns_by_role.values()
     )
     features = [at for at in dense + tokens if at is not None and at < model.width]
     in_role_order = plan.has_roles and width - len(features) in (0, 1)
@@ -88,7 +89,7 @@ def _with_roles(
 ) -> Places:
     """Under the role flags a log can also say which of its columns are what, and has to agree with the model."""
     expected = {
-        role: [c for c in own if c not in model.keys or c in (model.names or ())]
+        role: [c for c in dict.fromkeys(own) if c not in model.keys or c in (model.names or ())]
         for role, own in plan.columns_by_role.items()
     }
     is_found = all(column in places for column in expected["numerical"] + expected["categorical"])
@@ -102,10 +103,9 @@ def _with_roles(
         return places
     else:
         compares_names = not is_saved
-    chosen = choose_roles(header, recipe, needs_label=not is_saved)
-    roles = [
-        [at for at in own if at < header.width] for own in (chosen.labels, chosen.numbers, chosen.tokens)
-    ]
+    chosen = _chosen_roles(places, plan, model, header, recipe)
+    chosen.require_complete(header, needs_label=not is_saved)
+    roles = [[at for at in getattr(chosen, role) if at < header.width] for role in expected]
     matched = {
         column: at for column, at in places.items() if not any(column in own for own in expected.values())
     }
@@ -127,6 +127,19 @@ def _with_roles(
             )
         matched |= dict(zip(columns, positions, strict=False))
     return matched
+
+
+def _chosen_roles(places: Places, plan: FeaturePlan, model: Header, header: Header, recipe: Recipe) -> Roles:
+    """What was guessed for the model's columns holds for this log's too. A new one is taken for a token column."""
+    chosen = choose_roles(header, recipe)
+    known = {places.get(column): role for role, own in plan.columns_by_role.items() for column in own}
+
+    def role_of(at: int) -> str | None:
+        name = header.name_of(at)
+        is_new = (model.find(name) is None and not is_index(name)) if isinstance(name, str) else not places
+        return known.get(at, "categorical" if is_new and recipe.categorical is None else None)
+
+    return chosen.settled(header, {at: role_of(at) for at in chosen.open})
 
 
 def _are_named_alike(columns: Sequence[Column], others: Sequence[Column]) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from clickprep_core.errors import InputError
+from clickprep_core.checks import Gate
+from clickprep_core.errors import InputError, printable
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
 from preproc.engines.contract import copies_logs
@@ -16,18 +17,22 @@ from preproc.engines.placement import Placement
 from preproc.features.recipe import Recipe
 from preproc.logs.header import Header
 from preproc.logs.log import Log
+from preproc.logs.splits import share_out
 from preproc.logs.unpacking import copied_bytes
 from preproc.pipeline.executors import scratch_bytes_per_row
 from preproc.pipeline.records import Pipeline
 from preproc.planning.fingerprint import fingerprint_of_job
 from preproc.work.stages import estimated_rows
-from transcode.batch import Schema
+from transcode.batch import SPLITS, Schema
+from transcode.checks import Output
 from transcode.formats.options import FormatOptions, spelled_options
+from transcode.formats.registry import FORMATS
 from transcode.output.sink import Sink
 from transcode.writer import DatasetWriter
 
 _TYPICAL_CARDINALITY = 10_000
 _MOST_FILES_SHOWN = 30
+_SMALL_ROWS = 10  # by which an estimate of a small log may be off
 _PLAINLY_SHORT = 0.5  # of the estimate; vocabularies and compression ratios are not known in advance
 
 
@@ -36,12 +41,13 @@ class Plan:
     pipeline: Pipeline
     recipe: Recipe
     header: Header  # that the features' columns refer to
-    headers: Sequence[Header]  # of all the logs, for samples of their values
     output: Sink
     format: str
     format_options: FormatOptions
     placement: Placement
     table_digests: Mapping[str, str]  # of the logs that were tables, by path
+    notes: Sequence[str]  # on what was guessed
+    gate: Gate  # with what the checks have found so far
 
     @property
     def logs(self) -> tuple[Log, ...]:
@@ -53,7 +59,7 @@ class Plan:
         options = self.format_options
         written = self.format, spelled_options(options), options.listed_folder(self.format, self.output)
         layout = written if self.pipeline.writes_rows else None
-        return fingerprint_of_job(self.pipeline, self.recipe, self.header, layout, self.table_digests)
+        return fingerprint_of_job(self.pipeline, self.recipe, layout, self.table_digests)
 
     def with_logs(self, logs: Iterable[Log]) -> Plan:
         source = replace(self.pipeline.source, logs=tuple(logs))
@@ -66,6 +72,21 @@ class Plan:
 
     def writer(self, schema: Schema, rows: dict[str, int]) -> DatasetWriter:
         return DatasetWriter(self.output.staging, self.output, self.format, self.format_options, schema, rows)
+
+    def output_of(self, output: Output) -> Output:
+        saved = self.pipeline.saved
+        return replace(output, is_inherited=saved is not None and saved.format == self.format)
+
+    def estimated_output(self) -> Output:
+        """Its splits count as unequal only if they plainly are. Bounds and `where` leave their sizes open."""
+        features, rows = self.pipeline.features, [log.estimated_rows for log in self.logs]
+        sizes = self.pipeline.source.split_rule.sizes(rows)
+        if features.split and features.split.shares:
+            sizes = dict(zip(SPLITS, share_out(sum(rows), features.split.shares), strict=True))
+        elif features.split or features.where:
+            sizes = {}
+        slack = max(sizes.get("test", 0), sizes.get("validation", 0)) / 3 + _SMALL_ROWS
+        return self.output_of(Output(FORMATS[self.format], self.schema(1), sizes, slack=slack))
 
     def disk_need(self) -> DiskNeed:
         pipeline, rows = self.pipeline, max(estimated_rows(self.pipeline.source), 1)
@@ -92,7 +113,8 @@ class Plan:
             for key in header.keys
             if header.find(key) not in used and key not in (header.names or ())
         ]
-        return features.describe() + (f"; left out: {', '.join(unused)}" if unused else "")
+        first = features.describe() + (f"; left out: {', '.join(unused)}" if unused else "")
+        return "\n  ".join([first, *map(printable, self.notes)])
 
     def describe(self) -> str:
         logs, placement, need = self.logs, self.placement, self.disk_need()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,20 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from clickprep_core.checks import Checks, Gate, allowed_checks
 from clickprep_core.errors import InputError
+from preproc.checks.columns import COLUMN_CHECKS
+from preproc.checks.files import FILE_CHECKS
+from preproc.checks.job import SampledJob
+from preproc.checks.rows import NAME_CHECKS, SAMPLED_ROW_CHECKS
 from preproc.engines.contract import check_engine
 from preproc.engines.placement import resolve_placement
+from preproc.features.compiler import with_limits
+from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
+from preproc.guessing.sample import SAMPLED_ROWS, sample_rows, usual_limit
+from preproc.logs.header import Header
+from preproc.logs.log import Log
 from preproc.logs.source import LogSource
 from preproc.logs.splits import choose_split_rule
 from preproc.logs.tables import is_table, saving_tables
@@ -28,10 +39,14 @@ from preproc.planning.options import Paths, PrepareOptions, with_options_listed
 from preproc.planning.plan import Plan
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import SPLITS
+from transcode.checks import OUTPUT_CHECKS, absent_features
 from transcode.formats.options import FormatOptions
-from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
+from transcode.formats.registry import DEFAULT_FORMAT, FORMATS, ROOMY_FORMAT
 from transcode.output import sink_at
 from transcode.output.sink import Sink
+
+_SCRIPT_VARIABLE = "CLICKPREP_NVIDIA_SCRIPT"  # prepare_dataset.sh sets it
+_SAMPLED_CRITEO_ROWS = 2000  # nothing is guessed from them
 
 
 @with_options_listed
@@ -62,8 +77,8 @@ def planning(
     format = str(format).lower() if format else recipe.format
     if saved:
         format, format_options = saved.format_and_options(format, format_options)
-    format = format or DEFAULT_FORMAT
-    format_options.resolved(format)  # refuses what does not apply
+    if format:
+        format_options.resolved(format)  # refuses what does not apply
     by_split = _inputs_by_split(_listed(inputs), named, "split" in given or isinstance(recipe.split, dict))
     check_engine(placement)
     sink.require_outside(each for listed in by_split.values() for each in listed if not is_table(each))
@@ -73,21 +88,64 @@ def planning(
             split: [tables.add(each) if is_table(each) else each for each in own]
             for split, own in by_split.items()
         }
-        files = open_logs(paths, sink.folder or sink.work, recipe, saved)
+        opened = open_logs(paths, sink.folder or sink.work, recipe, saved)
+        if saved is None and not _follows_criteo(opened.files[0].header, recipe):
+            recipe = recipe.for_own_log()
+        gate = Gate(allowed_checks(recipe.allow), is_criteo=not recipe.is_for_own_log)
+        gate.require(FILE_CHECKS, opened)
         recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
-        features, header, logs = bind(files, recipe, None if chosen is None else recipe_name, saved)
+        features, header, logs, notes = bind(
+            opened.files, recipe, None if chosen is None else recipe_name, saved
+        )
+        sample = sample_rows(logs, SAMPLED_ROWS if recipe.is_for_own_log else _SAMPLED_CRITEO_ROWS)
+        if recipe.is_for_own_log and recipe.stated.get("frequency_limit") is None:
+            recipe = recipe.updated(
+                {"frequency_limit": usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))}
+            )
+            features = with_limits(features, recipe)
+            notes.append(f"the frequency limit is {recipe.frequency_limit}, for logs of this size")
+        format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
+        pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows)
+        job = SampledJob.of(pipeline, recipe, header, sample)
         if recipe.max_rows is not None:
             logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, dense_type))
-        split_rule = choose_split_rule(logs, recipe.split, saved is not None and not saved.is_extended)
-        source = LogSource(tuple(logs), split_rule, recipe.fit_on, recipe.max_bad_share)
-        pipeline = Pipeline(features, source, saved, dense_type, writes_rows)
+            pipeline = replace(pipeline, source=_source(logs, recipe, saved))
         placement = placement.for_job(sum(log.estimated_rows * log.width for log in logs))
-        headers = [file.header for file in files]
         planned = Plan(
-            pipeline, recipe, header, headers, sink, format, format_options, placement, tables.digests
+            pipeline, recipe, header, sink, format, format_options, placement, tables.digests, notes, gate
         )
-        yield _with_format_checked(planned) if writes_rows else planned
+        planned = _with_format_checked(planned) if writes_rows else planned
+        _check_before_work(planned, job)
+        del job, sample  # or they would stay in memory for the whole run
+        yield planned
+
+
+def _follows_criteo(header: Header, recipe: Recipe) -> bool:
+    """Tell whether NVIDIA's rules hold: for Criteo's columns, a benchmark's recipe, or NVIDIA's script."""
+    is_from_script = _SCRIPT_VARIABLE in os.environ and recipe.features is None
+    return header.is_criteo or recipe.built_in is not None or is_from_script
+
+
+def _usual_format(features: FeaturePlan, recipe: Recipe) -> str:
+    """A user's own log gets Parquet where NVIDIA's trainer could not load it, or lists were guessed."""
+    schema = features.schema({each.name: 1 for each in features.vocabularies}, {})
+    has_guessed_lists = recipe.features is None and not all(slot.is_one_hot for slot in schema.slots)
+    is_unfit = has_guessed_lists or absent_features(FORMATS[DEFAULT_FORMAT], schema)
+    return ROOMY_FORMAT if recipe.is_for_own_log and is_unfit else DEFAULT_FORMAT
+
+
+def _source(logs: Sequence[Log], recipe: Recipe, saved: SavedTransform | None) -> LogSource:
+    split_rule = choose_split_rule(logs, recipe.split, saved is not None and not saved.is_extended)
+    return LogSource(tuple(logs), split_rule, recipe.fit_on, recipe.max_bad_share)
+
+
+def _check_before_work(planned: Plan, job: SampledJob) -> None:
+    planned.gate.require(NAME_CHECKS, job.pipeline)
+    if len(job.sample):
+        planned.gate.require(Checks([*COLUMN_CHECKS, *SAMPLED_ROW_CHECKS]), job)
+    if planned.pipeline.writes_rows:
+        planned.gate.require(OUTPUT_CHECKS, planned.estimated_output())
 
 
 def _open_saved(
@@ -147,9 +205,6 @@ def _recipe(
     saved: SavedTransform | None,
 ) -> Recipe:
     base = saved.recipe if saved else Recipe()
-    if isinstance(chosen, str | Path):
-        recipe = Recipe.load(chosen, base)
-    else:
-        recipe = base.updated(chosen.stated if isinstance(chosen, Recipe) else chosen or {})
+    recipe = Recipe.load(chosen, base) if isinstance(chosen, str | Path) else base.updated(chosen or {})
     recipe = recipe.updated(settings)
     return saved.agreed(recipe) if saved else recipe

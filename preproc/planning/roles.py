@@ -1,57 +1,97 @@
-"""Which columns of a file are the label, dense values and tokens."""
+"""Which columns of a file the role flags, their names or Criteo's layout make the label, dense values and tokens."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-import yaml
-
-from clickprep_core.errors import InputError
-from clickprep_core.text.dialect import Columns
-from preproc.features.recipe import ROLE_SETTINGS, Recipe
+from clickprep_core.errors import InputError, first_few
+from preproc.features.recipe import Recipe
 from preproc.logs.header import (
     CRITEO_DENSE,
     CRITEO_FIELDS,
-    ColumnKind,
     Header,
     bare_name,
-    declared_role,
-    guess_kind,
     is_index,
     is_label_name,
     usual_role,
+    without_type,
 )
 
 _ROLES = ("label", "numerical", "categorical")
-
-_OUTCOME = re.compile(
-    r"((is|has|did)_?)?(clk|click|label|buy|bought|purchase|conver(t|sion)|install|attributed)(e?d)?"
-)
-_CODED = re.compile(  # names of columns whose whole numbers are no quantities
-    r"(.*[\W_])?(ids?|code|type|pos|zip|cat|category|user|item|ad|app|site|device|os|ip|channel)|.*id"
-)
+_WHOLE = re.compile(r"(-?\d+(\.0)?)?")  # or missing
 
 
-def choose_roles(header: Header, recipe: Recipe, needs_label: bool = True) -> Columns:
-    """What the recipe states, and for the rest what the names or Criteo's layout imply."""
+class UnclearRolesError(InputError):
+    """Its message can go on with a guessed recipe."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions in a file. Those that are `open` are left to the guesser, which only a user's own log has."""
+
+    label: tuple[int, ...]
+    numerical: tuple[int, ...]
+    categorical: tuple[int, ...]
+    open: tuple[int, ...] = ()
+
+    def settled(self, header: Header, roles: Mapping[int, str | None]) -> Roles:
+        """Give the open columns these roles. None leaves one out."""
+        added = ([*getattr(self, role), *(at for at in roles if roles[at] == role)] for role in _ROLES)
+        return Roles(*(_in_field_order(header, own) for own in added))
+
+    def require_complete(
+        self, header: Header, needs_label: bool = True, left_out: Sequence[str] = ()
+    ) -> None:
+        if needs_label and not self.label:
+            raise unclear_roles(header, "which column is the label; logs without one need --vocabulary")
+        if not self.numerical and not self.categorical:
+            reasons = f": {first_few(left_out)}" if left_out else ""
+            raise unclear_roles(header, f"which columns are features{reasons}")
+        if all(at >= header.width for at in (*self.label, *self.numerical, *self.categorical)):
+            raise InputError(
+                f"{header.place}: the roles name only partition keys, and none of the file's columns"
+            )
+
+
+def choose_roles(header: Header, recipe: Recipe) -> Roles:
+    """Take what the recipe states, and for the rest what the names or the layout imply."""
     stated = _stated(header, recipe)
     taken = {at for own in stated.values() for at in own} | _set_apart(header, recipe)
     free = [at for at in range(header.width) if at not in taken]
     if header.names is None or recipe.num_numerical is not None:
         roles = _by_position(header, recipe, stated, free)
     else:
-        roles = _by_name(header, recipe, stated, free)
-    if (len(set(roles["label"])) > 1 and "label" not in stated) or (needs_label and not roles["label"]):
-        raise unclear_roles(header, recipe, stated, "which column is the label")
-    if not roles["numerical"] and not roles["categorical"]:
-        raise unclear_roles(header, recipe, stated, "which columns are features")
-    if all(at >= header.width for own in roles.values() for at in own):
-        raise InputError(
-            f"{header.place}: the roles name only partition keys, and none of the file's columns"
+        roles = _by_name(header, stated, free)
+    if len(set(roles["label"])) > 1 and "label" not in stated:
+        raise unclear_roles(header, "which column is the label")
+    others = roles.pop("others")
+    if not leaves_columns_open(recipe):
+        roles["categorical"] += (
+            [] if "categorical" in stated else [at for at in others if not _is_index(header, at)]
         )
+        others = []
     labels, dense, tokens = (_in_field_order(header, roles[role]) for role in _ROLES)
-    return Columns(labels, dense, tokens)
+    return Roles(labels, dense, tokens, tuple(others))
+
+
+def leaves_columns_open(recipe: Recipe) -> bool:
+    """To list both kinds of feature, or to give the layout, is to say what all the features are."""
+    lists_both = recipe.numerical is not None and recipe.categorical is not None
+    return (
+        recipe.is_for_own_log and recipe.features is None and recipe.num_numerical is None and not lists_both
+    )
+
+
+def unclear_roles(header: Header, what: str) -> InputError:
+    if header.likely_fault:
+        return InputError(header.likely_fault)
+    no_header = " If its first row is data, pass --no-header." if header.has_guessed_header else ""
+    return UnclearRolesError(
+        f"{header.place}: cannot tell {what}.{no_header} Name the label with --label, and any other column with "
+        "--numerical, --categorical or --ignore"
+    )
 
 
 def lacks_label(header: Header, labelled: Header, recipe: Recipe) -> bool:
@@ -104,13 +144,14 @@ def _by_position(
     header: Header, recipe: Recipe, stated: dict[str, list[int]], free: list[int]
 ) -> dict[str, list[int]]:
     """The label comes first, then the dense columns, then the tokens."""
-    free = [at for at in free if not (header.names and is_index(header.names[at]))]
+    free = [at for at in free if not _is_index(header, at)]
     is_unstated = not header.names and not stated and recipe.num_numerical is None
     if is_unstated and header.width > CRITEO_FIELDS and header.is_criteo:
         free = free[:-1]  # Criteo's columns and a trailing separator
     named = [at for at in free if header.names and bare_name(header.names[at]) == "label"]
     label = stated.get("label", named or free[:1])
     free = [at for at in free if at not in label]
+    dense, tokens = list[int](), stated.get("categorical", [])
     if "numerical" in stated:
         dense = stated["numerical"]
     elif recipe.num_numerical is not None:
@@ -122,45 +163,49 @@ def _by_position(
         dense = free[: recipe.num_numerical]
     elif header.width == CRITEO_FIELDS and label == [0]:
         dense = [at for at in free if at <= CRITEO_DENSE]
-    elif "categorical" in stated:
-        dense = []
-    elif len(free) == CRITEO_FIELDS - 1:
-        dense = free[:CRITEO_DENSE]
-    elif "label" in stated and not _holds_numbers(header, free):
-        dense = []
-    else:
-        what = f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N"
-        raise unclear_roles(header, recipe, stated, what)
-    tokens = stated.get("categorical", [at for at in free if at not in dense])
-    return {"label": label, "numerical": dense, "categorical": tokens}
+    elif "categorical" not in stated and len(free) == CRITEO_FIELDS - 1:
+        dense, tokens = free[:CRITEO_DENSE], free[CRITEO_DENSE:]
+    elif "categorical" not in stated and "label" not in stated:
+        raise _unknown_layout(header)
+    others = [at for at in free if at not in dense and at not in tokens]
+    return {"label": label, "numerical": dense, "categorical": tokens, "others": others}
 
 
-def _by_name(
-    header: Header, recipe: Recipe, stated: dict[str, list[int]], free: list[int]
-) -> dict[str, list[int]]:
+def _unknown_layout(header: Header) -> InputError:
+    if header.width == CRITEO_FIELDS - 1:
+        are_whole = [all(_WHOLE.fullmatch(value) for value in own.values) for own in header.sample()]
+        has_label = set(header.sample([0])[0].values) <= {"0", "1"}
+        if not has_label and all(are_whole[:CRITEO_DENSE]) and sum(are_whole[CRITEO_DENSE:]) < CRITEO_DENSE:
+            return InputError(
+                f"{header.place}: looks like Criteo without labels; encode it with --vocabulary DATASET, "
+                "where DATASET was prepared from the labelled logs"
+            )
+    return unclear_roles(
+        header, f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N"
+    )
+
+
+def _by_name(header: Header, stated: dict[str, list[int]], free: list[int]) -> dict[str, list[int]]:
     names = header.names or ()
-    usual = {at: _role_by_name(names[at], stated) for at in free if not is_index(names[at])}
+    usual = {at: _role_by_name(names[at], stated) for at in free}
     if "label" not in stated and "label" not in usual.values():
         usual |= {at: "label" for at in usual if is_label_name(names[at])}
-    unknown = [at for at, role in usual.items() if not role]
+    others = [at for at, role in usual.items() if not role]
+    unknown = [names[at] for at in others if not is_index(names[at]) and not without_type(names[at])[1]]
     if unknown and not stated:
-        raise unclear_roles(header, recipe, stated, f"what column {names[unknown[0]]!r} holds")
-    usual |= dict.fromkeys(unknown, "categorical")
-    return {role: stated.get(role, [at for at in usual if usual[at] == role]) for role in _ROLES}
+        raise unclear_roles(header, f"what column {unknown[0]!r} holds")
+    roles = {role: stated.get(role, [at for at in usual if usual[at] == role]) for role in _ROLES}
+    return roles | {"others": others}
 
 
 def _role_by_name(name: str, stated: dict[str, list[int]]) -> str | None:
     if usual := usual_role(name):
         return usual[0]
-    if bare_name(name) == "label" and "label" not in stated:
-        return "label"
-    declared = declared_role(name)
-    return None if declared in stated else declared
+    return "label" if bare_name(name) == "label" and "label" not in stated else None
 
 
-def _holds_numbers(header: Header, positions: Sequence[int]) -> bool:
-    sample = header.sample()
-    return any(guess_kind(sample[at]).kind in (ColumnKind.NUMBER, ColumnKind.BINARY) for at in positions)
+def _is_index(header: Header, position: int) -> bool:
+    return bool(header.names) and is_index(str(header.name_of(position)))
 
 
 def _in_field_order(header: Header, positions: Sequence[int]) -> tuple[int, ...]:
@@ -171,76 +216,3 @@ def _in_field_order(header: Header, positions: Sequence[int]) -> tuple[int, ...]
     }
     by_number = iter(sorted(usual, key=usual.__getitem__))
     return tuple(next(by_number) if at in usual else at for at in ordered)
-
-
-def unclear_roles(header: Header, recipe: Recipe, stated: Mapping[str, list[int]], what: str) -> InputError:
-    if header.likely_fault:
-        return InputError(header.likely_fault)
-    if not stated and _is_unlabelled_criteo([guess_kind(column).kind for column in header.sample()]):
-        return InputError(
-            f"{header.place}: looks like Criteo without labels; encode it with --vocabulary DATASET, "
-            "where DATASET was prepared from the labelled logs"
-        )
-    roles = guess_roles(header, stated)
-    spelled = {role: [header.column_at(at) for at in own] for role, own in roles.items()}
-    settings = {name: value for name, value in recipe.stated.items() if name not in ROLE_SETTINGS}
-    suggested = {**spelled, "label": next(iter(spelled["label"]), None), **settings}
-    no_label = (
-        "" if roles["label"] else " No column holds only 0 and 1; logs without labels need --vocabulary."
-    )
-    no_header = " If its first row is data, pass --no-header." if header.has_guessed_header else ""
-    return InputError(
-        f"{header.place}: cannot tell {what}.{no_label}{no_header} Give roles with --label, --numerical, "
-        "--categorical and --ignore, or save this as recipe.yaml, check it and pass --recipe recipe.yaml:\n\n"
-        + yaml.safe_dump(suggested, default_flow_style=None, sort_keys=False, allow_unicode=True).rstrip()
-    )
-
-
-def guess_roles(header: Header, stated: Mapping[str, list[int]]) -> dict[str, list[int]]:
-    """Complete the stated roles by the columns' names and sampled values."""
-    sample = header.sample()
-    kinds = [guess_kind(column).kind for column in sample]
-    roles = {role: list(stated.get(role, ())) for role in ("label", "numerical", "categorical", "ignore")}
-    free = [at for at in range(header.width) if not any(at in own for own in roles.values())]
-    names = header.names or ("",) * header.width
-    candidates = [
-        at for at in free if kinds[at] == ColumnKind.BINARY and not (header.names and is_index(names[at]))
-    ]
-    if not roles["label"] and candidates:
-        roles["label"] = [
-            max(candidates, key=lambda at: _merit_as_label(names[at], sample[at].values, at, header.width))
-        ]
-    for at in free:
-        if at not in roles["label"]:
-            is_unusable = sample[at].stored_kind is not None or (header.names and is_index(names[at]))
-            roles["ignore" if is_unusable else _role_of(names[at], kinds[at], sample[at].values)].append(at)
-    return roles
-
-
-def _is_unlabelled_criteo(kinds: Sequence[ColumnKind]) -> bool:
-    return (
-        len(kinds) == CRITEO_FIELDS - 1
-        and kinds[0] != ColumnKind.BINARY
-        and set(kinds[:CRITEO_DENSE]) <= {ColumnKind.NUMBER, ColumnKind.BINARY, ColumnKind.EMPTY}
-        and kinds[CRITEO_DENSE:].count(ColumnKind.TOKEN) > len(kinds[CRITEO_DENSE:]) / 2
-    )
-
-
-def _merit_as_label(name: str, values: Sequence[str], at: int, width: int) -> tuple[bool, ...]:
-    is_outcome = _OUTCOME.fullmatch(bare_name(name)) is not None
-    return is_label_name(name), is_outcome, len(set(values)) > 1, at in (0, width - 1)
-
-
-def _role_of(name: str, kind: ColumnKind, values: Sequence[str]) -> str:
-    if kind == ColumnKind.BINARY and (is_label_name(name) or _OUTCOME.fullmatch(bare_name(name))):
-        return "ignore"  # a second outcome would give the label away
-    named = (usual_role(name) or (declared_role(name),))[0]
-    is_numeric = kind in (ColumnKind.NUMBER, ColumnKind.EMPTY) or (
-        kind == ColumnKind.BINARY and values[0][-1].isdigit()
-    )
-    if named == "numerical" and is_numeric:
-        return "numerical"
-    has_fractions = any(re.search(r"[.,]\d*[1-9]|e-", value) for value in values)
-    if kind == ColumnKind.NUMBER and (has_fractions or not (named or _CODED.fullmatch(bare_name(name)))):
-        return "numerical"
-    return "ignore" if kind == ColumnKind.TIMESTAMP and has_fractions else "categorical"

@@ -14,7 +14,7 @@ from clickprep_core.errors import InputError, errors_in
 from clickprep_core.remote import is_url
 from preproc.features.compiler import plan_of_transform
 from preproc.features.plan import FeaturePlan
-from preproc.features.recipe import ROLE_SETTINGS, Recipe
+from preproc.features.recipe import DENSE_SETTINGS, ROLE_SETTINGS, Recipe
 from preproc.logs.header import Column, Header
 from transcode.batch import Schema
 from transcode.formats.options import FormatOptions
@@ -25,7 +25,7 @@ from transcode.output.folder import require_finished
 from transcode.statistics import SlotStatistics, StoredTransform
 
 # What decides ids and values, and so cannot be stated otherwise. How files are read and split belongs to new logs.
-_FIXED = ("fit_on", "dense_log", "dense_offset", "dense_missing", "features", "labels", "weight")
+_FIXED = ("fit_on", *DENSE_SETTINGS, "features", "labels", "weight")
 _LIMITS = ("frequency_limit", "max_cardinality", "vocabularies", "unknown")
 _INHERITED = (*_FIXED, *_LIMITS, "shuffle", "seed")
 _ROW_SETTINGS = ("where", "carry", "negatives")  # a further day is sampled as the earlier ones were
@@ -70,6 +70,11 @@ class SavedTransform:
         return self.url or str(self.folder)
 
     @property
+    def format(self) -> str | None:
+        """That of the dataset. A transform alone has one only if it was stated."""
+        return self.manifest.format if self.manifest.format in FORMATS else self.manifest.recipe.get("format")
+
+    @property
     def vocabularies(self) -> dict[str, SlotStatistics]:
         """Each vocabulary's statistics, by the name of its file. The first slot that uses it has them."""
         slots = reversed(self.manifest.statistics["tokens"])
@@ -95,9 +100,15 @@ class SavedTransform:
         names: tuple[str, ...] = (*_INHERITED, *_ROW_SETTINGS) if self.is_extended else _INHERITED
         names += ("missing",) if self.transform["values"]["missing"] else ()
         with errors_in(f"{self.place}/{MANIFEST_NAME}"):
-            return Recipe().updated(
+            recipe = Recipe().updated(
                 {name: value for name, value in self.manifest.recipe.items() if name in names}
             )
+        return recipe if self.follows_criteo else recipe.for_own_log()
+
+    @property
+    def follows_criteo(self) -> bool:
+        features = self.transform["features"].values()
+        return all("exact" in steps for steps in features) and self.header.is_criteo
 
     @cached_property
     def plan(self) -> FeaturePlan:
@@ -118,13 +129,12 @@ class SavedTransform:
         self, format: str | None, options: FormatOptions
     ) -> tuple[str | None, FormatOptions]:
         """Complete what was stated by the dataset's own format and layout, less the prefix of its paths."""
-        own = self.manifest.format if self.manifest.format in FORMATS else self.manifest.recipe.get("format")
-        if format not in (None, own):
+        if format not in (None, self.format):
             return format, options
         stored = {
             name: value for name, value in self.manifest.format_options.items() if name != "path_prefix"
         }
-        return own, FormatOptions(**stored | options.as_dict())
+        return self.format, FormatOptions(**stored | options.as_dict())
 
     def agreed(self, recipe: Recipe) -> Recipe:
         """Refuse a recipe that would change the fitted plan. Words for missing are added to the stored ones."""
@@ -146,7 +156,8 @@ class SavedTransform:
         return recipe.updated({"missing": [*absent, *words]}) if absent else recipe
 
     def _differs(self, name: str, saved: Any, asked: Any) -> InputError:
-        return InputError(f"{name} is {asked!r}, but the vocabulary in {self.place} was made with {saved!r}")
+        made = "steps that suit each column" if name in DENSE_SETTINGS and saved is None else repr(saved)
+        return InputError(f"{name} is {asked!r}, but the vocabulary in {self.place} was made with {made}")
 
 
 def _comparable(name: str, setting: Any) -> Any:

@@ -28,7 +28,6 @@ class ShardReport:
     lines: int = 0  # with blank lines, and any header
     bad_rows: int = 0
     bad_rows_file: str | None = None  # JSON lines, numbered within the shard
-    cut_token: str | None = None  # the last line has no newline, and ends in this unusually short token
     missing_file: str | None = None  # a bit for each token of each row, if the log asks for that
 
 

@@ -73,6 +73,8 @@ def test_a_bad_row_is_named_and_nothing_is_left(tmp_path):
         clickprep.fit(pa.table({"label": [0, 5], "C1": ["a", "b"]}), tmp_path / "out")
     assert (
         "1 token columns"
-        in clickprep.plan(TABLE.select(["label", "user"]), tmp_path / "out", label="label").describe()
+        in clickprep.plan(
+            TABLE.select(["label", "user"]), tmp_path / "out", label="label", num_numerical=0
+        ).describe()
     )
     assert list(tmp_path.iterdir()) == []

@@ -44,7 +44,7 @@ CASES = [
 @pytest.mark.parametrize(("form", "options", "expected"), CASES)
 def test_of_prepare(tmp_path, form, options, expected):
     FORMS[form](tmp_path / "logs")
-    plan = clickprep.plan(tmp_path / "logs", tmp_path / "out", **options)
+    plan = clickprep.plan(tmp_path / "logs", tmp_path / "out", allow="dense-lost", **options)
     logs = (replace(log, source=replace(log.source, location="log", stamp="")) for log in plan.logs)
     assert plan.with_logs(logs).fingerprint == expected
 

@@ -24,7 +24,6 @@ from numpy.typing import NDArray
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError
 from clickprep_core.machine import usable_cores
-from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from feature_spec.model import Chunk
 from transcode.batch import SPLITS, Batch, Slot
@@ -103,8 +102,6 @@ class Writer(base.FormatWriter):
         return pieces
 
     def dataset_files(self) -> list[Piece]:
-        if warning := Days(self.rows).cut_warning():
-            log.warning(warning)
         if not self._multi_hot_sizes:
             return []
         return write_days(self.folder, self.schema.slots, self._multi_hot_sizes)
@@ -206,17 +203,6 @@ class Days:
         before = {"train": 0, "validation": self._rows("train")}
         before["test"] = before["validation"] + self._rows("validation")
         return overlaps(self.sizes, before[part.split] + part.start, before[part.split] + part.stop)
-
-    def cut_warning(self) -> str | None:
-        """Word a warning if TorchRec's cut of the last day does not give back validation and test."""
-        validation, test = self._rows("validation"), self._rows("test")
-        half = -(-(validation + test) // 2)
-        if half == validation:
-            return None
-        return (
-            f"TorchRec cuts day 23 in half, so it validates on {half:,} rows and tests on "
-            f"{validation + test - half:,}, though validation has {validation:,} and test {test:,}"
-        )
 
     def _rows(self, split: str) -> int:
         return int(self.rows.get(split, 0))

@@ -34,6 +34,8 @@ class Format:
     has_metadata: bool = False  # a _metadata.json gives the rows of files and the roles of columns
     hugectr_reader: str | None = None  # its DataReaderType_t
     trainer: str | None = None  # who reads it; trainer_hints.py has a hint for each
+    needed_features: tuple[str, ...] = ()  # the kinds of which its trainer needs one: dense, categorical
+    halves_last_day: bool = False  # its trainer cuts test and validation apart by itself
     chunk_keys: tuple[str, ...] = ()  # keys of a chunk that the reader checks itself
 
     @property
@@ -59,19 +61,19 @@ _LISTED_FILES = {"path_prefix": None, **_PART_FILES}
 # fmt: off
 FORMATS = {format.name: format for format in (
     Format("split-binary", "transcode.formats.split_binary", Holds.NOTHING_MORE,
-           shares_files=True, narrows_ids=True, trainer="NVIDIA's DLRM"),
+           shares_files=True, narrows_ids=True, trainer="NVIDIA's DLRM", needed_features=("dense", "categorical")),
     Format("norm", "transcode.formats.norm", _FLOATS | _LISTS,
            {"checksum": True, "key_bits": 32, "slot_offsets": True, **_LISTED_FILES},
-           hugectr_reader="Norm", trainer="HugeCTR"),
+           hugectr_reader="Norm", trainer="HugeCTR", needed_features=("categorical",)),
     Format("raw", "transcode.formats.raw", _FLOATS | Holds.FIXED_MULTI_HOT,
            {"raw_layout": "float", "key_bits": 32, "slot_offsets": False},
            multi_hot_options={"raw_layout": "int-label"}, shares_files=True,
-           hugectr_reader="Raw", trainer="HugeCTR"),
+           hugectr_reader="Raw", trainer="HugeCTR", needed_features=("categorical",)),
     Format("parquet", "transcode.formats.parquet", _FLOATS | _LISTS | Holds.WEIGHTS,
            {"key_bits": 64, **_LISTED_FILES}, has_metadata=True, hugectr_reader="Parquet", trainer="HugeCTR"),
     Format("csv", "transcode.formats.csv", _FLOATS | Holds.WEIGHTS, _PART_FILES, is_text=True),
     Format("npy", "transcode.formats.npy", Holds.FLOAT32_DENSE, {"multi_hot_sizes": None},
-           shares_files=True, trainer="TorchRec", chunk_keys=("rows",)),
+           shares_files=True, trainer="TorchRec", halves_last_day=True, chunk_keys=("rows",)),
     Format("tfrecord", "transcode.formats.tfrecord", Holds.FLOAT32_DENSE | _LISTS, _PART_FILES,
            trainer="TensorFlow Models"),
     Format("fuxictr", "transcode.formats.fuxictr", _FLOATS | _LISTS, _LISTED_FILES, trainer="FuxiCTR"),
@@ -79,6 +81,7 @@ FORMATS = {format.name: format for format in (
 # fmt: on
 FORMAT_NAMES = tuple(FORMATS)
 DEFAULT_FORMAT = "split-binary"
+ROOMY_FORMAT = "parquet"  # holds any features, and has readers that need none in particular
 
 
 def format_of_chunk(chunk_type: str) -> Format | None:

@@ -31,8 +31,8 @@ def require_listable(folder: str) -> None:
         raise InputError(f"a file list cannot name {folder!r}, as it holds a line break; pass --path-prefix")
 
 
-def read_entries(path: Path) -> list[Path]:
-    """Read the listed paths as they are written."""
+def read_file_list(path: Path) -> tuple[int, list[str]]:
+    """Give the count in its first line, and the other lines."""
     with path.open("rb") as file:
         data = file.read(_MOST_BYTES)
     encoding = encoding_of(data)
@@ -43,8 +43,12 @@ def read_entries(path: Path) -> list[Path]:
     count = int(first)
     if len(lines) < count:
         raise InputError(f"{path}:1: announces {count} files, but lists {len(lines)}")
-    if len(set(lines)) > count:
-        log.warning(f"{path}: lists {len(set(lines))} files; as in HugeCTR, only the first {count} are read")
+    return count, lines
+
+
+def read_entries(path: Path) -> list[Path]:
+    """Read the paths that HugeCTR would, as they are written."""
+    count, lines = read_file_list(path)
     # HugeCTR 3.7's generator lists each file twice in a row under the right count.
     is_doubled = len(lines) == 2 * count and lines[::2] == lines[1::2]
     return [Path(line) for line in (lines[::2] if is_doubled else lines[:count])]

@@ -19,7 +19,7 @@ from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.machine import absolute
 from clickprep_core.remote import is_url
 from clickprep_core.settings import require_at_least
-from preproc.checks.warnings import check_result
+from preproc.checks.results import findings_in
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Schema
 from transcode.dataset import Dataset
@@ -129,7 +129,7 @@ def _report(
         first_rows=[],
         hugectr=None,
         notes=list(_notes(recorded, categorical, labelled)),
-        warnings=check_result(folder, manifest) if manifest and recorded.is_binary else [],
+        warnings=list(map(str, findings_in(manifest, schema))) if manifest else [],
         label_columns=figures.label_columns(schema, recorded, samples, whole or {}) if labelled else [],
         weight=figures.weight_column(schema, samples),
         steps=recorded.steps,

@@ -129,7 +129,9 @@ class Figures:
     first_rows: list[Row]
     hugectr: HugeCtr | None
     notes: list[str]
-    warnings: list[str] = field(default_factory=list)  # those of `prepare`
+    warnings: list[str] = field(
+        default_factory=list
+    )  # what the checks find, and what they found when it was made
     label_columns: list[LabelColumn] = field(default_factory=list)
     weight: LabelColumn | None = None
     steps: dict[str, list[Any]] = field(default_factory=dict)  # by feature: a recipe's, as they were fitted

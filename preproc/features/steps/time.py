@@ -153,7 +153,7 @@ class Time(Step):
         is_missing = np.isnan(seconds)
         findings.missing += int(is_missing.sum())
         whole = np.floor(np.where(is_missing, 0, seconds)).astype(np.int64)
-        return np.where(is_missing, np.nan, _part_of(whole, self.part))
+        return np.where(is_missing, np.nan, part_of(whole, self.part))
 
     def apply_one(self, value: Any, findings: Findings) -> Any:
         if value is None:
@@ -167,7 +167,7 @@ class Time(Step):
         return float(getattr(time, part))
 
 
-def _part_of(seconds: NDArray[np.int64], part: Part) -> NDArray[Any]:
+def part_of(seconds: NDArray[np.int64], part: Part) -> NDArray[Any]:
     days = seconds // _DAY_SECONDS
     if part == "hour":
         return seconds % _DAY_SECONDS // 3600

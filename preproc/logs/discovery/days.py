@@ -140,11 +140,18 @@ def find_dates(paths: Sequence[str], in_last_part: bool = False) -> _Dates | Non
                 "put the year first, or name the files with --train, --test and --validation"
             )
         return min(possible, key=lambda dates: max(dates) - min(dates))
-    if not all(plain) and len({own[-1] for own in plain if own}) > 1:
-        log.warning(
-            f"{paths[plain.index([])]} is not named by a date, so the dates of the others are not used"
-        )
     return None
+
+
+def undated(paths: Sequence[str]) -> list[str]:
+    """List the paths that lack the date by which the others are named."""
+    spellings = (*patterns.PLAIN_DATES, *patterns.DAY_FIRST_DATES, *patterns.MONTH_FIRST_DATES)
+    for own in (patterns.PARTITION_DATES, spellings):
+        dates = [_dates_in(path, own, in_last_part=False) for path in paths]
+        shared = set.intersection(*map(set, dates))  # such as that of an export
+        if len({max(each, default=None) for each in (set(each) - shared for each in dates)} - {None}) > 1:
+            return [path for path, each in zip(paths, dates, strict=True) if set(each) <= shared]
+    return []
 
 
 def ranks(values: Sequence[Any]) -> list[int]:

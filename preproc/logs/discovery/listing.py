@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, first_few
 from clickprep_core.progress import log
 from clickprep_core.remote import is_url, network_failures, url_filesystem
 from clickprep_core.tasks import Stage, run_on_threads
@@ -21,11 +21,10 @@ from clickprep_core.text.archives import Listing
 from clickprep_core.text.source import Source
 from feature_spec.model import SPEC_NAME
 from preproc.logs.discovery.days import Day, day_of, natural_order
-from preproc.logs.discovery.patterns import PROSE_OR_CODE
+from preproc.logs.discovery.patterns import DESCRIPTION, PROSE_OR_CODE
 from transcode.manifest import MANIFEST_NAME, WORK_FOLDER
 
 LOOKING_THREADS = 8  # looking at files mostly waits, on a disk or a network
-_MOST_NAMED = 8
 BOOKKEEPING = re.compile(rf"[._].*|.*\.crc|.*_\$folder\$|{re.escape(MANIFEST_NAME)}")
 
 
@@ -36,11 +35,18 @@ class Found:
     was_listed: bool  # in a folder, glob or archive, rather than named by the user
     split: str | None = None
     listing: Listing | None = None  # of its archive; a member is quick to sample while this lives
+    is_placed: bool = True  # False if the other files' names give an order, and its own does not fit in
 
 
-def list_files(inputs: Sequence[str | Path], output: Path) -> list[Found]:
-    """In the order given; within a folder, glob or archive, in natural order."""
-    named = [entry for given in inputs for entry in _expand(str(given), output)]
+Look = Callable[[], Source]
+
+
+def list_files(inputs: Sequence[str | Path], output: Path, passed_over: list[Look]) -> list[Found]:
+    """In the order given; within a folder, glob or archive, in natural order.
+
+    Files that are left out for their names, though they may hold data, are added to `passed_over`.
+    """
+    named = [entry for given in inputs for entry in _expand(str(given), output, passed_over)]
     looks = [look for look, _, _ in named]
     sources = run_on_threads(Stage("look", looks, [1] * len(looks), "files"), LOOKING_THREADS)
     found = []
@@ -50,13 +56,15 @@ def list_files(inputs: Sequence[str | Path], output: Path) -> list[Found]:
             continue
         listing = source.list_archive()
         members = source.members(listing)
-        for name in _choose(list(members), source.name):
+        chosen, others = _choose(list(members), source.name)
+        passed_over += [members[name].with_packing_found for name in others]
+        for name in chosen:
             member = members[name].with_packing_found()
             found.append(Found(member, day_of(name, source.name) or day, True, listing=listing))
     return found
 
 
-def _expand(given: str, output: Path) -> list[tuple[Callable[[], Source], Day | None, bool]]:
+def _expand(given: str, output: Path, passed_over: list[Look]) -> list[tuple[Look, Day | None, bool]]:
     tree = UrlTree(given) if is_url(given) else LocalTree(output)
     is_pattern = (
         not tree.is_file(given) and not tree.is_folder(given) and re.search(r"[*?[]", given) is not None
@@ -69,7 +77,8 @@ def _expand(given: str, output: Path) -> list[tuple[Callable[[], Source], Day | 
     tops = tree.match(given) if is_pattern else [given]
     paths = [path for top in tops for path in (tree.walk(top) if tree.is_folder(top) else [top])]
     relative = {path.removeprefix(root).lstrip("/"): path for path in paths}
-    names, fallback = _choose(list(relative), given), _day_of_folder(tree.absolute(root))
+    (names, others), fallback = _choose(list(relative), given), _day_of_folder(tree.absolute(root))
+    passed_over += [partial(Source.at, relative[name]) for name in others]
     return [(partial(Source.at, relative[name]), day_of(name, root) or fallback, True) for name in names]
 
 
@@ -78,11 +87,12 @@ def _day_of_folder(folder: str) -> Day | None:
     return day_of(name + "/", parent)
 
 
-def _choose(names: Sequence[str], container: str) -> list[str]:
-    """The logs among a container's files. A name that ends in a slash is an empty folder."""
+def _choose(names: Sequence[str], container: str) -> tuple[list[str], list[str]]:
+    """Give the logs among a container's files, and the others that may hold data. An empty folder ends in a slash."""
     visible = [name for name in names if not any(map(BOOKKEEPING.fullmatch, _parts(name)))]
     files = [name for name in visible if name and not name.endswith("/")]
-    chosen = [name for name in files if not PROSE_OR_CODE.fullmatch(_parts(name)[-1])]
+    data = [name for name in files if not PROSE_OR_CODE.fullmatch(_parts(name)[-1])]
+    chosen = [name for name in data if not DESCRIPTION.fullmatch(_parts(name)[-1])]
     days = {name: day for name in chosen if (day := day_of(name, container))}
     entries = {day.entry for day in days.values()}
     for name in names:
@@ -94,12 +104,7 @@ def _choose(names: Sequence[str], container: str) -> list[str]:
         raise InputError(f"{container}: found no log files")
     if left_out := sorted(set(files) - set(chosen), key=natural_order):
         log.info(f"{container}: left out, as not {'days' if days else 'logs'}: {first_few(left_out)}")
-    return sorted(chosen, key=natural_order)
-
-
-def first_few(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return sorted(chosen, key=natural_order), sorted(set(data) - set(chosen), key=natural_order)
 
 
 def _is_empty(name: str) -> bool:

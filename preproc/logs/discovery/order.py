@@ -2,57 +2,67 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import takewhile
 from operator import and_
 from pathlib import Path
 
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, first_few
 from clickprep_core.progress import log
 from clickprep_core.remote import is_url
 from clickprep_core.text.source import Source
-from preproc.logs.discovery.days import Day, as_dates, check_days, dated_days, require_distinct, warn_of_gaps
-from preproc.logs.discovery.listing import Found, first_few, list_files
-from preproc.logs.discovery.patterns import HOUR, SPLIT_WORDS, SUBMISSION
+from preproc.logs.discovery.days import (
+    Day,
+    as_dates,
+    check_days,
+    dated_days,
+    require_distinct,
+    undated,
+    warn_of_gaps,
+)
+from preproc.logs.discovery.listing import Found, Look, list_files
+from preproc.logs.discovery.patterns import HOUR, SPLIT_WORDS, SUBMISSION, WORD
+from preproc.logs.discovery.series import is_alphabetical, outside_the_series, series_order
 from transcode.batch import SPLITS
 
 LacksLabel = Callable[[Source, Source], bool]  # whether a test file lacks the label that a train file has
 SPLIT_FLAGS = "--train, --test and --validation"
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # also takes shopTrain apart
+
+
+@dataclass(frozen=True)
+class NameRules:
+    """What the setting `split` leaves to the files' names. `day_<N>` and `day=<date>` are always days."""
+
+    gives_splits: bool  # names such as train.csv do
+    gives_days: bool  # dates such as dt=20310301 do; if not, they only give the order
+    order_decides: bool  # which rows are train
 
 
 def find_logs(
-    inputs: Mapping[str | None, Sequence[str | Path]],
-    output: Path,
-    lacks_label: LacksLabel,
-    *,
-    reads_split_names: bool,
-    reads_dates: bool,
-) -> list[Found]:
-    """List the job's files in row order. `inputs` has paths by split, or under None.
-
-    Names such as train.csv and dt=20310301 count only on request; `day_<N>` and `day=<date>` always do.
-    """
+    inputs: Mapping[str | None, Sequence[str | Path]], output: Path, lacks_label: LacksLabel, rules: NameRules
+) -> tuple[list[Found], list[Look]]:
+    """List the job's files in row order, and those passed over. `inputs` has paths by split, or under None."""
+    passed_over: list[Look] = []
     groups = {
-        split: _without_contest_files(list_files(paths, output), lacks_label)
+        split: _without_contest_files(list_files(paths, output, passed_over), lacks_label, split is None)
         for split, paths in inputs.items()
     }
-    if None in groups:
-        groups = _by_split_name(groups[None], reads_split_names)
-    files = [
-        replace(found, split=split)
-        for split, own in groups.items()
-        for found in _in_order(own, reads_dates and split is None)
-    ]
+    if None in groups and rules.gives_splits:
+        groups = _by_split_name(groups[None])
+    files = []
+    for split, own in groups.items():
+        own_rules = NameRules(False, False, False) if split else rules
+        ordered = _as_days(own) or (_in_order(own, own_rules) if None in inputs else _without_days(own))
+        files += [replace(found, split=split) for found in ordered]
     require_distinct([_identity(found) for found in files])
-    return files
+    return files, passed_over
 
 
-def _without_contest_files(files: list[Found], lacks_label: LacksLabel) -> list[Found]:
+def _without_contest_files(files: list[Found], lacks_label: LacksLabel, may_be_a_glob: bool) -> list[Found]:
     """A contest's download has a sample submission and an unlabelled test file beside the train file."""
     names = split_names([found.source.name for found in files])
     if "train" not in names:
@@ -61,7 +71,7 @@ def _without_contest_files(files: list[Found], lacks_label: LacksLabel) -> list[
     kept = []
     for found, name in zip(files, names, strict=True):
         path = found.source.name
-        if not found.was_listed or name == "train":
+        if not (found.was_listed or may_be_a_glob) or name == "train":
             kept.append(found)
         elif SUBMISSION.search(path.rpartition("/")[2]):
             log.info(f"{path}: left out, as it is a sample submission")
@@ -72,18 +82,9 @@ def _without_contest_files(files: list[Found], lacks_label: LacksLabel) -> list[
     return kept
 
 
-def _by_split_name(files: list[Found], is_wanted: bool) -> dict[str | None, list[Found]]:
-    """Files that the user lists one by one stay one log, in the order given."""
+def _by_split_name(files: list[Found]) -> dict[str | None, list[Found]]:
     paths = [found.source.name for found in files]
-    names = split_names(paths)
-    splits = choose_splits(paths, names) if is_wanted and all(found.was_listed for found in files) else None
-    if splits is None:
-        if set(names) - {"train", None}:
-            named = [path for path, name in zip(paths, names, strict=True) if name]
-            log.warning(
-                f"{first_few(named)}: named as splits, but all files are read as one log; "
-                f"to keep them apart, pass {SPLIT_FLAGS}"
-            )
+    if (splits := choose_splits(paths, split_names(paths))) is None:
         return {None: files}
     groups: dict[str | None, list[Found]] = {}
     for split in SPLITS:
@@ -93,26 +94,43 @@ def _by_split_name(files: list[Found], is_wanted: bool) -> dict[str | None, list
     return groups
 
 
-def _in_order(files: list[Found], reads_dates: bool) -> list[Found]:
-    paths = [found.source.name for found in files]
-    days: list[Day] = [found.day for found in files if found.day]
-    if len(days) == len(files):
-        require_distinct([_identity(found) for found in files])
-        days = as_dates(days, paths)
-        check_days(sorted(days, key=lambda day: day.number))
-        hours = [0] * len(files)
-    elif len({day.name for day in days}) > 1:
-        other = next(found for found in files if not found.day)
-        log.warning(f"{other.source.name} is not named as a day, so all files are read in the order given")
-        days = []
-    else:
-        days = dated_days(paths) if reads_dates else []
-        hours = [int(match[1]) if (match := HOUR.search(path)) else 0 for path in paths]
-    if not days:
-        return [replace(found, day=None) for found in files]
-    order = sorted(range(len(files)), key=lambda at: (days[at].number, hours[at]))
+def _as_days(files: list[Found]) -> list[Found] | None:
+    """Order files that are all named as days."""
+    days = [found.day for found in files if found.day]
+    if len(days) < len(files):
+        return None
+    require_distinct([_identity(found) for found in files])
+    days = as_dates(days, [found.source.name for found in files])
+    check_days(sorted(days, key=lambda day: day.number))
+    order = sorted(range(len(files)), key=lambda at: days[at].number)
     warn_of_gaps([days[at] for at in order])
     return [replace(files[at], day=days[at]) for at in order]
+
+
+def _in_order(files: list[Found], rules: NameRules) -> list[Found]:
+    """Order other files by the dates or numbers in their paths, and mark those that have no place."""
+    paths, days = [found.source.name for found in files], list[Day]()
+    has_days = len({found.day.name for found in files if found.day}) > 1
+    with nullcontext() if rules.order_decides else suppress(InputError):  # such as dates that fit two orders
+        days = [] if has_days else dated_days(paths)
+    if days:
+        hours = [int(match[1]) if (match := HOUR.search(path)) else 0 for path in paths]
+        order = sorted(series_order(paths), key=lambda at: (days[at].number, hours[at]))
+        if rules.gives_days:
+            warn_of_gaps([days[at] for at in order])
+        return [replace(files[at], day=days[at] if rules.gives_days else None) for at in order]
+    odd = [path for path, found in zip(paths, files, strict=True) if has_days and not found.day]
+    is_by_hand = not any(found.was_listed for found in files) and not is_alphabetical(paths)
+    unplaced = (
+        set(odd or undated(paths) or outside_the_series(paths))
+        if rules.order_decides and not is_by_hand
+        else ()
+    )
+    return [replace(files[at], day=None, is_placed=paths[at] not in unplaced) for at in series_order(paths)]
+
+
+def _without_days(files: list[Found]) -> list[Found]:
+    return [replace(found, day=None) for found in files]
 
 
 def _identity(found: Found) -> str:
@@ -146,12 +164,12 @@ def choose_splits(paths: Sequence[str], names: Sequence[str | None]) -> list[str
         if name is None or (name == "eval" and not free):
             raise InputError(
                 f"{path}: cannot tell its split, though {paths[names.index('train')]} and others are named "
-                f"as splits; name the files with {SPLIT_FLAGS}, or pass --split to read them as one log"
+                f"as splits; name the files with {SPLIT_FLAGS}"
             )
         splits.append(free[0] if name == "eval" else name)
     return splits
 
 
 def _splits_in(name: str) -> Counter[str]:
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = [word.lower() for word in WORD.findall(name)]
     return Counter(split for word in words for split, own in SPLIT_WORDS.items() if own.fullmatch(word))

@@ -6,6 +6,7 @@ import re
 from urllib.parse import unquote
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 _MONTH_NAME = rf"(?:{'|'.join(MONTHS)})(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
 _PIECES = {
     "Y": r"(?P<year>(?:19|20)\d\d)",
@@ -48,6 +49,10 @@ DAY_FIRST_DATES = _dates(r"{D}{_}{M}{_}{Y}", r"{DD}{MM}{Y}")
 MONTH_FIRST_DATES = _dates(r"{M}{_}{D}{_}{Y}", r"{MM}{DD}{Y}")
 
 DAY = re.compile(r"day[_=](?:(\d{4}-\d\d-\d\d)|(\d{1,12}))(?!\d)", re.IGNORECASE)  # at a name's start
+# Each matches a whole word of a name. Their first three letters are among MONTHS and WEEKDAYS.
+MONTH_WORD = re.compile(_MONTH_NAME, re.IGNORECASE)
+WEEKDAY_WORD = re.compile(rf"(?:{'|'.join(WEEKDAYS)})(?:(?:s|nes|rs|ur)?day)?", re.IGNORECASE)
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # also takes shopTrain apart
 HOUR = re.compile(r"/(?:\w*hour|hr|hh|h)=(\d\d?)/", re.IGNORECASE)
 
 # Each matches a whole word of a name. `eval` is whichever of test and validation the other files leave.
@@ -64,9 +69,12 @@ SUBMISSION = re.compile(r"submission|submit", re.IGNORECASE)  # in a name beside
 
 PROSE_OR_CODE = re.compile(
     r"(readme|licen[cs]e|notice|changelog|(md5|sha\d+)sums?)(\..*)?"
-    r"|.*\.(md|rst|pdf|html?|ya?ml|py|sh|ipynb|md5|sha\d+)"
-    # JSON describes the logs, unless it is numbered or named as they are.
-    r"|(?!.*\d|(.*[\W_])?(train|test|val|valid|validation|dev|eval|data|(log|click|event|impression)s?)\.json).*\.json",
+    r"|.*\.(md|rst|pdf|html?|ya?ml|py|sh|ipynb|md5|sha\d+)",
+    re.IGNORECASE,
+)
+# JSON describes the logs, unless it is numbered or named as they are.
+DESCRIPTION = re.compile(
+    r"(?!.*\d|(.*[\W_])?(train|test|val|valid|validation|dev|eval|data|(log|click|event|impression)s?)\.json).*\.json",
     re.IGNORECASE,
 )
 FORM_SUFFIXES = re.compile(

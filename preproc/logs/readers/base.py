@@ -33,6 +33,11 @@ class NewFile:
         """Of text. All the readers that look at it share one."""
         return take_sample(self.source, QUICK_BYTES)
 
+    @property
+    def first_look(self) -> int:
+        """Of text: see LogFile."""
+        return hash(tuple(self.sample.head))
+
     def log_of(self, reader: LogReader, rows: int) -> Log:
         return Log(self.source, reader, rows, stated_rules(self.options, self.clues.marks))
 
@@ -46,6 +51,7 @@ class LogFile:
     header: Header
     log: Log  # with no columns
     types: Sequence[pa.DataType]  # of the file's own columns
+    first_look: int  # a hash of what opening it has read anyway, which is equal for files with equal content
 
     def log_of(self, columns: Columns, numbers: Sequence[int]) -> Log:
         """Choose the columns to read. Those at `numbers` are read as numbers."""
@@ -53,6 +59,10 @@ class LogFile:
 
     def with_columns(self, names: Iterable[Column]) -> LogFile:
         """Add the named columns as missing in every row, if the form takes an absent one for that."""
+        return self
+
+    def with_all_columns_wanted(self) -> LogFile:
+        """Have reading stop at a column that opening the file did not find, in a form where that can happen."""
         return self
 
     def distinct_labels(self, position: int) -> set[float]:

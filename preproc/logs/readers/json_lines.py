@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,11 +21,12 @@ import pyarrow.json
 
 from clickprep_core.arrow_arrays import is_list, items_of
 from clickprep_core.errors import InputError
-from clickprep_core.text.dialect import MAX_COLUMNS, Clues
+from clickprep_core.text.dialect import MAX_COLUMNS, MAX_LINE_BYTES, Clues
 from clickprep_core.text.faults import Fault
 from clickprep_core.text.lines import (
     BUFFER_BYTES,
     MARGIN,
+    WINDOW_BYTES,
     LineTooLongError,
     line_too_long,
     open_text,
@@ -35,7 +36,7 @@ from clickprep_core.text.lines import (
 from clickprep_core.text.reader import block_rows
 from clickprep_core.text.sniff import THOROUGH_BYTES, Sample, decoded, take_sample
 from clickprep_core.text.source import Source
-from preproc.logs.header import SAMPLE_ROWS, Column, ColumnKind, ColumnSample, Header
+from preproc.logs.header import SAMPLE_ROWS, Column, ColumnSample, Header
 from preproc.logs.lists import read_lists
 from preproc.logs.log import Log, LogReader, Shard
 from preproc.logs.python_values import column_of
@@ -72,6 +73,8 @@ class JsonColumn:
 class JsonReader(LogReader):
     columns: tuple[JsonColumn, ...]
     encoding: str
+    # Where every key is meant to be a feature, one that the samples missed must not be lost.
+    refuses_new_keys: bool = False
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -86,6 +89,7 @@ class JsonReader(LogReader):
     def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
         log, columns = shard.log, [self.columns[at] for at in positions]
         places, buffer, line = list(map(log.column_name, positions)), bytearray(BUFFER_BYTES), 1
+        known = {column.path for column in self.columns} if self.refuses_new_keys else None
         with open_text(log.source, self.encoding, False) as (stream, stored):
             offset = seek_line(stream, shard.start) if shard.start else 0
             try:
@@ -95,8 +99,8 @@ class JsonReader(LogReader):
                     text = bytes(buffer[MARGIN : window.stop]).removeprefix(_BOM)
                     next_line = line + text.count(b"\n")
                     lines, faults = np.arange(line, next_line), list[Fault]()
-                    if (arrays := _read_by_arrow(text, len(lines), columns)) is None:
-                        arrays, lines, faults = _read_by_line(text, line, columns)
+                    if (arrays := _read_by_arrow(text, len(lines), columns, known)) is None:
+                        arrays, lines, faults = _read_by_line(text, line, columns, known)
                     block = RawBlock(arrays, places, lines, faults, next_line, stored.tell(), log.rules)
                     yield from block.cut(itertools.repeat(block_rows(log.columns)))
                     line = next_line
@@ -120,23 +124,25 @@ class _JsonFile(LogFile):
     reader: JsonReader
 
     @classmethod
-    def of(cls, log: Log, reader: JsonReader) -> _JsonFile:
+    def of(cls, log: Log, reader: JsonReader, first_look: int) -> _JsonFile:
         def sample(positions: Sequence[int]) -> list[ColumnSample]:
             rows = _sampled_rows(take_sample(log.source, THOROUGH_BYTES))
             return [_sample_of(reader.columns[at], rows) for at in positions]
 
         header = Header.of(log.source.name, reader.width, reader.names, sampler=sample)
-        return cls(
-            header, replace(log, reader=reader), [column.carried_type for column in reader.columns], reader
-        )
+        types = [column.carried_type for column in reader.columns]
+        return cls(header, replace(log, reader=reader), types, first_look, reader)
 
     def with_columns(self, names: Iterable[Column]) -> LogFile:
         absent = [name for name in names if isinstance(name, str) and self.header.find(name) is None]
         added = (JsonColumn(tuple(name.split(".")), "null") for name in absent)
         return self.with_keys(_merged([*self.reader.columns, *added])) if absent else self
 
+    def with_all_columns_wanted(self) -> LogFile:
+        return self.of(self.log, replace(self.reader, refuses_new_keys=True), self.first_look)
+
     def with_keys(self, columns: tuple[JsonColumn, ...]) -> _JsonFile:
-        return self.of(self.log, replace(self.reader, columns=columns))
+        return self.of(self.log, replace(self.reader, columns=columns), self.first_look)
 
 
 def open_json_log(file: NewFile) -> LogFile | None:
@@ -149,7 +155,9 @@ def open_json_log(file: NewFile) -> LogFile | None:
     lines = sample.head + sample.probes
     reader = JsonReader(_find_columns(name, rows, file.clues), sample.encoding)
     return _JsonFile.of(
-        file.log_of(reader, file.estimated_rows(1 + sum(map(len, lines)) / len(lines))), reader
+        file.log_of(reader, file.estimated_rows(1 + sum(map(len, lines)) / len(lines))),
+        reader,
+        file.first_look,
     )
 
 
@@ -168,6 +176,35 @@ def with_shared_keys(files: Sequence[LogFile]) -> list[LogFile]:
         )
 
     return [completed(each) if isinstance(each, _JsonFile) else each for each in files]
+
+
+def with_named_keys(files: Sequence[LogFile], names: Iterable[str]) -> list[LogFile]:
+    """Search JSON files for the keys that the user named, and that are too rare for the samples."""
+    json_files = [each for each in files if isinstance(each, _JsonFile)]
+    for name in names if json_files else ():
+        if name and not name.isdigit() and json_files[0].header.find(name) is None:
+            found = (_column_named(name, each.log.source, each.reader.encoding) for each in json_files)
+            if column := next(filter(None, found), None):
+                files = [
+                    each.with_keys(_merged([*each.reader.columns, column]))
+                    if isinstance(each, _JsonFile)
+                    else each
+                    for each in files
+                ]
+    return list(files)
+
+
+def _column_named(name: str, source: Source, encoding: str) -> JsonColumn | None:
+    key = json.dumps(name.rpartition(".")[2], ensure_ascii=False).encode()
+    with open_text(source, encoding, False) as (stream, _):
+        while text := stream.read(WINDOW_BYTES):
+            text += stream.readline(MAX_LINE_BYTES)
+            lines = [line for line in text.split(b"\n") if key in line] if key in text else []
+            for row in map(_flattened, _objects(decoded(lines))):
+                for path, value in row.items():
+                    if ".".join(path) == name and value is not None:
+                        return _column(path, [value])
+    return None
 
 
 def _is_json_lines(name: str, sample: Sample) -> bool:
@@ -211,7 +248,7 @@ def _merged(columns: Sequence[JsonColumn]) -> tuple[JsonColumn, ...]:
 
 def _sample_of(column: JsonColumn, rows: Sequence[Mapping[KeyPath, Any]]) -> ColumnSample:
     if column.is_list or column.kind == "other":
-        return ColumnSample([], ColumnKind.LIST if column.is_list else ColumnKind.OTHER)
+        return ColumnSample([], column.is_list)
     values = (row.get(column.path) for row in rows[:: 1 + len(rows) // SAMPLE_ROWS])
     return ColumnSample(["" if value is None else str(value) for value in values])
 
@@ -241,17 +278,35 @@ def _column(path: KeyPath, values: Sequence[Any]) -> JsonColumn:
     return JsonColumn(path, kinds.pop(), is_list)
 
 
-def _read_by_arrow(text: bytes, lines: int, columns: Sequence[JsonColumn]) -> list[pa.Array] | None:
-    """Arrow does not tell where a row came from, so each line must be one object."""
+def _read_by_arrow(
+    text: bytes, lines: int, columns: Sequence[JsonColumn], known: Set[KeyPath] | None
+) -> list[pa.Array] | None:
+    """Arrow does not tell where a row came from, so each line must be one object. `known` are the only keys allowed."""
     is_one_a_line = text.startswith(b"{") and text.count(b"\n{") == lines - 1
     if not is_one_a_line or any(column.kind == "other" for column in columns):
         return None
     reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(text))
-    parsing = pyarrow.json.ParseOptions(pa.schema(_fields(columns, 0)), unexpected_field_behavior="ignore")
+    others = "ignore" if known is None else "infer"
+    parsing = pyarrow.json.ParseOptions(pa.schema(_fields(columns, 0)), unexpected_field_behavior=others)
     with suppress(pa.ArrowInvalid):
         table = pyarrow.json.read_json(pa.BufferReader(text), reading, parsing)
-        return [_nested_column(table, column) for column in columns] if len(table) == lines else None
+        if len(table) == lines and not (known and _new_key(_filled_paths(table.schema), known)):
+            return [_nested_column(table, column) for column in columns]
     return None
+
+
+def _filled_paths(fields: Iterable[pa.Field], parent: KeyPath = ()) -> Iterator[KeyPath]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _filled_paths(field.type, (*parent, field.name))
+        elif field.type != pa.null():
+            yield (*parent, field.name)
+
+
+def _new_key(paths: Iterable[KeyPath], known: Set[KeyPath]) -> str | None:
+    """What lies inside a known key is that key's value."""
+    new = (path for path in paths if all(path[:length] not in known for length in range(len(path), 0, -1)))
+    return next(map(".".join, new), None)
 
 
 def _fields(columns: Sequence[JsonColumn], depth: int) -> list[tuple[str, pa.DataType]]:
@@ -276,7 +331,7 @@ def _nested_column(table: pa.Table, column: JsonColumn) -> pa.Array:
 
 
 def _read_by_line(
-    text: bytes, first_line: int, columns: Sequence[JsonColumn]
+    text: bytes, first_line: int, columns: Sequence[JsonColumn], known: Set[KeyPath] | None
 ) -> tuple[list[pa.Array], Any, list[Fault]]:
     rows, lines, faults = [], [], []
     for line, written in enumerate(text.split(b"\n"), first_line):
@@ -284,7 +339,13 @@ def _read_by_line(
             continue
         try:
             row = _DECODER.decode(written.removeprefix(_BOM).decode(errors="surrogateescape"))
-            rows.append([_cell(row, column.path) for column in columns])
+            cells = [_cell(row, column.path) for column in columns]
+            filled = (path for path, value in _flattened(row).items() if value is not None) if known else ()
+            if known and (key := _new_key(filled, known)):
+                cause = f"has the key {key!r}, which no sampled line has; give it a role, or --ignore it"
+                faults.append(Fault(line, cause, written, is_fatal=True))
+                continue
+            rows.append(cells)
             lines.append(line)
         except json.JSONDecodeError as error:
             faults.append(Fault(line, f"is not JSON: {error.msg}, at character {error.colno}", written))

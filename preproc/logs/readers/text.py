@@ -14,7 +14,6 @@ from clickprep_core.text.arrow_keys import arrow_tokens, fill_keys
 from clickprep_core.text.dialect import Columns, Dialect, Padding
 from clickprep_core.text.fields import split_line
 from clickprep_core.text.guesses import refuse_sparse_text
-from clickprep_core.text.keys import token_of
 from clickprep_core.text.reader import Block, read_blocks
 from clickprep_core.text.sniff import Sniffed, decoded, sniff_dialect
 from clickprep_core.text.source import Source
@@ -26,7 +25,6 @@ from preproc.logs.token_spelling import has_unusual_key
 from preproc.logs.values import Findings, ValueRules, read_tokens
 
 _TELLING_LINES = 200
-_ROWS_THAT_SHOW_A_LENGTH = 1000
 
 
 @dataclass(frozen=True)
@@ -57,9 +55,7 @@ class DelimitedReader(LogReader):
             for block in blocks:
                 arrays = [arrow_tokens(keys[: len(block)], block.text) for keys in block.keys]
                 read = block.lines.copy(), block.faults, block.next_line, block.stored_offset
-                yield RawBlock(
-                    arrays, places, *read, log.rules, is_parsed=True, cut_token=_cut_token(block, columns)
-                )
+                yield RawBlock(arrays, places, *read, log.rules, is_parsed=True)
 
     def blocks(self, shard: Shard) -> Generator[Block]:
         log = shard.log
@@ -111,7 +107,7 @@ def open_text_log(file: NewFile) -> LogFile:
         header, has_guessed_header=bool(header.names) and options.header is None and not is_known
     )
     found = file.log_of(DelimitedReader(dialect), file.estimated_rows(sniffed.line_bytes))
-    return _TextFile(header, found, [pa.string()] * dialect.fields, sniffed, clues.marks)
+    return _TextFile(header, found, [pa.string()] * dialect.fields, file.first_look, sniffed, clues.marks)
 
 
 def plain_dialect(log: Log) -> Dialect | None:
@@ -130,7 +126,6 @@ def plain_dialect(log: Log) -> Dialect | None:
 
 def with_rules_applied(block: Block, log: Log) -> Block:
     """Complete what the parser made of some lines, which knows only how the file is written."""
-    block = replace(block, cut_token=_cut_token(block, log.columns))
     if log.rules.is_exact:
         return block
     log.rules.blank_missing(block.numbers)
@@ -141,19 +136,6 @@ def with_rules_applied(block: Block, log: Log) -> Block:
         if has_unusual_key(keys, block.text, log.rules.decimal)
     }
     return replace(block, text=fill_keys(block.keys, block.text, respelled)) if respelled else block
-
-
-def _cut_token(block: Block, columns: Columns) -> str | None:
-    """Give the file's last token if no newline follows, and the others in its column share one greater length."""
-    if not block.is_unterminated or not len(block) or block.lines[-1] != block.next_line - 1:
-        return None
-    filled = [index for index in range(len(columns.tokens)) if block.keys[index, len(block) - 1]]
-    if not filled:
-        return None
-    keys = block.keys[max(filled, key=columns.tokens.__getitem__), : len(block)][-_ROWS_THAT_SHOW_A_LENGTH:]
-    *others, last = (token_of(key, block.text) for key in keys if key)
-    lengths = {len(token) for token in others}
-    return last.decode() if len(lengths) == 1 and len(last) < min(lengths) else None
 
 
 def _likely_fault(source: Source, dialect: Dialect) -> str | None:

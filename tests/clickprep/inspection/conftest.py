@@ -19,9 +19,14 @@ def prepared(rows, tmp_path_factory):
     days = write_days(root / "days", [rows[:600], rows[600:1000], rows[1000:]])
 
     def make(format="split-binary", **options):
-        options = {"frequency_limit": 3, "num_numerical": DENSE, **options}
-        if "vocabulary" in options:
-            del options["frequency_limit"], options["num_numerical"]
+        if "vocabulary" not in options:
+            options = {
+                "frequency_limit": 3,
+                "num_numerical": DENSE,
+                "dense_log": True,
+                "fit_on": "all",
+                **options,
+            }
         if (key := repr((format, sorted(options.items())))) not in made:
             source = make(**options) if format == "csv" else None
             made[key] = root / str(len(made))

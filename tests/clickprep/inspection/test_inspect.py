@@ -14,7 +14,7 @@ from clickprep.inspection.report import sample
 from clickprep.inspection.report.hugectr import as_python
 from tests.clickprep.inspection.datasets import DENSE, FORMATS, TOKENS, edit_table
 from tests.commands import outcome
-from tests.reference import decoded, ranked, write_log
+from tests.reference import decoded, like_criteo, ranked, write_log
 from tests.transcode.formats.datasets import write
 from transcode.batch import Batch, Schema
 from transcode.formats.options import FormatOptions, InputOptions
@@ -86,7 +86,7 @@ def test_the_threshold_curve_equals_real_runs(prepared, rows, limit, cap):
 
 def test_coverage_is_an_estimate_where_a_cap_cuts_through_a_wide_bin(tmp_path):
     log = write_log(tmp_path / "log", [["0", "1", token] for token in "a" * 300 + "b" * 190 + "c" * 110])
-    clickprep.prepare(log, tmp_path / "out", frequency_limit=200, max_cardinality=3, num_numerical=1)
+    clickprep.prepare(log, tmp_path / "out", frequency_limit=200, max_cardinality=3, **like_criteo(1))
     curve = {each.frequency_limit: each for each in clickprep.inspect(tmp_path / "out").thresholds}
     assert (curve[100].embedding_rows, curve[100].coverage, curve[100].is_estimate) == (3, 450 / 600, True)
     assert (curve[300].embedding_rows, curve[300].coverage, curve[300].is_estimate) == (2, 300 / 600, False)

@@ -4,7 +4,7 @@ import pytest
 import clickprep
 from clickprep.inspection.verify.vocabularies import EXACT_IDS
 from tests.clickprep.inspection.datasets import edit_table, faults_of, poke, reseal
-from tests.reference import write_log
+from tests.reference import like_criteo, write_log
 
 NAME = "vocabulary/cat_0.parquet"
 
@@ -13,7 +13,7 @@ NAME = "vocabulary/cat_0.parquet"
 def dataset(tmp_path):
     """Ids 1 to 5 are a, b, c, z and é, with counts 5, 4, 3, 3 and 3."""
     log = write_log(tmp_path / "log", [["0", "1", token] for token in "aaaaabbbbzzzéééccc-"])
-    clickprep.prepare(log, tmp_path / "out", frequency_limit=3, num_numerical=1, split="none", shuffle=False)
+    clickprep.prepare(log, tmp_path / "out", frequency_limit=3, **like_criteo(1), split="none", shuffle=False)
     return tmp_path / "out"
 
 
@@ -48,7 +48,7 @@ def test_an_id_that_is_in_range_but_wrong_is_caught(dataset):
 def test_wrong_ids_beyond_the_exact_counters_are_caught_even_if_their_sum_is_right(tmp_path):
     log = write_log(tmp_path / "log", [["0", "1", f"{n:05}"] for n in range(EXACT_IDS + 50)])
     dataset = tmp_path / "out"
-    clickprep.prepare(log, dataset, frequency_limit=1, num_numerical=1, split="none", shuffle=False)
+    clickprep.prepare(log, dataset, frequency_limit=1, **like_criteo(1), split="none", shuffle=False)
     assert clickprep.verify(dataset).unchecked == ()
     poke(dataset / "train/cat_0.bin", np.int16, [-1, -3], EXACT_IDS + 49)
     reseal(dataset)

@@ -30,7 +30,7 @@ def fitted(tmp_path):
     def fit(steps, *fields, **settings):
         log = write_log(tmp_path / "log", [["row", "x"], *([str(at), x] for at, x in enumerate(fields))])
         recipe = {"features": {"x": steps}, "frequency_limit": 1, "split": "none", "header": True, **settings}
-        clickprep.fit(log, tmp_path / "fitted", recipe=recipe, overwrite=True)
+        clickprep.fit(log, tmp_path / "fitted", recipe=recipe, overwrite=True, allow="misread")
         return clickprep.load_transform(tmp_path / "fitted")
 
     return fit

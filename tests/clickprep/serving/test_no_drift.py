@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import clickprep
+from clickprep_core.checks import CHECK_NAMES
 from preproc.features.steps import STEPS
 from preproc.features.steps.base import Step
 from tests.recipe_reference import columns_of, make_events, read_by_request, read_columns
@@ -162,6 +163,7 @@ def test_random_recipes_and_rows(tmp_path, seed, request, monkeypatch):
         "features": features,
         "frequency_limit": 3,
         "unknown": seed % 3,
+        "allow": CHECK_NAMES,
         "split": "none",
         "shuffle": False,
     }
@@ -189,7 +191,7 @@ def test_random_recipes_and_rows(tmp_path, seed, request, monkeypatch):
 
 @pytest.mark.parametrize(
     "flags",
-    [{}, {"dense_missing": "log-offset", "dense_offset": 1.5, "max_cardinality": 4}, {"dense_log": False}],
+    [{}, {"dense_missing": "log-offset", "dense_offset": 2.5, "max_cardinality": 4}, {"dense_log": False}],
 )
 def test_role_flags(tmp_path, flags):
     rows = make_rows(60)

@@ -79,6 +79,7 @@ def test_a_new_token_scores_as_it_did_before_the_extension(tmp_path, unknown, sh
         "labels": "click",
         "features": {"item": ["vocab"], "seen": seen},
         "unknown": unknown,
+        "allow": "misread",  # its lists have one item
         "frequency_limit": 1,
     }
     clickprep.prepare(LOG, tmp_path / "week", recipe=recipe, format="parquet")

@@ -27,11 +27,13 @@ from tests.reference import (
     contents,
     decoded,
     encoded,
+    like_criteo,
     make_rows,
     vocabulary,
     write_days,
     write_log,
 )
+from transcode.batch import SPLITS
 
 SETUPS = all_setups()
 
@@ -46,6 +48,7 @@ def engine(request, tmp_path_factory):
 @pytest.fixture
 def prepare(engine, tmp_path):
     def prepare_and_compare(inputs, **options):
+        options = like_criteo(options["num_numerical"]) | options if "num_numerical" in options else options
         ours, plain = tmp_path / "dataset", tmp_path / "plain"
         manifest = clickprep.prepare(inputs, ours, overwrite=True, **engine, **options)
         expected = clickprep.prepare(inputs, plain, overwrite=True, workers=1, **options)
@@ -106,7 +109,12 @@ def test_a_token_has_one_spelling_though_the_engine_parses_the_rest(prepare, tmp
 
 
 FUSED_PLANS = {
-    "flags": {"num_numerical": 2, "dense_missing": "log-offset", "missing": "-1", "max_cardinality": 9},
+    "flags": {
+        **like_criteo(2),
+        "dense_missing": "log-offset",
+        "missing": "-1",
+        "max_cardinality": 9,
+    },
     "recipe": {"recipe": {"labels": [0], "features": {"1-2": [{"log": 1}], "3-11": ["vocab"]}}},
 }
 
@@ -158,7 +166,7 @@ def test_fit_on_train(prepare, tmp_path):
 def test_saved_vocabulary_on_unlabelled_logs(prepare, tmp_path):
     old, new = make_rows(300, 1, dense=2, tokens=3), make_rows(200, 2, dense=2, tokens=3)
     clickprep.prepare(
-        write_log(tmp_path / "old", old), tmp_path / "fitted", num_numerical=2, frequency_limit=2
+        write_log(tmp_path / "old", old), tmp_path / "fitted", **like_criteo(2), frequency_limit=2
     )
     dataset = prepare(write_log(tmp_path / "new", [row[1:] for row in new]), vocabulary=tmp_path / "fitted")
     assert decoded(dataset, "test") == [(0, *row[1:]) for row in encoded(old + new, 2, 2, counted=300)[300:]]
@@ -176,7 +184,9 @@ def test_forms_of_input(prepare, tmp_path):
     columns |= {name: pa.array([v and int(v) for v in columns[name]], pa.int32()) for name in names[:3]}
     pq.write_table(pa.table(dict(reversed(columns.items()))), logs / "day_3.parquet", row_group_size=30)
     write_log(logs / "day_4", [names, *rows[400:450], [""], *rows[450:]])
-    assert_follows_rules(prepare(logs, frequency_limit=2), rows, (400, 50), dense=2, limit=2)
+    assert_follows_rules(
+        prepare(logs, frequency_limit=2, dense_log=True, fit_on="all"), rows, (400, 50), dense=2, limit=2
+    )
 
 
 @pytest.mark.parametrize(
@@ -258,8 +268,29 @@ def test_a_saved_feature_recipe(prepare, tmp_path):
 
 def test_an_extended_vocabulary(prepare, tmp_path):
     old = write_log(tmp_path / "old", [["0", token] for token in "bbaac"])
-    clickprep.fit(old, tmp_path / "fitted", num_numerical=0, frequency_limit=2)
+    clickprep.fit(old, tmp_path / "fitted", **like_criteo(0), frequency_limit=2)
     dataset = prepare(
         write_log(tmp_path / "new", [["0", token] for token in "cdddccb"]), extend=tmp_path / "fitted"
     )
     assert vocabulary(dataset, 0) == [("a", 2), ("b", 2), ("c", 3), ("d", 3)]
+
+
+@pytest.mark.parametrize(
+    "split",
+    [{"by": "ts", "shares": [0.6, 0.2, 0.2]}, {"random": [0.6, 0.2, 0.2]}, {"group": "rating"}],
+    ids=str,
+)
+def test_splits_that_go_row_by_row(prepare, tmp_path, split):
+    events = make_events(400)
+    logs = write_days(tmp_path / "logs", [as_rows(events[:150]), as_rows(events[150:])])
+    recipe = {"features": {"user_id": ["vocab"]}, "carry": ["ts"], "split": split, "allow": "empty-split"}
+    dataset = prepare(logs, recipe=recipe, format="parquet")
+    train, test, validation = (
+        pq.read_table(dataset / own / "carry.parquet")["ts"].to_pylist() for own in SPLITS
+    )
+    assert sorted(train + test + validation) == sorted(event["ts"] for event in events)
+    assert (
+        (max(train) < min(test) <= max(test) < min(validation))
+        if "by" in split
+        else min(test + validation) < max(train)
+    )

@@ -10,9 +10,9 @@ import clickprep
 from preproc.engines.local import LocalEngine
 from tests.preproc.engines.local_setups import on_processes
 from tests.preproc.engines.spark_setups import running_spark, stop_shared_session
-from tests.reference import contents, make_rows, write_days
+from tests.reference import contents, like_criteo, make_rows, write_days
 
-OPTIONS = {"num_numerical": 2, "frequency_limit": 2}
+OPTIONS = {**like_criteo(2), "frequency_limit": 2}
 
 
 @pytest.fixture

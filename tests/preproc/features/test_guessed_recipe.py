@@ -57,16 +57,22 @@ def test_names_and_values_stay_text(started, tmp_path):
 
 def test_typed_parquet_with_no_label(started, tmp_path):
     columns = {
-        "at": [datetime(2026, 1, 1)],
+        "at": [datetime(2026, 1, 1, 9)],
         "tags": [["a"]],
         "vector": [[0.5]],
         "pair": [{"a": 1}],
-        "ms": [1772323200000],
+        "sent": [1772326800000],
     }
     pq.write_table(pa.table({name: own * 10 for name, own in columns.items()}), tmp_path / "log.parquet")
     printed, schema = started(tmp_path / "log.parquet")
-    assert [slot.name for slot in schema.slots] == ["at_hour", "at_weekday", "tags", "ms_hour", "ms_weekday"]
-    assert "# 'pair' is left out: struct<a: int64>" in printed
+    assert [slot.name for slot in schema.slots] == [
+        "at_hour",
+        "at_weekday",
+        "tags",
+        "sent_hour",
+        "sent_weekday",
+    ]
+    assert "# 'pair' is left out, as it has a type that no step reads: struct<a: int64>" in printed
 
 
 @pytest.mark.parametrize("printed_lists", [["[101, 102]", "[]", "[102]"], ["['101' '102']", "[]", "['102']"]])

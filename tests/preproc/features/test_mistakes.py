@@ -71,7 +71,9 @@ def test_in_the_recipe(refusal, recipe, message):
     ids=lambda value: value[:30],
 )
 def test_in_a_row(refusal, recipe, field, cause):
-    assert refusal({"x": ["1", field]}, recipe).startswith(f"log.csv:3: column 1 (x): {cause}")
+    assert refusal({"x": ["1", field]}, recipe, allow="misread").startswith(
+        f"log.csv:3: column 1 (x): {cause}"
+    )
 
 
 @pytest.mark.parametrize(

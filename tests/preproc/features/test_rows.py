@@ -99,7 +99,7 @@ def test_where_comes_before_the_other_checks(run):
         ("{by: n, test: 2, validation: 3}", ([1], [3], [0, 2])),
         ("{by: n, validation: 2, test: 4}", ([1], [0], [2, 3])),
         ("{by: n, validation: 3}", ([1, 3], [], [0, 2])),
-        ("{by: n, test: 1970-01-01T00:00:03Z}", ([1, 3], [0, 2], [])),
+        ("{by: n, test: 1970-01-01T00:00:03Z, unit: s}", ([1, 3], [0, 2], [])),
     ],
 )
 def test_split_by_time_or_number(run, split, expected):
@@ -204,7 +204,7 @@ def test_a_rerun_keeps_derived_rows_unless_the_recipe_changed(tmp_path):
     log = write_log(tmp_path / "log.tsv", as_rows(EVENTS))
 
     def prepare(recipe, output="out"):
-        with patch.object(Shard, "raw_blocks", autospec=True, side_effect=Shard.raw_blocks) as read:
+        with patch.object(Shard, "good_rows", autospec=True, side_effect=Shard.good_rows) as read:
             clickprep.prepare(log, tmp_path / output, recipe=recipe, format="parquet", overwrite=True)
         return read.called
 

@@ -140,6 +140,7 @@ def test_a_feature_store_s_export(tmp_path):
         "where": {"country": "NO"},
         "negatives": 0.1,
         "features": features,
+        "allow": "same-file",
     }
     made = clickprep.prepare(tmp_path / "logs", tmp_path / "out", recipe=recipe, format="parquet")
     assert 12 < made.rows["train"] < 30 and made.rows["test"] == 50

@@ -11,6 +11,7 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clickprep_core.checks import CHECK_NAMES
 from clickprep_core.xxh64 import xxh64
 from preproc.features.moments import Moments
 from preproc.features.steps.reading import Spell
@@ -155,7 +156,7 @@ def test_chains_of_steps_in_tiny_tasks(run, chains, draw):
     features = {
         f"f{at}": [{"from": "x"}, "number", *steps, *ending] for at, (steps, ending) in enumerate(chains)
     }
-    recipe = {"frequency_limit": 2, "features": features}
+    recipe = {"frequency_limit": 2, "features": features, "allow": CHECK_NAMES}
     with tiny_tasks(task_rows=16), pytest.MonkeyPatch.context() as patch:
         patch.setattr(fit, "_HISTOGRAM_BITS", 2)
         found = read_columns(run({"x": fields}, recipe, split="0.8,0.2,0"))

@@ -29,8 +29,10 @@ def test_keys_as_columns(prepare, tmp_path, write):
         write(tmp_path / "logs" / folder / "part", [NAMES, *rows])
         flat += [[*row, *values] for row in rows]
     files = [tmp_path / "logs" / folder / "part" for folder in FOLDERS]
-    fitted = prepare(files, **ROLES, split="0,1,0")
-    assert contents(fitted) == contents(prepare(write_log(tmp_path / "flat", flat), **ROLES, split="0,1,0"))
+    fitted = prepare(files, **ROLES, split="0,1,0", fit_on="all")
+    assert contents(fitted) == contents(
+        prepare(write_log(tmp_path / "flat", flat), **ROLES, split="0,1,0", fit_on="all")
+    )
     assert contents(prepare(files, vocabulary=fitted)) == contents(fitted)
     assert contents(prepare(tmp_path / "flat", vocabulary=fitted)) == contents(fitted)
 
@@ -39,14 +41,16 @@ def test_the_label_as_a_key_of_files_without_a_header(prepare, tmp_path):
     rows = sorted(make_rows(40, 0, 1, 1))
     for label in "01":
         write_log(tmp_path / "logs" / f"y={label}" / "part", [row[1:] for row in rows if row[0] == label])
-    flat = prepare(write_log(tmp_path / "flat", rows), num_numerical=1)
-    assert contents(prepare(tmp_path / "logs", label="y", num_numerical=1, header=False)) == contents(flat)
+    flat = prepare(write_log(tmp_path / "flat", rows), num_numerical=1, split="none")
+    assert contents(
+        prepare(tmp_path / "logs", label="y", num_numerical=1, header=False, split="none")
+    ) == contents(flat)
 
 
 def test_unused_keys_are_named(tmp_path):
     write_log(tmp_path / "a=1" / "b=x%3Dy" / "part", [NAMES, *make_rows(9, 0, 1, 1)])
     plan = clickprep.plan(tmp_path, tmp_path / "out")
-    assert plan.describe_columns().endswith("left out: folder key 'a', folder key 'b'")
+    assert "left out: folder key 'a', folder key 'b'\n" in plan.describe_columns()
     assert plan.logs[0].partition == {"a": "1", "b": "x=y"}
     assert not plan.logs[0].reads_partition
 

@@ -75,11 +75,11 @@ def test_days_keep_the_names_that_fingerprints_hold(tmp_path, notices, names, da
     assert not notices.text
 
 
-def test_days_and_hours_come_before_other_keys_unless_shares_are_given(tmp_path):
+def test_days_and_hours_come_before_other_keys_under_any_split(tmp_path):
     names = ["c=b/dt=20240101/hour=9/a", "c=a/dt=20240101/hour=10/a", "c=a/dt=20240102/hour=0/a"]
     write(tmp_path, names)
     assert [name for name, _ in planned(tmp_path, tmp_path)] == names
-    assert planned(tmp_path, tmp_path, split="none") == [(name, None) for name in sorted(names)]
+    assert planned(tmp_path, tmp_path, split="none") == [(name, None) for name in names]
 
 
 def test_doubtful_dates(refusal, tmp_path, notices):
@@ -87,8 +87,6 @@ def test_doubtful_dates(refusal, tmp_path, notices):
     assert "whether the day or the month comes first" in refusal(tmp_path / "either")
     planned(write(tmp_path, ["2024-01-01", "2024-01-04"]), tmp_path)
     assert "2 days are missing between day=2024-01-01 and day=2024-01-04" in notices.text
-    planned(write(tmp_path, ["2024-01-01", "2024-01-04", "rest"]), tmp_path)
-    assert "rest is not named by a date" in notices.text
 
 
 @pytest.mark.parametrize(
@@ -111,13 +109,6 @@ def test_names_of_splits_give_the_bytes_of_the_flags(prepare, tmp_path):
     train, test, validation = write(tmp_path / "logs", ["train", "test", "val"])
     named = prepare([], train=train, test=test, validation=validation)
     assert contents(prepare(tmp_path / "logs")) == contents(named)
-
-
-def test_splits_read_as_one_log_get_a_warning(tmp_path, notices):
-    files = write(tmp_path, ["test", "train"])
-    merged = [("test", None), ("train", None)]
-    assert planned(files, tmp_path) == planned(tmp_path, tmp_path, split="none") == merged
-    assert notices.text.count("to keep them apart, pass --train, --test and --validation") == 2
 
 
 def test_a_file_of_no_split_beside_splits(refusal, tmp_path):

@@ -1,16 +1,10 @@
 """Roles from names, flags and values, and the recipe that is suggested where they are unclear."""
 
-import datetime
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-import yaml
 from click.testing import CliRunner
 
 import clickprep
 from clickprep.commands.prepare import command
-from preproc.logs.header import ColumnKind, ColumnSample, guess_kind
 from tests.reference import make_rows, write_log
 
 ROWS = [[f"u{at % 3}", str(at * 1.5), str(at % 2), str(at % 4 // 3)] for at in range(12)]
@@ -18,55 +12,6 @@ ROWS = [[f"u{at % 3}", str(at * 1.5), str(at % 2), str(at % 4 // 3)] for at in r
 
 def roles(log, **options):
     return list(clickprep.plan(log, log.parent / "out", **options).pipeline.features.columns_by_role.values())
-
-
-@pytest.mark.parametrize(
-    ("values", "kind", "joiner"),
-    [
-        (["", "NA"], ColumnKind.EMPTY, None),
-        (["0.0", "1.0"], ColumnKind.BINARY, None),
-        (["True", "false"], ColumnKind.BINARY, None),
-        (["0", "1", ""], ColumnKind.NUMBER, None),
-        (["-3", "2.5", "1e-3", "null"], ColumnKind.NUMBER, None),
-        (["007", "12"], ColumnKind.TOKEN, None),
-        (["new york", "san jose", "rome"], ColumnKind.TOKEN, None),
-        (["a|b", "b|c|a", "c"], ColumnKind.LIST, "|"),
-        (["[1, 2]", "[3]"], ColumnKind.LIST, None),
-        (["2024-01-02T03:04:05Z"], ColumnKind.TIMESTAMP, None),
-        (["1700000000", "1700000060"], ColumnKind.TIMESTAMP, None),
-    ],
-)
-def test_kinds(values, kind, joiner):
-    assert guess_kind(ColumnSample(values)) == (kind, joiner)
-
-
-def suggestion(refusal, prepare, log, **options):
-    """The suggested recipe, once it has run as printed."""
-    (path := log.with_name("recipe.yaml")).write_text(refusal(log, **options).partition("\n\n")[2])
-    prepare(log, recipe=path)
-    return list(yaml.safe_load(path.read_text()).values())
-
-
-def test_a_suggestion_follows_values_and_keeps_settings(refusal, prepare, tmp_path):
-    log = write_log(tmp_path / "log", [["who", "cost", "mobile", "clk"], *ROWS], separator="~")
-    found = suggestion(refusal, prepare, log, separator="~")
-    assert found == ["clk", ["cost"], ["who", "mobile"], [], 2, "~"]
-
-
-def test_a_suggestion_keeps_the_stated_label(refusal, prepare, tmp_path):
-    log = write_log(tmp_path / "log", ROWS)
-    assert suggestion(refusal, prepare, log, label=2)[:4] == [2, [1], [0, 3], []]
-
-
-def test_a_suggestion_for_parquet(refusal, prepare, tmp_path):
-    columns = {"shop_id": [7, 8], "cost": [0.5, None], "seen": [[1], []], "hit": [True, False]}
-    pq.write_table(pa.table(columns | {"at": [datetime.datetime(2024, 1, 1)] * 2}), tmp_path / "log")
-    assert suggestion(refusal, prepare, tmp_path / "log")[:4] == [
-        "hit",
-        ["cost"],
-        ["shop_id"],
-        ["seen", "at"],
-    ]
 
 
 def test_a_label_alone_is_enough_where_the_rest_are_no_numbers(tmp_path):

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from clickprep_core.text.dialect import MAX_COLUMNS, MAX_LINE_BYTES
-from preproc.logs.source import TERABYTE_DAY_ROWS, terabyte_differences
 from tests.preproc.prepare.test_input_forms import (
     KAGGLE,
     NAMES,
@@ -183,24 +182,9 @@ def test_files_that_disagree(refusal, tmp_path):
 
 
 def test_a_gap_in_the_days_is_a_warning(prepare, tmp_path, notices):
-    write_log(write_days(tmp_path / "logs", [ROWS]) / "day_3", ROWS)
+    write_log(write_days(tmp_path / "logs", [ROWS]) / "day_3", ROWS[1:])
     prepare(tmp_path / "logs")
     assert "2 days are missing between day_0 and day_3" in notices.text
-
-
-@pytest.mark.parametrize(("cut", "warns"), [(1, False), (4, True)])
-def test_a_last_token_that_looks_cut_is_a_warning(prepare, tmp_path, notices, cut, warns):
-    (tmp_path / "log").write_text(as_text(FULL_ROWS)[:-cut])
-    prepare(tmp_path / "log")
-    assert ("its last token 'fffff' is shorter" in notices.text) == warns
-
-
-def test_terabyte_days_are_held_against_their_published_rows():
-    days = {f"day_{number}": rows for number, rows in enumerate(TERABYTE_DAY_ROWS)}
-    assert sum(days.values()) == 4_373_472_329
-    assert terabyte_differences(days) == terabyte_differences(dict.fromkeys(days, 1000)) == []
-    [warning] = terabyte_differences(days | {"day_5": 100})
-    assert warning.startswith("day_5 has 100 rows, but that day of Criteo Terabyte has 172,548,507")
 
 
 def test_the_first_fault_is_named_however_the_file_is_cut(refusal, tmp_path):

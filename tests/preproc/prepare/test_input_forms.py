@@ -172,7 +172,9 @@ def test_padding_is_announced(prepare, tmp_path, notices):
 def test_tokens_stay_text(prepare, tmp_path):
     tokens = ["00123456", "123456", "12e34567", "NA", "\\N", '5" disk', '"a" b', "x" * 300_000]
     rows = [["1", "2", token] for token in [*tokens, '"say ""hi"", then, go"', '" padded "']]
-    dataset = prepare(write_log(tmp_path / "log", rows, separator=","), num_numerical=1, frequency_limit=1)
+    dataset = prepare(
+        write_log(tmp_path / "log", rows, separator=","), num_numerical=1, frequency_limit=1, fit_on="all"
+    )
     assert {token for token, _ in vocabulary(dataset, 0)} == {*tokens, 'say "hi", then, go', "padded"}
 
 
@@ -180,7 +182,11 @@ def test_tokens_stay_text(prepare, tmp_path):
 def test_parquet_integers_are_their_decimal_text(prepare, tmp_path, kind):
     values = pa.array([10, None, 9, 0, 10], pa.int8()).cast(kind)
     pq.write_table(pa.table({"label": [True, False, True, False, False], "C1": values}), tmp_path / "log")
-    assert vocabulary(prepare(tmp_path / "log", frequency_limit=1), 0) == [("10", 2), ("0", 1), ("9", 1)]
+    assert vocabulary(prepare(tmp_path / "log", frequency_limit=1, fit_on="all"), 0) == [
+        ("10", 2),
+        ("0", 1),
+        ("9", 1),
+    ]
 
 
 OWN_NAMES = ["id", "site", "click", "C14", "price", "app-id", "C20"]
@@ -217,13 +223,13 @@ def test_unclear_roles_give_a_recipe_that_works(prepare, refusal, tmp_path):
     message, recipe = refusal(log).split("\n\n")
     assert message.startswith("own.csv: cannot tell what column 'site' holds")
     (tmp_path / "recipe.yaml").write_text(recipe)
-    assert contents(prepare(log, recipe=tmp_path / "recipe.yaml")) == contents(
-        prepare(log, label="click", numerical="price", ignore="id")
-    )
+    schema = clickprep.open_dataset(prepare(log, recipe=tmp_path / "recipe.yaml")).schema
+    assert (schema.labels, schema.dense) == (("click",), ("price",))
+    assert [slot.name for slot in schema.slots] == ["site", "C14", "yes", "a: [b]"]
 
 
 def test_files_may_order_their_columns_differently(prepare, tmp_path):
-    table, roles = [OWN_NAMES, *OWN_ROWS], {"label": "click", "numerical": "price"}
+    table, roles = [OWN_NAMES, *OWN_ROWS], {"label": "click", "numerical": "price", "allow": "same-file"}
     same = prepare(write_days(tmp_path / "same", [table, table]), **roles)
     assert contents(
         prepare(write_days(tmp_path / "other", [table, [r[::-1] for r in table]]), **roles)
@@ -234,7 +240,9 @@ def test_files_may_order_their_columns_differently(prepare, tmp_path):
 @pytest.mark.parametrize("has_header", [True, False])
 def test_new_logs_follow_the_saved_columns(prepare, tmp_path, has_header):
     table = [OWN_NAMES, *OWN_ROWS] if has_header else OWN_ROWS
-    fitted = prepare(write_log(tmp_path / "old", table), label=2, numerical=4, ignore=0, split="0,1,0")
+    fitted = prepare(
+        write_log(tmp_path / "old", table), label=2, numerical=4, ignore=0, split="0,1,0", fit_on="all"
+    )
     unlabelled = [row[:2] + row[3:] for row in table]
     for number, new in enumerate([table, unlabelled, *[[row[::-1] for row in unlabelled]] * has_header]):
         found = contents(prepare(write_log(tmp_path / f"new-{number}", new), vocabulary=fitted))

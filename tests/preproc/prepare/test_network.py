@@ -209,7 +209,7 @@ def test_a_dead_endpoint(connect, prepare):
 
 
 def test_a_rerun_keeps_the_finished_work(store, prepare, notices, tmp_path):
-    store.files = {"logs/day_0": TEXT, "logs/day_1": TEXT}
+    store.files = {"logs/day_0": TEXT, "logs/day_1": as_text(ROWS[::-1]).encode()}
     output = tmp_path / "resumed"
     store.fault = lambda _, key, __: 503 if key == "logs/day_1" and output.exists() else None
     with tiny_tasks(task_rows=len(ROWS), working_bytes=1 << 24, window=1 << 16, block_rows=100):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from preproc.shuffle.permutation import positions_of
 from tests.reference import contents, decoded, write_days, write_log
 
-NUMBERED = {"num_numerical": 1, "dense_log": False}
+NUMBERED = {"num_numerical": 1, "dense_log": False, "allow": "empty-split"}
 
 
 def numbered(start, stop):

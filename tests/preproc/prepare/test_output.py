@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import clickprep
-from tests.reference import contents, make_rows, write_log
+from tests.reference import contents, like_criteo, make_rows, write_log
 from transcode.output.folder import Folder
 
 
@@ -49,7 +49,7 @@ def test_statistics(prepare, tmp_path):
         for at, token in enumerate(["a"] * 150 + ["b"] * 3 + ["c", "d", ""])
     ]
     statistics = json.loads(
-        (prepare(write_log(tmp_path / "log", rows), num_numerical=1) / "manifest.json").read_text()
+        (prepare(write_log(tmp_path / "log", rows), **like_criteo(1)) / "manifest.json").read_text()
     )["statistics"]
     assert statistics["clicks"] == {"train": 62, "test": 7, "validation": 9}
     assert statistics["dense"] == [{"column": 1, "missing": 155, "clipped": 1}]

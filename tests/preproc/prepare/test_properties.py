@@ -24,6 +24,7 @@ from tests.reference import (
     assert_follows_rules,
     contents,
     decoded,
+    like_criteo,
     make_rows,
     vocabulary,
     write_days,
@@ -57,7 +58,7 @@ def test_any_log_follows_the_rules(log, limit, fits_on_train, task_rows, working
         else (len(rows) * 8 // 10, len(rows) // 10)
     )
     options = {
-        "num_numerical": dense,
+        **like_criteo(dense),
         "frequency_limit": limit,
         "fit_on": "train" if fits_on_train else "all",
     }
@@ -72,7 +73,7 @@ def test_any_log_follows_the_rules(log, limit, fits_on_train, task_rows, working
 def test_bytes_do_not_depend_on_workers_or_memory(prepare, tmp_path, options):
     rows = make_rows(600, dense=2, tokens=5)
     log = write_log(tmp_path / "log", [[*row, row[-1] * 3 + row[-2]] for row in rows])
-    options = {"num_numerical": 2, **options}
+    options = {**like_criteo(2), **options}
     expected = contents(prepare(log, workers=1, **options))
     assert contents(prepare(log, workers=2, memory_limit="700MB", **options)) == expected
     with tiny_tasks(task_rows=64, working_bytes=20_000, block_rows=50):
@@ -81,7 +82,7 @@ def test_bytes_do_not_depend_on_workers_or_memory(prepare, tmp_path, options):
 
 def test_a_saved_vocabulary_in_many_partitions_gives_the_same_ids(prepare, tmp_path):
     log = write_log(tmp_path / "log", make_rows(500, dense=1, tokens=6))
-    fitted = prepare(log, num_numerical=1)
+    fitted = prepare(log, **like_criteo(1))
     with tiny_tasks(task_rows=128, working_bytes=5000, block_rows=50):
         assert contents(prepare(log, vocabulary=fitted, split="0.8,0.1,0.1")) == contents(fitted)
 
@@ -100,7 +101,7 @@ def test_a_saved_vocabulary_in_many_partitions_gives_the_same_ids(prepare, tmp_p
 )
 def test_ids_at_the_edges_of_their_types(prepare, tmp_path, tokens, dtype):
     log = write_log(tmp_path / "log", [["0", f"{number:05d}"] for number in range(tokens)])
-    dataset = prepare(log, num_numerical=0, frequency_limit=1, split="none", shuffle=False)
+    dataset = prepare(log, **like_criteo(0), frequency_limit=1, split="none", shuffle=False)
     feature = yaml.safe_load((dataset / "feature_spec.yaml").read_text())["feature_spec"]["cat_0.bin"]
     assert feature == {"cardinality": tokens + 1, "dtype": dtype}
     assert [row[1] for row in decoded(dataset, "train")] == list(range(1, tokens + 1))
@@ -118,7 +119,7 @@ def test_ids_above_two_to_the_24_come_through_whole(prepare, tmp_path):
     text.tofile(tmp_path / "log")
     dataset = prepare(
         tmp_path / "log",
-        num_numerical=0,
+        **like_criteo(0),
         frequency_limit=1,
         split="none",
         shuffle=False,

@@ -21,8 +21,8 @@ from tests.reference import contents, make_rows, write_days, write_log
 pytestmark = pytest.mark.slow
 
 DAYS = [make_rows(400, seed, dense=2, tokens=6) for seed in range(3)]
-OPTIONS = {"num_numerical": 2, "frequency_limit": 2, "workers": 2}
-FLAGS = ["--num-numerical", "2", "--frequency-limit", "2", "--workers", "2"]
+OPTIONS = {"num_numerical": 2, "dense_log": True, "fit_on": "all", "frequency_limit": 2, "workers": 2}
+FLAGS = ["--num-numerical", "2", "--dense-log", "--fit-on", "all", "--frequency-limit", "2", "--workers", "2"]
 STAGES = {
     "count": ("preproc.engines.mapreduce.chunk:ChunkWriter.add", 18),
     "merge": ("preproc.engines.mapreduce.ranking:read_entries", 4),

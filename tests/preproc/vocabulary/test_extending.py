@@ -10,7 +10,7 @@ from preproc.vocabulary.files import Extension, write_vocabulary
 from tests.recipe_reference import RECIPE, as_rows, make_events, read_columns
 from tests.reference import contents, decoded, make_rows, vocabulary, write_days, write_log
 
-FLAGS = {"num_numerical": 0, "split": "none", "shuffle": False}
+FLAGS = {"num_numerical": 0, "format": "split-binary", "allow": "trainer", "split": "none", "shuffle": False}
 
 
 def log_of(path, tokens):

@@ -32,13 +32,6 @@ def test_train_fills_23_days_and_the_last_holds_validation_then_test(tmp_path, c
     assert not caplog.text
 
 
-@pytest.mark.parametrize(("validation", "test", "cut"), [(4, 2, 3), (2, 3, 3), (0, 9, 5)])
-def test_a_cut_that_would_mix_validation_and_test_is_pointed_out(tmp_path, caplog, validation, test, cut):
-    splits = {"validation": random_batch(SCHEMA, validation), "test": random_batch(SCHEMA, test)}
-    write(tmp_path, "npy", SCHEMA, splits)
-    assert f"validates on {cut} rows and tests on {validation + test - cut}, though" in caplog.text
-
-
 @pytest.mark.parametrize("is_cramped", [False, True])
 def test_multi_hot_files_follow_mlperfs_rule(tmp_path, monkeypatch, is_cramped):
     if is_cramped:

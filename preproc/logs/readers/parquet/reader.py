@@ -20,7 +20,7 @@ from clickprep_core.text.arrow_keys import fill_keys, keys_of
 from clickprep_core.text.dialect import MAX_COLUMNS, Columns
 from clickprep_core.text.reader import Block, block_rows
 from clickprep_core.text.source import Source
-from preproc.logs.header import SAMPLE_ROWS, ColumnKind, ColumnSample, Header
+from preproc.logs.header import SAMPLE_ROWS, ColumnSample, Header
 from preproc.logs.lists import holds_lists
 from preproc.logs.log import Log, LogReader, Shard
 from preproc.logs.python_values import is_mixed
@@ -101,9 +101,8 @@ def open_parquet_log(file: NewFile) -> LogFile | None:
         raise InputError(f"{source.name}: has {len(schema)} columns; the limit is {MAX_COLUMNS}")
     names = tuple(schema.names)
     header = Header.of(source.name, len(names), names, sampler=partial(_sample, source))
-    return _ParquetFile(
-        header, file.log_of(ParquetReader(names, groups), rows), list(map(plain_type, schema.types))
-    )
+    log, types = file.log_of(ParquetReader(names, groups), rows), list(map(plain_type, schema.types))
+    return _ParquetFile(header, log, types, first_look=hash((source.size, rows)))
 
 
 def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
@@ -121,12 +120,8 @@ def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
 
 
 def _sample_of(array: pa.Array) -> ColumnSample:
-    if holds_lists(array.type):
-        return ColumnSample([], ColumnKind.LIST)
-    if pa.types.is_timestamp(array.type):
-        return ColumnSample([], ColumnKind.TIMESTAMP)
     if not is_readable(array.type, as_token=True) or is_mixed(array.type):
-        return ColumnSample([], ColumnKind.OTHER)
+        return ColumnSample([], holds_lists(array.type))
     tokens = read_tokens(array, Findings(rules=ValueRules(is_exact=True)))
     return ColumnSample([token or "" for token in tokens.to_pylist()])
 

@@ -14,7 +14,7 @@ import pytest
 
 import clickprep
 from tests.preproc.engines.nvtabular_setups import MARKS, on_the_cpu
-from tests.reference import contents, encoded, make_rows, vocabulary, write_days, write_log
+from tests.reference import contents, encoded, like_criteo, make_rows, vocabulary, write_days, write_log
 
 pytestmark = MARKS
 
@@ -55,22 +55,22 @@ def test_tokens_that_pandas_would_merge_stay_apart(engine, tmp_path, longest):
         [longest, "a", "a\0", "a\0b", "a\0c", "a\1", "a\1a", "a\1b", "0123", "123", "<NA>", "NaN"]
     )
     pq.write_table(pa.table({"label": [0] * len(tokens), "C1": tokens[::-1]}), tmp_path / "log")
-    clickprep.prepare(tmp_path / "log", tmp_path / "dataset", frequency_limit=1, **engine)
+    clickprep.prepare(tmp_path / "log", tmp_path / "dataset", frequency_limit=1, **like_criteo(0), **engine)
     assert vocabulary(tmp_path / "dataset", 0) == [(token, 1) for token in tokens]
-    assert_equals_embedded(tmp_path / "dataset", tmp_path / "log", frequency_limit=1)
+    assert_equals_embedded(tmp_path / "dataset", tmp_path / "log", frequency_limit=1, **like_criteo(0))
 
 
 def test_a_saved_vocabulary_may_be_empty_or_longer_than_the_new_tokens(engine, tmp_path):
     old = write_log(tmp_path / "old", [["0", "a-long-token", "", "x"]] * 3 + [["1", "a", "", "y"]] * 2)
     new = write_log(tmp_path / "new", [["0", "a", "b", "an-unseen-token"], ["1", "a-long-t", "", "y"]])
-    clickprep.prepare(old, tmp_path / "fitted", num_numerical=0, frequency_limit=1)
+    clickprep.prepare(old, tmp_path / "fitted", **like_criteo(0), frequency_limit=1)
     clickprep.prepare(new, tmp_path / "dataset", vocabulary=tmp_path / "fitted", **engine)
     [batch] = clickprep.open_dataset(tmp_path / "dataset").batches("test")
     assert [ids.tolist() for ids in batch.ids] == [[2, 0], [0, 0], [0, 2]]
 
 
 def test_no_rows_to_count(engine, logs, tmp_path):
-    options = {"num_numerical": 2, "split": "0,1,0", "fit_on": "train"}
+    options = {**like_criteo(2), "split": "0,1,0", "fit_on": "train"}
     clickprep.prepare(logs, tmp_path / "dataset", **options, **engine)
     assert vocabulary(tmp_path / "dataset", 0) == []
     assert_equals_embedded(tmp_path / "dataset", logs, **options)
@@ -78,7 +78,7 @@ def test_no_rows_to_count(engine, logs, tmp_path):
 
 def test_counts_add_up_over_partitions_that_the_train_split_cuts(engine, tmp_path):
     logs = write_days(tmp_path / "logs", [make_rows(90, seed, dense=1, tokens=3) for seed in range(12)])
-    options = {"num_numerical": 1, "frequency_limit": 3, "split": "0.87,0.13,0", "fit_on": "train"}
+    options = {**like_criteo(1), "frequency_limit": 3, "split": "0.87,0.13,0", "fit_on": "train"}
     clickprep.prepare(
         logs, tmp_path / "dataset", **options, **engine | {"conf": {"partition_fraction": 1e-9}}
     )
@@ -91,7 +91,7 @@ def test_a_rerun_does_not_count_again(engine, logs, tmp_path, monkeypatch, caplo
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    options = {"num_numerical": 2, "frequency_limit": 2}
+    options = {**like_criteo(2), "frequency_limit": 2}
     run = partial(clickprep.prepare, logs, tmp_path / "dataset", **options)
     caplog.set_level(logging.INFO, "clickprep")
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
@@ -105,14 +105,14 @@ def test_a_rerun_does_not_count_again(engine, logs, tmp_path, monkeypatch, caplo
 def test_a_fault_inside_the_workflow_keeps_its_message(engine, tmp_path):
     log = write_log(tmp_path / "log", [["0", "1e300", "a"]] * 3)
     with pytest.raises(clickprep.InputError, match=r"dense column 0: 1e\+300 is beyond float16"):
-        clickprep.prepare(log, tmp_path / "dataset", num_numerical=1, dense_log=False, **engine)
+        clickprep.prepare(log, tmp_path / "dataset", **like_criteo(1, dense_log=False), **engine)
 
 
 def test_nvidias_command_runs_quietly_on_its_own_cluster(logs, tmp_path):
     ran = run_script(["2", "CPU", "NVTabular", "--num-numerical", "2", "--workers", "1"], logs)
     assert ran.returncode == 0, ran.stderr
     assert "warn" not in ran.stderr.lower()
-    assert_equals_embedded(tmp_path / "dataset", logs, num_numerical=2, frequency_limit=2)
+    assert_equals_embedded(tmp_path / "dataset", logs, **like_criteo(2), frequency_limit=2)
 
 
 def test_without_a_gpu_the_cpu_command_is_given(logs, tmp_path):
@@ -143,7 +143,7 @@ def test_an_unusable_cudf_is_named(tmp_path, monkeypatch, source, message):
 def test_nvtabulars_dataset_opens_our_parquet(rows, logs, tmp_path):
     import nvtabular
 
-    clickprep.prepare(logs, tmp_path / "dataset", num_numerical=2, frequency_limit=2, format="parquet")
+    clickprep.prepare(logs, tmp_path / "dataset", **like_criteo(2, format="parquet"), frequency_limit=2)
     frame = nvtabular.Dataset(str(tmp_path / "dataset" / "test"), engine="parquet", cpu=True).compute()
     dense = [name for name in frame if name.startswith("num")]
     frame[dense] = frame[dense].astype(np.float16)

@@ -31,7 +31,15 @@ from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch
 from preproc.work.stages import ShardReport
 from tests.preproc.engines.spark_setups import SQL
-from tests.reference import assert_follows_rules, contents, make_rows, vocabulary, write_days, write_log
+from tests.reference import (
+    assert_follows_rules,
+    contents,
+    like_criteo,
+    make_rows,
+    vocabulary,
+    write_days,
+    write_log,
+)
 
 pytestmark = pytest.mark.spark
 
@@ -128,7 +136,7 @@ def test_clean_text_is_scanned_in_order_whatever_its_names(session, tmp_path, mo
     small_pieces = {"spark.sql.files.maxPartitionBytes": 4000, "spark.sql.files.openCostInBytes": 0}
     spark = {"engine": "spark", "cluster": session, "conf": SQL | small_pieces}
     named = {"train": logs[0], "test": logs[1], "validation": logs[2]}
-    clickprep.prepare([], odd / "dataset", **named, frequency_limit=2, fit_on="train", **spark)
+    clickprep.prepare([], odd / "dataset", **named, frequency_limit=2, dense_log=True, **spark)
     assert_follows_rules(odd / "dataset", rows, (300, 400), dense=2, limit=2, counted=300)
 
 
@@ -155,7 +163,7 @@ def test_ranking_is_spread_over_tasks_and_large_vocabularies_are_not_broadcast(
         "spark.sql.files.maxRecordsPerFile": 200,
         "spark.sql.autoBroadcastJoinThreshold": "10k",
     }
-    options = {"num_numerical": 0, "frequency_limit": "1,3:3", "max_cardinality": "2:500"}
+    options = {**like_criteo(0), "frequency_limit": "1,3:3", "max_cardinality": "2:500"}
     log = write_log(tmp_path / "log", rows)
     clickprep.prepare(log, tmp_path / "spark", engine="spark", cluster=session, conf=conf, **options)
     clickprep.prepare(log, tmp_path / "local", **options)
@@ -187,7 +195,7 @@ def test_a_saved_vocabulary_is_joined_and_a_very_common_token_is_split(session, 
         "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "10k",
     }
     old = write_log(tmp_path / "old", rows[:10_000])
-    clickprep.prepare(old, tmp_path / "fitted", num_numerical=0, frequency_limit=1)
+    clickprep.prepare(old, tmp_path / "fitted", **like_criteo(0), frequency_limit=1)
     run = partial(clickprep.prepare, write_log(tmp_path / "log", rows), vocabulary=tmp_path / "fitted")
     run(tmp_path / "spark", engine="spark", cluster=session, conf=conf)
     run(tmp_path / "local")
@@ -237,7 +245,7 @@ def test_each_finished_stage_is_kept_and_the_callers_session_is_left_as_it_was(
     days = write_days(tmp_path / "logs", [data[:50], [*data[50:100], [""]], [*data[100:], [""]]])
     dataset = tmp_path / "[a] {b,c} *?\\"
     run = partial(
-        clickprep.prepare, days, dataset, num_numerical=1, frequency_limit=2, engine="spark", conf=SQL
+        clickprep.prepare, days, dataset, **like_criteo(1), frequency_limit=2, engine="spark", conf=SQL
     )
     session.conf.set("spark.sql.ansi.enabled", "true")
     before = session.sql("set").collect()

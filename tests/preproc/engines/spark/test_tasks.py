@@ -16,7 +16,7 @@ import clickprep
 from clickprep_core.tasks import Stage, heartbeat
 from preproc.engines.contract import start_engine
 from preproc.engines.placement import require_usable, resolve_placement, worker_probe
-from tests.reference import assert_follows_rules, make_rows, write_days
+from tests.reference import assert_follows_rules, like_criteo, make_rows, write_days
 
 pytestmark = pytest.mark.spark
 
@@ -117,7 +117,7 @@ def test_a_rerun_keeps_what_was_counted(session, tmp_path, monkeypatch, caplog):
 
     rows = make_rows(200, dense=1, tokens=2)
     days = write_days(tmp_path / "logs", [rows[:100], rows[100:]])
-    options = {"num_numerical": 1, "frequency_limit": 2, "engine": "spark"}  # it finds the running session
+    options = {**like_criteo(1), "frequency_limit": 2, "engine": "spark"}  # it finds the running session
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr(encoding, "_merge", None)
         clickprep.prepare(days, tmp_path / "dataset", **options)

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clickprep
+from clickprep_core.checks import CHECK_NAMES
 from clickprep_core.text.dialect import MAX_LINE_BYTES
 from preproc.prepare import summarize
 from preproc.shuffle import permutation
-from tests.reference import as_text, contents, make_rows, write_days, write_log
+from tests.reference import as_text, contents, like_criteo, make_rows, write_days, write_log
 
 pytestmark = pytest.mark.torch
 
@@ -92,6 +93,7 @@ def test_random_logs(compare, tmp_path, seed):
         separator=separator,
         header=False,
         num_numerical=dense,
+        allow=CHECK_NAMES,
         frequency_limit=draw.choice([1, 4]),
         max_cardinality=draw.choice([None, 1, 20]),
         fit_on=draw.choice(["all", "train"]),
@@ -108,37 +110,39 @@ def test_random_logs(compare, tmp_path, seed):
 @pytest.mark.parametrize("number", NOT_NUMBERS)
 def test_what_only_looks_like_an_integer_is_refused(compare, tmp_path, number):
     log = write_log(tmp_path / "log", [["0", "1", "a"]] * 20 + [["0", number, "a"]])
-    assert compare(log, num_numerical=1).startswith(f"{log}:21: column 1:")
+    assert compare(log, **like_criteo(1)).startswith(f"{log}:21: column 1:")
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_plain_text_stays_on_the_device(compare, tmp_path, newline):
     rows = [["1", number, token] for number in NUMBERS for token in TOKENS]
-    manifest = compare(write_log(tmp_path / "log", rows, newline=newline), num_numerical=1, frequency_limit=1)
+    manifest = compare(
+        write_log(tmp_path / "log", rows, newline=newline), **like_criteo(1), frequency_limit=1
+    )
     assert manifest.shared_reader_rows == 0
 
 
 def test_the_summary_gives_the_shared_reader_s_share(compare, tmp_path):
     days = [make_rows(100, seed, dense=1, tokens=2) for seed in range(4)]
     days[1][50][2] = "two words"
-    manifest = compare(write_days(tmp_path / "logs", days), num_numerical=1)
+    manifest = compare(write_days(tmp_path / "logs", days), **like_criteo(1))
     assert "25.0% of the rows went through the shared reader" in summarize(manifest, "out", 1)
 
 
 def test_a_missing_last_newline_sends_only_the_end_to_the_shared_reader(compare, tmp_path):
-    (tmp_path / "log").write_text(f"0\t1\t{'a' * 96}\n" * 100_000 + "1\t2\tb")
-    assert 0 < compare(tmp_path / "log", "1GB", num_numerical=1).shared_reader_rows < 40_000
+    (tmp_path / "log").write_text(f"0\t1\t{'a' * 96}\n" * 100_000 + f"1\t2\t{'b' * 96}")
+    assert 0 < compare(tmp_path / "log", "1GB", **like_criteo(1)).shared_reader_rows < 40_000
 
 
 def test_a_line_beyond_the_limit_is_refused_though_the_window_holds_it(compare, tmp_path):
     log = write_log(tmp_path / "log", [["0", "1", "a"]] * 200_000 + [["0", "1", "a" * MAX_LINE_BYTES]])
-    assert compare(log, "2GB", num_numerical=1) == f"{log}:200001: the line is longer than 8 MiB, the limit"
+    assert compare(log, "2GB", **like_criteo(1)) == f"{log}:200001: the line is longer than 8 MiB, the limit"
 
 
 def test_ids_of_every_width(compare, tmp_path):
     sizes = [1, 125, 126, 255, 256, 257, 32_765, 32_766, 32_768, 32_769, 70_000]
     rows = [["0", *(f"{row % size:x}" for size in sizes)] for row in range(70_000)]
-    compare(write_log(tmp_path / "log", rows), num_numerical=0, frequency_limit=1)
+    compare(write_log(tmp_path / "log", rows), **like_criteo(0), frequency_limit=1)
 
 
 @pytest.mark.parametrize("prefix", ["", "https://example.org/item/"], ids=["short", "long"])
@@ -146,9 +150,9 @@ def test_more_distinct_tokens_than_fit_on_the_device(compare, tmp_path, prefix):
     draw = random.Random(0)
     rows = [["0", f"{prefix}{draw.randrange(20_000):x}"] for _ in range(20_000)]
     log = write_log(tmp_path / "log", rows)
-    manifest = compare(log, "2MB", num_numerical=0, frequency_limit=1, max_cardinality=9000)
+    manifest = compare(log, "2MB", **like_criteo(0), frequency_limit=1, max_cardinality=9000)
     assert manifest.statistics["tokens"][0]["distinct"] > 12_000
-    clickprep.prepare(log, tmp_path / "fitted", num_numerical=0, frequency_limit=2)
+    clickprep.prepare(log, tmp_path / "fitted", **like_criteo(0), frequency_limit=2)
     compare(log, "2MB", vocabulary=tmp_path / "fitted")
 
 

@@ -16,7 +16,7 @@ from preproc.engines import placement
 from tests.gpus import require_a_gpu
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
-from tests.reference import contents, make_rows, write_days, write_log
+from tests.reference import contents, like_criteo, make_rows, write_days, write_log
 
 pytestmark = pytest.mark.torch
 
@@ -49,7 +49,7 @@ def test_tensors_stay_within_the_device_memory(tmp_path, shape):
     log = write_shape(tmp_path / "log", shape, 12_000)
     with metered() as usage:
         options = {"engine": "torch", "workers": 1, "conf": {"device_memory": 3 << 20}}
-        clickprep.prepare(log, tmp_path / "out", num_numerical=2, frequency_limit=1, **options)
+        clickprep.prepare(log, tmp_path / "out", **like_criteo(2), frequency_limit=1, **options)
     # The meter does not see the buffers inside a sort, which take about as much again.
     assert (3 << 20) / 8 < usage.peak_bytes < (3 << 20) * 0.75
 
@@ -65,7 +65,7 @@ def test_cuda_stays_within_the_device_memory(tmp_path, shape):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     options = {"engine": "torch", "device": "gpu", "conf": {"device_memory": "120MB"}}
-    clickprep.prepare(log, tmp_path / "out", num_numerical=2, frequency_limit=1, **options)
+    clickprep.prepare(log, tmp_path / "out", **like_criteo(2), frequency_limit=1, **options)
     assert 0 < torch.cuda.max_memory_allocated() - before < 120e6
 
 
@@ -76,9 +76,9 @@ def test_every_worker_gets_work(logs, tmp_path):
         tiny_tasks(**SIZES),
         patch.object(Stream, "upload", autospec=True, side_effect=Stream.upload) as upload,
     ):
-        clickprep.prepare(logs, tmp_path / "ours", num_numerical=2, engine="torch", workers=4)
+        clickprep.prepare(logs, tmp_path / "ours", **like_criteo(2), engine="torch", workers=4)
     assert len({id(call.args[0]) for call in upload.call_args_list}) == 4
-    clickprep.prepare(logs, tmp_path / "embedded", num_numerical=2)
+    clickprep.prepare(logs, tmp_path / "embedded", **like_criteo(2))
     assert contents(tmp_path / "ours") == contents(tmp_path / "embedded")
 
 
@@ -89,7 +89,19 @@ def test_every_worker_gets_work(logs, tmp_path):
 def test_a_killed_run_goes_on(logs, tmp_path, function, calls):
     from preproc.engines.torch import reading
 
-    flags = ["--num-numerical", 2, "--engine", "torch", "--workers", 1, "--conf", "device_memory=500kB"]
+    flags = [
+        "--num-numerical",
+        2,
+        "--dense-log",
+        "--fit-on",
+        "all",
+        "--engine",
+        "torch",
+        "--workers",
+        1,
+        "--conf",
+        "device_memory=500kB",
+    ]
     arguments = [
         "SIGKILL",
         f"preproc.engines.torch.{function}",
@@ -103,11 +115,11 @@ def test_a_killed_run_goes_on(logs, tmp_path, function, calls):
     assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL
     with tiny_tasks(**SIZES), patch.object(reading, "open_reader", wraps=reading.open_reader) as opened:
         options = {"engine": "torch", "workers": 1, "conf": {"device_memory": "500kB"}}
-        clickprep.prepare(logs, tmp_path / "ours", num_numerical=2, **options)
+        clickprep.prepare(logs, tmp_path / "ours", **like_criteo(2), **options)
     read = {Path(call.args[0].name).name for call in opened.call_args_list}
     assert "day_0" not in read
     assert bool(read) == function.startswith("chunk")
-    clickprep.prepare(logs, tmp_path / "embedded", num_numerical=2)
+    clickprep.prepare(logs, tmp_path / "embedded", **like_criteo(2))
     assert contents(tmp_path / "ours") == contents(tmp_path / "embedded")
 
 
@@ -116,9 +128,9 @@ def test_work_of_the_embedded_engine_is_not_taken_for_its_own(logs, tmp_path):
     (logs / "day_2").write_bytes(good + b"bad\n")
     with tiny_tasks(**SIZES):
         with pytest.raises(clickprep.InputError):
-            clickprep.prepare(logs, tmp_path / "out", num_numerical=2)
+            clickprep.prepare(logs, tmp_path / "out", **like_criteo(2))
         (logs / "day_2").write_bytes(good)
-        clickprep.prepare(logs, tmp_path / "out", num_numerical=2, engine="torch")
+        clickprep.prepare(logs, tmp_path / "out", **like_criteo(2), engine="torch")
     clickprep.verify(tmp_path / "out")
 
 
@@ -130,7 +142,7 @@ def test_running_out_of_memory_gives_a_setting_that_works(logs, tmp_path, device
     def too_large(tokens, *_):
         return torch.empty(1 << 50, device=tokens.words.device)
 
-    options = {"num_numerical": 2, "engine": "torch", "device": device}
+    options = {**like_criteo(2), "engine": "torch", "device": device}
     with patch.object(chunk, "number_tokens", too_large), pytest.raises(clickprep.ClickprepError) as raised:
         clickprep.prepare(logs, tmp_path / "out", **options)
     size = re.fullmatch(r"\S+ is out of memory; .* --conf device_memory=(\S+)", str(raised.value))[1]

@@ -1,0 +1,300 @@
+"""Checks on a sample of each column, as its features would read it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import is_list, list_lengths
+from clickprep_core.checks import Checks, Facts
+from preproc.checks.job import SampledJob
+from preproc.checks.results import has_tokens
+from preproc.features.feature import Feature
+from preproc.features.steps.base import Kind
+from preproc.features.steps.ids import Hash, Vocab
+from preproc.features.steps.lists import Items, Split
+from preproc.features.steps.numbers import Clip, Logarithm, LogSquared
+from preproc.features.steps.reading import Token
+from preproc.features.syntax import as_written
+from preproc.guessing.joiners import IN_PROSE, are_ids
+from preproc.guessing.leaks import tells_label
+from preproc.guessing.profile import ENOUGH_ROWS, Profile, find_other_spelling
+from preproc.guessing.rules import clock_options
+from preproc.guessing.times import clocks_of_numbers
+from preproc.logs.lists import holds_lists, is_bracketed
+from preproc.logs.values import Findings
+from preproc.work.files import parquet_batches
+from transcode.checks import merged_values
+from transcode.manifest import vocabulary_name
+
+COLUMN_CHECKS = Checks[SampledJob]()
+_FEWEST_FRACTIONS = 11  # fewer may be half-star ratings, which make good tokens
+_FEWEST_CLIPPED = (
+    3  # distinct values; one or two beyond a bound stand for something, and are clipped on purpose
+)
+_MANY_ROWS = 100
+_YEAR_1973 = 1e8  # in Unix seconds
+_BATCH_TOKENS = 1 << 16
+_SHOWN_CHARACTERS = 40
+
+
+@COLUMN_CHECKS.add(
+    "label-leak",
+    "the feature {feature} reads this column, and so does the label {label}, which it would give away",
+    "Take the feature out",
+)
+def _reads_the_label(job: SampledJob) -> Iterator[Facts]:
+    """A feature reads a label's column in the same row."""
+    labels = {column: label.name for label in job.plan.labels for column in label.columns}
+    # A handful of rows with none held out is a try of some steps, which no model is judged by.
+    is_excused = job.sample.estimated_rows < ENOUGH_ROWS and job.recipe.split == "none"
+    for feature in job.new_features:
+        for column in (own for own in feature.columns if own in labels):
+            yield {
+                "place": column,
+                "feature": feature.name,
+                "label": labels[column],
+                "is_excused": is_excused,
+            }
+
+
+@COLUMN_CHECKS.add(
+    None,
+    "alone tells the label in the sample",
+    "Leave it out, unless it is known when a row is scored",
+)
+def _tells_the_label(job: SampledJob) -> Iterator[Facts]:
+    """A feature that you named alone tells the label."""
+    columns = dict.fromkeys(column for feature in job.new_features for column in feature.columns)
+    for column in columns if job.recipe.is_for_own_log else ():
+        if column not in job.plan.label_columns and tells_label(job.profiles[column]):
+            yield {"place": column}
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "numbers such as {example} are read as tokens, so their size would mean nothing to a model",
+    "Name it under --numerical. In a recipe, give it steps such as [standardize], or [number, vocab] for tokens",
+)
+def _numbers_as_tokens(job: SampledJob) -> Iterator[Facts]:
+    """A column of tokens holds many different fractions."""
+    for feature, column in _read_as_tokens(job):
+        if column.holds_numbers and not (column.name.is_id or column.name.is_version):
+            values = np.unique(column.present)
+            if len(fractions := values[values != np.trunc(values)]) >= max(
+                _FEWEST_FRACTIONS, len(values) / 4
+            ):
+                yield {"place": feature.columns[0], "example": fractions[len(fractions) // 2]}
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "values such as {example!r} look like lists, but each is read as one token; `{step}` would read them",
+    "Give it that step in a recipe, or `exact` to keep it whole. With the role flags, leave it to the guesser",
+)
+def _lists_as_tokens(job: SampledJob) -> Iterator[Facts]:
+    """A column of tokens holds lists. Words with spaces or commas between them do not count."""
+    for feature, column in _read_as_tokens(job):
+        joiner = column.joiner
+        if column.is_bracketed or (joiner and (joiner not in IN_PROSE or are_ids(column.examples, joiner))):
+            example = next(each for each in column.examples if (joiner or "") in each)[:_SHOWN_CHARACTERS]
+            step = f"split: {json.dumps(joiner)}" if joiner else "list"
+            yield {"place": feature.columns[0], "example": example, "step": step}
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "the separator {separator} never occurs{instead}, so each whole value would be one item",
+    "Give `split` the separator that the logs have",
+)
+def _absent_separator(job: SampledJob) -> Iterator[Facts]:
+    """The separator of `split` occurs in no sampled value."""
+    for feature in job.plan.categorical:
+        step, column = feature.steps[0], job.profiles[feature.columns[0]]
+        if not isinstance(step, Split) or holds_lists(column.type) or any(map(is_bracketed, column.examples)):
+            continue
+        if not column.examples or pc.any(pc.match_substring(column.tokens, step.separator)).as_py():
+            continue
+        instead = f", but {json.dumps(column.joiner)} does" if column.joiner else ""
+        is_excused = not instead and (column.counts.sum() < _MANY_ROWS or job.pipeline.saved)
+        facts = {"separator": json.dumps(step.separator), "instead": instead, "is_excused": is_excused}
+        yield {"place": feature.columns[0], **facts}
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "some of the logs write {one!r} and others {other!r}, and each spelling would be a token of its own",
+    "Write them alike. Or in a recipe, start the feature with `lower` for letter case, or `number` for zeros",
+)
+def _two_spellings(job: SampledJob) -> Iterator[Facts]:
+    """Files, or the end of the one file, write the same tokens in another letter case or with leading zeros."""
+    for feature in job.new_features:
+        if feature.is_exact or not isinstance(feature.steps[0], Token | Split | Items):
+            continue
+        if pair := find_other_spelling(*_tokens(job, feature)):
+            one, other = (each[:_SHOWN_CHARACTERS] for each in pair)
+            yield {"place": feature.columns[0], "one": one, "other": other}
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "times such as {example} would be read as Unix {unit}, {doubt}",
+    "Give the time a `format` or a `unit`. Save a spreadsheet's day numbers as ISO 8601 text",
+)
+def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
+    """Numbers that are read as times lie before 1973, or are dates such as 2026030109."""
+    for name, clock in job.clocks:
+        column = job.profiles[name]
+        if clock.format or column.is_timestamp or not column.holds_numbers:
+            continue
+        examples = pa.array(column.examples)
+        seconds, likely = clock.read(examples, Findings()), next(iter(clocks_of_numbers(examples)), None)
+        is_early = bool((np.abs(seconds) < _YEAR_1973).all())
+        looks_like_dates = likely and likely.format and np.isfinite(seconds).all()
+        if (is_early and likely) if clock.unit else (is_early or looks_like_dates):
+            doubt = (
+                f"though they fit {as_written(clock_options(likely) or {'unit': 's'})}"
+                if likely
+                else "before 1973"
+            )
+            yield {
+                "place": name,
+                "example": column.examples[0],
+                "unit": clock.unit or "seconds",
+                "doubt": doubt,
+            }
+
+
+@COLUMN_CHECKS.add(
+    "dense-lost",
+    "most of its values are {what}, which Criteo's ln(max(x + offset, 1)) would merge",
+    "Pass --no-dense-log to store all dense values as they are, or raise --dense-offset",
+    stops_criteo=True,
+)
+def _not_counts(job: SampledJob) -> Iterator[Facts]:
+    """Under Criteo's rules, most of a dense column is fractions, or too low for the log."""
+    for feature, applied in job.number_steps.items() if _has_criteo_s_log(job) else ():
+        for step, values, _ in applied:
+            if isinstance(step, Logarithm) and len(values) >= ENOUGH_ROWS:
+                shares = {"fractions": values != np.trunc(values), "too low": values + step.offset < 1}
+                yield from (
+                    {"place": feature.columns[0], "what": what}
+                    for what, own in shares.items()
+                    if own.mean() > 0.5
+                )
+
+
+@COLUMN_CHECKS.add(
+    "dense-lost",
+    "`{step}` would clip {share:.0%} of the sampled values",
+    "Widen the bounds, raise the log's offset, or use `standardize` alone",
+)
+def _mostly_clipped(job: SampledJob) -> Iterator[Facts]:
+    """`clip` or a log would clip most of a column's values."""
+    for feature, applied in () if _has_criteo_s_log(job) else job.number_steps.items():
+        for step, before, after in applied:
+            if isinstance(step, Clip | Logarithm) and len(before) >= ENOUGH_ROWS:
+                is_clipped = before + step.offset < 1 if isinstance(step, Logarithm) else before != after
+                if is_clipped.mean() > 0.5 and len(np.unique(before[is_clipped])) >= _FEWEST_CLIPPED:
+                    yield {"place": feature.columns[0], "step": step.name, "share": is_clipped.mean()}
+
+
+@COLUMN_CHECKS.add(
+    "dense-lost",
+    "its values look like logarithms already, and the log would be taken of them again",
+    "Take the log out of its steps, or drop the --dense-* flags",
+)
+def _logged_twice(job: SampledJob) -> Iterator[Facts]:
+    """The log would be taken of logarithms: those of whole numbers, or in a column named like `log_price`."""
+    for feature, applied in () if _has_criteo_s_log(job) else job.number_steps.items():
+        takes_log = any(isinstance(each.step, Logarithm | LogSquared) for each in applied)
+        if takes_log and job.profiles[feature.columns[0]].holds_logarithms:
+            yield {"place": feature.columns[0]}
+
+
+@COLUMN_CHECKS.add(
+    "dense-lost",
+    "the format stores {type}, which would turn its {distinct:,} sampled values into {stored}",
+    "Standardize it, or choose a --format that holds float32, such as parquet",
+)
+def _rounded_together(job: SampledJob) -> Iterator[Facts]:
+    """Rounding to the format's float16 or float32 would merge most of a column's values, and leave fewer than 128."""
+    for feature, applied in () if _has_criteo_s_log(job) else job.number_steps.items():
+        is_dense = feature.kind == Kind.NUMBER and len(applied) == len(feature.steps)
+        if is_dense and (merged := merged_values(applied[-1].after, job.pipeline.dense_type)):
+            yield {"place": feature.columns[0], "type": job.pipeline.dense_type, **merged}
+
+
+@COLUMN_CHECKS.add(
+    "tokens-lost",
+    "no sampled token, such as {example!r}, is in its vocabulary in {dataset}",
+    "Check that the columns, and the spelling of their tokens, are those of that dataset's logs",
+)
+def _unknown_tokens(job: SampledJob) -> Iterator[Facts]:
+    """New logs meet no vocabulary; or a column meets only another's, or its own only in another letter case."""
+    if (saved := job.pipeline.saved) is None:
+        return
+    names = {each: vocabulary_name(job.plan.slot_of(job.plan.vocabulary_of(each))) for each in _counted(job)}
+    files = {
+        feature: saved.folder / name
+        for feature, name in names.items()
+        if has_tokens(saved.vocabularies[name])
+    }
+    tokens = {
+        feature: own for feature in files if len(own := _tokens(job, feature)[0].drop_null()) >= ENOUGH_ROWS
+    }
+    lost = {
+        feature: own.unique() for feature, own in tokens.items() if not _meets(own.unique(), files[feature])
+    }
+    # A new day may well bring nothing but new items, though hardly in two columns.
+    is_all_lost = len(lost) == len(tokens) and len({feature.columns for feature in lost}) > saved.is_extended
+    for feature, own in lost.items():
+        is_misread = _meets(own, files[feature], folds_case=True) or any(
+            _meets(own, files[other]) for other in lost
+        )
+        if is_all_lost or is_misread or not saved.is_extended:
+            facts = {"example": own[0].as_py()[:_SHOWN_CHARACTERS], "dataset": saved.place}
+            yield {
+                "place": job.plan.shown_name(feature),
+                "is_excused": not (is_all_lost or is_misread),
+                **facts,
+            }
+
+
+def _read_as_tokens(job: SampledJob) -> Iterator[tuple[Feature, Profile]]:
+    """`exact` says that the user means the text as it is."""
+    for feature in job.new_features:
+        if feature.steps[0] == Token() and feature.kind == Kind.ID and not feature.is_exact:
+            yield feature, job.profiles[feature.columns[0]]
+
+
+def _tokens(job: SampledJob, feature: Feature) -> tuple[pa.Array, NDArray[np.intp]]:
+    """Give what reaches its `vocab` or `hash`, and the log of each."""
+    steps = tuple(itertools.takewhile(lambda step: not isinstance(step, Vocab | Hash), feature.steps))
+    values, logs = job.ready_values(replace(feature, steps=steps)), job.sample.log_indexes
+    return (
+        (values.flatten(), np.repeat(logs, list_lengths(values))) if is_list(values.type) else (values, logs)
+    )
+
+
+def _counted(job: SampledJob) -> list[Feature]:
+    return [feature for feature in job.plan.categorical if feature.vocabulary]
+
+
+def _meets(tokens: pa.Array, vocabulary: Path, folds_case: bool = False) -> bool:
+    """Frequent tokens come first, so as a rule only the first batch is read."""
+    spell = pc.utf8_lower if folds_case else lambda own: own
+    wanted, batches = spell(tokens), parquet_batches(vocabulary, ["token"], _BATCH_TOKENS)
+    return any(pc.any(pc.is_in(spell(batch["token"]), wanted)).as_py() for batch in batches)
+
+
+def _has_criteo_s_log(job: SampledJob) -> bool:
+    return not job.recipe.is_for_own_log and job.recipe.features is None

@@ -1,0 +1,128 @@
+"""A planned job and a sample of its logs: what the checks look at before any work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickprep_core.errors import errors_in
+from preproc.features.feature import Feature
+from preproc.features.moments import Moments
+from preproc.features.plan import FeaturePlan
+from preproc.features.recipe import Recipe
+from preproc.features.row_rules import Comparison, Membership
+from preproc.features.row_splits import TimeSplit
+from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.reading import Number
+from preproc.features.steps.time import Clock, Time
+from preproc.guessing.names import Name
+from preproc.guessing.profile import Clicks, Profile
+from preproc.guessing.sample import RowSample
+from preproc.logs.header import Column, Header
+from preproc.logs.raw_block import RawBlock
+from preproc.logs.values import Findings, Numbers
+from preproc.pipeline.records import Pipeline
+from transcode.batch import SPLITS
+
+
+class AppliedStep(NamedTuple):
+    step: Step
+    before: Numbers  # of the rows that have a value
+    after: Numbers
+
+
+@dataclass(frozen=True)
+class SampledJob:
+    pipeline: Pipeline  # of all the rows, also in a trial
+    recipe: Recipe
+    header: Header
+    sample: RowSample  # of the plan's columns, and the rows that `where` keeps
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, recipe: Recipe, header: Header, sample: RowSample) -> SampledJob:
+        plan = pipeline.features
+        for condition in plan.where:
+            at = plan.columns.index(condition.column)
+            sample = sample.where(partial(_holds, condition, at))
+        return cls(pipeline, recipe, header, sample)
+
+    @property
+    def plan(self) -> FeaturePlan:
+        return self.pipeline.features
+
+    @cached_property
+    def clicks(self) -> dict[str, Clicks]:
+        """Each sampled row's class, by binary label."""
+        return {
+            each.name: self.ready_values(each) == 1 for each in self.plan.labels if each.kind == Kind.LABEL
+        }
+
+    @cached_property
+    def profiles(self) -> dict[Column, Profile]:
+        labels, columns = list(self.clicks.values()), enumerate(self.plan.columns)
+        return {column: Profile(Name.of(column), self.sample, at, labels) for at, column in columns}
+
+    @cached_property
+    def new_features(self) -> tuple[Feature, ...]:
+        """Those whose steps the user can change. New logs must be encoded as the stored dataset was."""
+        return () if self.pipeline.saved else (*self.plan.dense, *self.plan.categorical)
+
+    @cached_property
+    def splits(self) -> NDArray[np.intp]:
+        """Give each sampled row the place in SPLITS that the order of the rows would."""
+        source = self.pipeline.source
+        sizes = source.split_rule.sizes(
+            np.bincount(self.sample.log_indexes, minlength=len(source.logs)).tolist()
+        )
+        return np.repeat(np.arange(len(SPLITS)), list(sizes.values()))
+
+    @property
+    def clocks(self) -> list[tuple[Column, Clock]]:
+        """The columns that are read as times, and how."""
+        plan, split = self.plan, self.plan.split
+        read = [
+            (each.columns[0], step.clock) for each in plan.features if isinstance(step := each.steps[0], Time)
+        ]
+        read += [
+            (own.column, own.bound.clock)
+            for own in plan.where
+            if isinstance(own, Comparison) and own.bound.clock
+        ]
+        if isinstance(split, TimeSplit) and split.clock and split.column is not None and not split.shares:
+            read.append((split.column, split.clock))
+        return list(dict.fromkeys(read))
+
+    def ready_values(self, feature: Feature) -> Any:
+        """Run the steps that need nothing fitted. The run itself will report any bad row."""
+
+        def of_block(block: RawBlock) -> Any:
+            columns = dict(zip(self.plan.columns, block.arrays, strict=True))
+            return feature.start(columns, feature.findings("", block.rules, is_parsed=block.is_parsed))
+
+        return self.sample.read(of_block)
+
+    @cached_property
+    def number_steps(self) -> dict[Feature, list[AppliedStep]]:
+        """Take each new feature that reads a number through its steps on numbers, fitted to the sample."""
+        return {each: list(self._applied(each)) for each in self.new_features if each.steps[0] == Number()}
+
+    def _applied(self, feature: Feature) -> Iterator[AppliedStep]:
+        values = self.ready_values(replace(feature, steps=feature.steps[:1]))
+        values = values[np.isfinite(values)]
+        for step in feature.steps:
+            if step.kinds.get(Kind.NUMBER) != Kind.NUMBER or not len(values) or not np.isfinite(values).all():
+                return
+            if step.needs_fitting:
+                ranked = np.sort(values)[list(step.wanted_ranks(len(values)))].tolist()
+                with errors_in(feature.name):
+                    step = step.fitted(Moments.of(values), ranked)
+            yield AppliedStep(step, values, values := step.apply(values, Findings()))
+
+
+def _holds(condition: Comparison | Membership, at: int, block: RawBlock) -> NDArray[np.bool_]:
+    return condition.holds(block.arrays[at], block.findings(at, {}))

@@ -1,0 +1,150 @@
+"""Checks on the figures in a manifest. `prepare` runs them before it publishes, and `inspect` on any dataset."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from clickprep_core.checks import Checks, Facts, Finding
+from clickprep_core.errors import plural
+from preproc.guessing.leaks import RARE_CHANCE
+from preproc.guessing.profile import ENOUGH_ROWS
+from transcode.batch import Schema
+from transcode.checks import OUTPUT_CHECKS, Output
+from transcode.formats.registry import FORMATS
+from transcode.manifest import Manifest
+from transcode.statistics import SlotStatistics
+
+RESULT_CHECKS = Checks[Manifest]()
+_SMALL_LOG_ROWS = (
+    100  # with fewer, a sound column may well be empty or have no token twice, and a label one class
+)
+
+
+def findings_in(manifest: Manifest, schema: Schema) -> list[Finding]:
+    """Give what was allowed or noticed when the dataset was made, and what today's checks see in its figures."""
+    found = RESULT_CHECKS.findings(manifest) if "tokens" in manifest.statistics else []
+    if manifest.format in FORMATS:
+        found += OUTPUT_CHECKS.findings(Output.of(manifest, schema))
+    return list({(each.place, each.message): each for each in (*found, *manifest.findings)}.values())
+
+
+def has_tokens(slot: SlotStatistics) -> bool:
+    """Whether its vocabulary gives any token an id of its own."""
+    return slot["cardinality"] > 1 + slot.get("unknown", 0)
+
+
+@RESULT_CHECKS.add(
+    "tokens-lost",
+    "no token is seen {limit} times in the {rows:,} fitted rows, so all would get id 0; the most is {most}",
+    "Lower --frequency-limit, or leave the column out",
+)
+def _all_rare(manifest: Manifest) -> Iterator[Facts]:
+    """No token of a column reaches the frequency limit."""
+    rows = manifest.statistics["counted_rows"]
+    for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
+        # Do not fire where `max_cardinality` itself excludes all tokens, or `unknown` spreads them over several ids.
+        is_meant = slot["cardinality"] == slot.get("max_cardinality") or slot.get("unknown", 0) > 1
+        if slot.get("distinct") and not has_tokens(slot) and not is_meant:
+            facts = {
+                "limit": slot["frequency_limit"],
+                "rows": rows,
+                "most": slot["histogram"]["lowest_count"][-1],
+            }
+            yield {"place": slot["column"], "is_excused": rows < _SMALL_LOG_ROWS, **facts}
+
+
+@RESULT_CHECKS.add("tokens-lost", "is empty in every fitted row", "Check the logs, or leave the column out")
+def _no_tokens(manifest: Manifest) -> Iterator[Facts]:
+    """A categorical feature is empty in every fitted row."""
+    for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
+        if slot.get("distinct") == 0:
+            yield {
+                "place": slot["column"],
+                "is_excused": manifest.statistics["counted_rows"] < _SMALL_LOG_ROWS,
+            }
+
+
+@RESULT_CHECKS.add("dense-lost", "is empty in every row", "Check the logs, or leave the column out")
+def _no_numbers(manifest: Manifest) -> Iterator[Facts]:
+    """A dense feature is empty in every row."""
+    statistics = manifest.statistics
+    rows = sum(manifest.rows.values()) + statistics.get("dropped_negatives", 0)
+    for dense in () if _is_trial(manifest) else statistics["dense"]:
+        if dense["missing"] == rows:
+            yield {
+                "place": dense["column"],
+                "is_excused": rows < _SMALL_LOG_ROWS or not statistics["counted_rows"],
+            }
+
+
+@RESULT_CHECKS.add(
+    "dense-lost",
+    "the log that suited its sample would clip {values} below that",
+    "Give it the steps [standardize] in a recipe, or name its negative numbers with --missing",
+)
+def _clipped_by_a_guess(manifest: Manifest) -> Iterator[Facts]:
+    """A log that was guessed for a column would clip a value that the sample did not hold."""
+    for dense in manifest.statistics["dense"] if manifest.recipe.get("dense_log", True) is None else ():
+        if dense["clipped"]:
+            facts = {
+                "values": plural(dense["clipped"], "value"),
+                "is_excused": not manifest.statistics["counted_rows"],
+            }
+            yield {"place": dense["column"], **facts}
+
+
+@RESULT_CHECKS.add(
+    "empty-split",
+    "{classes}, and one class gives no AUC",
+    "If the logs are sorted by label, pass --split '{random: [0.8, 0.1, 0.1]}'. Else check the label, or add rows",
+)
+def _one_class(manifest: Manifest) -> Iterator[Facts]:
+    """A split has one class of a label, and chance cannot explain that."""
+    statistics = manifest.statistics
+    is_scored_only = not statistics["counted_rows"]  # its labels may be placeholders
+    for at, label in enumerate(statistics["labels"] if manifest.labelled and not _is_trial(manifest) else ()):
+        clicks = label.get("clicks") if at else statistics.get("clicks")
+        if not label["binary"] or not clicks:
+            continue
+        rows = {split: count for split, count in manifest.rows.items() if count}
+        alike = {split: clicks[split] > 0 for split, count in rows.items() if clicks[split] in (0, count)}
+        if not alike:
+            continue
+        total = sum(rows.values()) + statistics.get("dropped_negatives", 0)
+        if (rate := sum(clicks.values()) / total) in (0, 1):
+            classes, is_chance = f"every label is {rate:.0f}", total < _SMALL_LOG_ROWS
+        else:
+            classes = " and ".join(
+                f"{split} has {'only' if alike[split] else 'no'} clicks" for split in alike
+            )
+            is_chance = _chance_of(alike, rows, rate) >= RARE_CHANCE
+        yield {"place": label["column"], "classes": classes, "is_excused": is_chance or is_scored_only}
+
+
+@RESULT_CHECKS.add(
+    None,
+    "every row of {splits} has a token that the vocabulary lacks",
+    "Unless that is meant, check that all logs spell its tokens alike, or leave it out",
+)
+def _all_unknown(manifest: Manifest) -> Iterator[Facts]:
+    """With `features`, every row of a split has a token that its vocabulary lacks."""
+    rule = manifest.recipe.get("split")
+    group = str(rule.get("group")).lower() if isinstance(rule, dict) else None  # whose tokens are kept apart
+    for slot in manifest.statistics["tokens"]:
+        if has_tokens(slot) and "items" not in slot and str(slot["column"]).lower() != group:
+            unknown = slot.get("unknown_rows", {}).items()
+            if splits := [
+                split for split, rows in unknown if ENOUGH_ROWS <= rows == manifest.rows.get(split)
+            ]:
+                yield {"place": slot["column"], "splits": " and ".join(splits)}
+
+
+def _chance_of(alike: Mapping[str, bool], rows: Mapping[str, int], rate: float) -> float:
+    """That rows in random order leave these splits with only clicks, or with none."""
+    return math.prod((rate if has_clicks else 1 - rate) ** rows[split] for split, has_clicks in alike.items())
+
+
+def _is_trial(manifest: Manifest) -> bool:
+    """The first rows of a log say little about the rest."""
+    return manifest.recipe.get("max_rows") is not None

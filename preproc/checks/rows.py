@@ -1,0 +1,171 @@
+"""Checks on which rows go to which split: on the sample where that can show it, and else once they are counted."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from clickprep_core.checks import Checks, Facts
+from preproc.checks.job import SampledJob
+from preproc.features.row_splits import TimeSplit
+from preproc.guessing.times import has_date
+from preproc.logs.discovery.order import SPLIT_FLAGS, split_names
+from preproc.pipeline.records import Pipeline
+from preproc.work.stages import ShardResult
+from transcode.batch import SPLITS
+
+TERABYTE_DAY_ROWS = (
+    195841983, 199563535, 196792019, 181115208, 152115810, 172548507, 204846845, 200801003,
+    193772492, 198424372, 185778055, 153588700, 169003364, 194216520, 194081279, 187154596,
+    177984934, 163382602, 142061091, 156534237, 193627464, 192215183, 189747893, 178274637,
+)  # fmt: skip
+
+_FEWEST_HELD_OUT = 16  # sampled rows, so that chance does not put nearly all of them early
+_OLDER_SHARE = 0.9
+_SURELY_EXPECTED_ROWS = 10  # chance leaves a split that should have so many empty once in 22,000 times
+_ESTIMATE_MARGIN = 1.1
+
+NAME_CHECKS = Checks[Pipeline]()
+SAMPLED_ROW_CHECKS = Checks[SampledJob]()
+
+
+@NAME_CHECKS.add(
+    "split-names",
+    "is named as {split}, but its rows would end in train",
+    f"Drop the setting `split` so that the names count, or say which files are what with {SPLIT_FLAGS}",
+    stops_criteo=True,
+)
+def _held_out_files_in_train(pipeline: Pipeline) -> Iterator[Facts]:
+    """A file that is named as test or validation would end in train."""
+    logs, by_row = pipeline.source.logs, pipeline.features.split
+    rows = [max(log.estimated_rows, 1) for log in logs]
+    train = pipeline.source.split_rule.sizes(rows)["train"]
+    is_cut_by_file = logs[0].split is not None or logs[0].day is not None
+    names = split_names([log.source.name for log in logs])
+    for log, name, first_row in zip(logs, names, itertools.accumulate(rows, initial=0), strict=False):
+        if by_row:
+            is_in_train = not by_row.shares or by_row.shares[0] > 0
+        else:
+            is_in_train = first_row < train * (1 if is_cut_by_file else _ESTIMATE_MARGIN)
+        if name not in (None, "train") and is_in_train:
+            yield {"place": log.source.name, "split": name}
+
+
+@SAMPLED_ROW_CHECKS.add(
+    "future-in-train",
+    "by the order of the rows, test would be older than train, as in a log that was saved newest first",
+    "Split by time: `split: {by: COLUMN}` in a recipe, or --split '{by: COLUMN}'",
+)
+def _test_before_train(job: SampledJob) -> Iterator[Facts]:
+    """No split is stated, and in a time that is read, nearly all of test lies before the middle of train."""
+    if job.recipe.split is not None or job.pipeline.source.logs[0].split is not None:
+        return
+    for column, clock in job.clocks:
+        times = job.profiles[column].read(clock.read_order)
+        train, held_out = (times[rows & ~np.isnan(times)] for rows in (job.splits == 0, job.splits > 0))
+        if not has_date(clock) or not len(train) or not len(held_out):
+            continue
+        steps = np.diff(np.append(train, held_out))
+        only_falls = (steps <= 0).all() and np.count_nonzero(steps) >= _FEWEST_HELD_OUT // 2
+        is_older = len(held_out) >= _FEWEST_HELD_OUT and np.mean(held_out < np.median(train)) >= _OLDER_SHARE
+        if only_falls or is_older:
+            yield {"place": column}
+
+
+@SAMPLED_ROW_CHECKS.add(
+    "empty-split",
+    "no sampled row would be in it, {rule}",
+    "Give bounds that lie within the column's values, or `shares` in their place",
+)
+def _nothing_before_the_bounds(job: SampledJob) -> Iterator[Facts]:
+    """No sampled row lies before the bounds of a split by time."""
+    rule = job.plan.split
+    if (
+        isinstance(rule, TimeSplit)
+        and not rule.shares
+        and rule.column is not None
+        and _is_fitted(job.pipeline)
+    ):
+        keys = job.profiles[rule.column].read(rule.keys_of)
+        if job.sample.is_spread and (keys >= rule.starts[0][1]).all():
+            yield {"place": "train", "rule": f"as it is split {rule.description}"}
+
+
+@dataclass(frozen=True)
+class CountedRows:
+    pipeline: Pipeline
+    shards: Sequence[ShardResult]
+    rows: Mapping[str, int]  # by split
+
+    @property
+    def is_trial(self) -> bool:
+        return self.pipeline.source.logs[0].max_rows is not None
+
+
+COUNTED_ROW_CHECKS = Checks[CountedRows]()
+
+
+@COUNTED_ROW_CHECKS.add(
+    "empty-split",
+    "has none of the {rows:,} rows, which are split {rule}",
+    "Choose another `split`. A split may have a share of 0, and train too with --fit-on all",
+)
+def _empty_splits(counted: CountedRows) -> Iterator[Facts]:
+    """A split that was asked for has no rows, and a small log cannot explain that."""
+    pipeline, total = counted.pipeline, sum(counted.rows.values())
+    if counted.is_trial or not _is_fitted(pipeline):
+        return
+    by_row, by_order = pipeline.features.split, pipeline.source.split_rule
+    # The share that each was asked to have. One that goes by files or by bounds has no excuse.
+    if by_row:
+        asked = (
+            dict(zip(SPLITS, by_row.shares, strict=True))
+            if by_row.shares
+            else dict.fromkeys(["train", *dict(by_row.starts)], Fraction(1))
+        )
+    else:
+        runs = [shares for count, shares in by_order.runs if count]
+        asked = dict(zip(SPLITS, map(max, zip(*runs, strict=True)), strict=True))
+    if pipeline.source.fit_on == "train" and not asked["train"]:
+        asked["train"] = Fraction(1)
+    for split, share in asked.items():
+        if share and not counted.rows[split]:
+            is_excused = share < 1 and share * total < _SURELY_EXPECTED_ROWS
+            yield {
+                "place": split,
+                "rows": total,
+                "rule": (by_row or by_order).description,
+                "is_excused": is_excused,
+            }
+
+
+@COUNTED_ROW_CHECKS.add(
+    "cut-file",
+    "has {rows:,} rows, but that day of Criteo Terabyte has {published:,}",
+    "Check that the download is complete",
+    stops_criteo=True,
+)
+def _other_than_published(counted: CountedRows) -> Iterator[Facts]:
+    """Of 24 days, some have the published row counts of Criteo Terabyte, and another does not."""
+    source = counted.pipeline.source
+    good, bad = (source.per_log(counted.shards, figure) for figure in ("rows", "bad_rows"))
+    return terabyte_differences(source.per_day(np.add(good, bad).tolist()))
+
+
+def terabyte_differences(day_rows: Mapping[str | None, int]) -> Iterator[Facts]:
+    """Logs of which no day has its published size are other logs."""
+    if len(day_rows) != len(TERABYTE_DAY_ROWS):
+        return
+    pairs = dict(zip(day_rows, zip(day_rows.values(), TERABYTE_DAY_ROWS, strict=True), strict=True))
+    for day, (rows, published) in pairs.items() if any(len(set(own)) == 1 for own in pairs.values()) else ():
+        if rows != published:
+            yield {"place": day, "rows": rows, "published": published}
+
+
+def _is_fitted(pipeline: Pipeline) -> bool:
+    """Under `--vocabulary` nothing is, and new logs may well lie in one split."""
+    return pipeline.saved is None or pipeline.saved.is_extended

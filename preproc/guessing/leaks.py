@@ -1,0 +1,62 @@
+"""Whether one column alone tells the label, as one does that is filled in only after a click."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preproc.guessing.profile import Clicks, Profile
+
+_FEWEST_OF_A_CLASS = 10
+_BINS = 64
+_TELLING_AUC = 0.98  # no honest feature of a click log comes near
+_PURITY = 0.98
+_MOST_CHANCE = 1e-9  # as a log may have thousands of columns
+RARE_CHANCE = 1e-4
+
+
+def tells_label(column: Profile) -> bool:
+    return any(_tells(column, clicks) for clicks in column.labels)
+
+
+def looks_sorted(clicks: Clicks) -> bool:
+    """Tell whether the last fifth of the rows has one class, and chance cannot explain that."""
+    last = clicks[len(clicks) * 4 // 5 :]
+    return bool(last.min() == last.max() and np.mean(clicks == last[0]) ** len(last) < RARE_CHANCE)
+
+
+def _tells(column: Profile, clicks: Clicks) -> bool:
+    if min(np.count_nonzero(clicks), np.count_nonzero(~clicks)) < _FEWEST_OF_A_CLASS:
+        return False
+    is_one_sided = any(_is_filled_only_for(column.codes, rows) for rows in (clicks, ~clicks))
+    return is_one_sided or _auc(_rates_of_others(_groups(column), clicks), clicks) >= _TELLING_AUC
+
+
+def _is_filled_only_for(codes: NDArray[Any], in_class: NDArray[np.bool_]) -> bool:
+    """The other class has one value, such as 0 or none, and any other value gives this class away."""
+    filled = in_class[codes != np.bincount(codes[~in_class]).argmax()]
+    share = float(in_class.mean())
+    return share ** len(filled) < _MOST_CHANCE and filled.mean() >= max(_PURITY, 1 - (1 - share) / 10)
+
+
+def _groups(column: Profile) -> NDArray[Any]:
+    """Number the rows' tokens, or for numbers with many values their quantiles."""
+    if len(column.counts) <= _BINS or not column.holds_numbers or column.name.is_code:
+        return column.codes
+    bounds = np.quantile(column.present, np.linspace(0, 1, _BINS + 1)[1:-1])
+    return np.where(np.isnan(column.numbers), _BINS, np.searchsorted(bounds, column.numbers))
+
+
+def _rates_of_others(groups: NDArray[Any], clicks: Clicks) -> NDArray[np.float64]:
+    """Give each row the click rate of its group without itself, so that a token seen once tells nothing."""
+    return np.asarray(
+        (np.bincount(groups, clicks)[groups] - clicks + clicks.mean()) / np.bincount(groups)[groups]
+    )
+
+
+def _auc(scores: NDArray[np.float64], clicks: Clicks) -> float:
+    others = np.sort(scores[~clicks])
+    below = np.searchsorted(others, scores[clicks], "left") + np.searchsorted(others, scores[clicks], "right")
+    return float(below.mean() / (2 * len(others)))

@@ -1,0 +1,289 @@
+"""What a sample shows of one column. Each fact is worked out when a rule or a check first asks for it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import (
+    is_null,
+    is_text,
+    null_if_empty,
+    to_arrow,
+    to_numpy,
+    without_null_items,
+)
+from clickprep_core.text.dialect import MISSING_WORDS, TextOptions
+from clickprep_core.text.number_marks import OTHER_MARK, AmbiguousNumberError, find_marks
+from preproc.features.steps.time import Clock
+from preproc.guessing.joiners import find_joiner
+from preproc.guessing.names import Name
+from preproc.guessing.sample import RowSample
+from preproc.guessing.times import clocks_of_numbers, clocks_of_text
+from preproc.logs.lists import holds_lists, is_bracketed, read_lists
+from preproc.logs.values import Findings, Numbers, parse_numbers, read_tokens, spelled_numbers
+
+Clicks = NDArray[np.bool_]  # a label of each sampled row
+ENOUGH_ROWS = 20  # fewer may be all alike, or all different, by chance
+_LARGEST_LOG = 40
+_FLOAT32_ERROR = 2e-7  # relative
+_MOST_CHANCE = 1e-6
+_HOURS = 24
+_EXAMPLES = 300
+_LONGEST_EXAMPLE = 2000  # characters
+_PLACEHOLDERS = frozenset({"?", "-", "--", ".", "#n/a", "n.a.", "unknown", "missing", "nil", "undefined"})
+_NUMBER_SHARE = 0.9  # of distinct values; the others are bad rows, which the run reports
+_PADDED_OR_LONG = re.compile(r"0\d+|\d{16,}|\d{4,}e\d+")  # the last is a hash that looks like a number
+_LONGEST_UNNAMED_SPAN = 15 * 365 * 86_400  # seconds; ten-digit codes spread further than a log's times
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    name: Name
+    sample: RowSample  # with at least one row
+    index: int  # among the sample's columns
+    labels: Sequence[Clicks] = ()  # those of the log that are known
+
+    @property
+    def type(self) -> pa.DataType:
+        """As it is stored; text where a log has no types."""
+        kinds = (block.arrays[self.index].type for block in self.sample.blocks)
+        return next((kind for kind in kinds if kind != pa.null()), pa.string())
+
+    @property
+    def is_timestamp(self) -> bool:
+        return bool(pa.types.is_timestamp(self.type) or pa.types.is_date(self.type))
+
+    def read(self, reader: Any) -> Any:
+        """Give the column to a function of an array and its Findings."""
+        return self.sample.read(
+            lambda block: reader(block.arrays[self.index], block.findings(self.index, {}))
+        )
+
+    @cached_property
+    def tokens(self) -> pa.Array:
+        """Of each row. Arrays are joined, and timestamps are their seconds."""
+        if holds_lists(self.type):
+            return null_if_empty(pc.binary_join(without_null_items(self.read(read_lists)), ","))
+        return spelled_numbers(self.read(Clock().read)) if self.is_timestamp else self.read(read_tokens)
+
+    @cached_property
+    def _encoded(self) -> pa.DictionaryArray:
+        return pc.dictionary_encode(self.tokens)
+
+    @cached_property
+    def codes(self) -> NDArray[Any]:
+        """Of each row's token, from 1, with 0 for a missing one."""
+        return np.asarray(to_numpy(pc.fill_null(self._encoded.indices, -1)) + 1)
+
+    @cached_property
+    def counts(self) -> NDArray[Any]:
+        """Of each distinct token."""
+        return np.bincount(self.codes, minlength=1)[1:]
+
+    @cached_property
+    def examples(self) -> list[str]:
+        """Some of the distinct tokens, from all over the sample, less the usual words for missing."""
+        distinct = self._encoded.dictionary
+        chosen = distinct.take(to_arrow(np.arange(0, len(distinct), 1 + len(distinct) // _EXAMPLES)))
+        return [token for token in chosen.to_pylist() if token.lower() not in MISSING_WORDS]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.shows_all_alike(self.codes)
+
+    def shows_all_alike(self, values: NDArray[Any]) -> bool:
+        """The start of a sorted log is all alike too, so that shows nothing."""
+        return self.sample.is_spread and len(values) >= ENOUGH_ROWS and bool(values.min() == values.max())
+
+    @property
+    def never_repeats(self) -> bool:
+        """Row numbers start anew in each file, and are told by that."""
+        if len(self.counts) < ENOUGH_ROWS:
+            return False
+        in_logs = (self.sample.log_indexes * (len(self.counts) + 1) + self.codes)[self.codes > 0]
+        return bool(self.counts.max() == 1 or (self.counts_rows and len(np.unique(in_logs)) == len(in_logs)))
+
+    @property
+    def counts_rows(self) -> bool:
+        return (
+            self.holds_numbers and len(self.numbers) > 1 and bool(np.mean(np.diff(self.numbers) == 1) > 0.9)
+        )
+
+    @cached_property
+    def placeholders(self) -> list[str]:
+        """Its words for a missing number, other than the usual ones."""
+        distinct = self._encoded.dictionary
+        short = distinct.filter(pc.is_in(pc.ascii_lower(distinct), pa.array(sorted(_PLACEHOLDERS))))
+        return list(short.to_pylist())
+
+    @cached_property
+    def _distinct_numbers(self) -> Numbers:
+        """Of each distinct token, infinite if it is no number. Where marks are in doubt, the run will ask."""
+        distinct, rules = self._encoded.dictionary, self.sample.blocks[0].rules
+        if holds_lists(self.type):
+            return np.full(len(distinct), np.inf)
+        marks = rules.decimal, rules.thousands
+        with suppress(AmbiguousNumberError):
+            is_open = marks == (".", "") and is_text(self.type)
+            marks = find_marks(self.examples, TextOptions(), allows_commas=True) if is_open else marks
+        own = replace(
+            rules, decimal=marks[0], thousands=marks[1], missing=(*rules.missing, *self.placeholders)
+        )
+        numbers = parse_numbers(distinct, Findings(rules=own))
+        for decimal in (
+            ".,"
+            if np.isinf(numbers).any() and any("," in each or "." in each for each in self.examples)
+            else ()
+        ):
+            other = replace(
+                own, decimal=decimal, thousands=OTHER_MARK[decimal]
+            )  # as another file may have it
+            numbers = np.where(np.isinf(numbers), parse_numbers(distinct, Findings(rules=other)), numbers)
+        return numbers
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        """Of each row, with NaN where it has none."""
+        distinct = self._distinct_numbers
+        return np.take(np.append(np.nan, np.where(np.isinf(distinct), np.nan, distinct)), self.codes)
+
+    @cached_property
+    def present(self) -> Numbers:
+        return self.numbers[~np.isnan(self.numbers)]
+
+    @cached_property
+    def has_fractions(self) -> bool:
+        return bool((self.present != np.trunc(self.present)).any())
+
+    @cached_property
+    def holds_numbers(self) -> bool:
+        """Whether its values read as numbers. They may still be ids."""
+        good, bad = np.isfinite(self._distinct_numbers).sum(), np.isinf(self._distinct_numbers).sum()
+        is_forgiving = self.has_fractions or self.name.is_amount
+        if not good or good < (good + bad) * (_NUMBER_SHARE if is_forgiving else 1):
+            return False
+        return not (self.name.is_list and any("," in each for each in self.examples))
+
+    @property
+    def has_padded_or_long_numbers(self) -> bool:
+        return any(map(_PADDED_OR_LONG.fullmatch, self.examples))
+
+    @cached_property
+    def holds_logarithms(self) -> bool:
+        """By its name, or as its values are the logarithms of whole numbers."""
+        if not self.has_fractions or np.abs(self.present).max() > _LARGEST_LOG:
+            return False
+        values = np.unique(self.present)[:_EXAMPLES].tolist()
+        decimals = max(len(re.split("[.,]", each + ".")[1]) for each in self.examples)
+        rounding = 0.5 * 10.0**-decimals
+        return self.name.is_logarithm or any(
+            _are_logs_of_counts(values, base, rounding) for base in (math.e, 2, 10)
+        )
+
+    @cached_property
+    def classes(self) -> Clicks | None:
+        """Of each row, whether it is a click, if the column has two classes as a label does."""
+        if not 0 < len(self.counts) <= ENOUGH_ROWS:
+            return None
+        numbers = parse_numbers(self._encoded.dictionary, Findings(rules=self.sample.blocks[0].rules), True)
+        found = set(numbers[~np.isnan(self._distinct_numbers)].tolist())
+        return (
+            np.append(False, numbers == 1)[self.codes]
+            if found and (found <= {0, 1} or found == {-1, 1})
+            else None
+        )
+
+    @cached_property
+    def is_bracketed(self) -> bool:
+        return is_text(self.type) and bool(self.examples) and all(map(is_bracketed, self.examples))
+
+    @cached_property
+    def joiner(self) -> str | None:
+        """Between the items of its lists, if it holds lists as joined text."""
+        if not is_text(self.type) or self.is_bracketed or self.holds_numbers or self.clocks:
+            return None
+        if self.name.declared_type in ("token_seq", "float_seq"):
+            return " "
+        return find_joiner([each[:_LONGEST_EXAMPLE] for each in self.examples], self.name.is_list)
+
+    @cached_property
+    def clocks(self) -> Sequence[Clock]:
+        """The ways to read it as times, the likeliest first. None fit if it holds no times."""
+        if self.is_timestamp:
+            return [Clock()]
+        if not self.examples or self.name.is_id or holds_lists(self.type):
+            return []
+        examples = pa.array(self.examples)
+        if not self.holds_numbers:
+            return clocks_of_text(examples)
+        if self.name.is_time:
+            return clocks_of_numbers(examples)
+        is_open = not (self.name.is_code or self.name.is_amount) and self.present.min() >= 10**7
+        found = clocks_of_numbers(examples)[:1] if is_open else []
+        return [
+            own
+            for own in found
+            if np.ptp(np.nan_to_num(own.read(examples, Findings()))) < _LONGEST_UNNAMED_SPAN
+        ]
+
+    @property
+    def counts_time(self) -> bool:
+        """Whether it holds times as numbers that no clock reads, such as seconds since the log began."""
+        is_named = self.name.is_bare_time and self.holds_numbers
+        return is_named and len(self.counts) > _HOURS and not self.clocks
+
+    @cached_property
+    def other_spelling(self) -> tuple[str, str] | None:
+        return None if self.holds_numbers else find_other_spelling(self.tokens, self.sample.log_indexes)
+
+
+def find_other_spelling(tokens: pa.Array, log_indexes: NDArray[np.intp]) -> tuple[str, str] | None:
+    """Give an example if a log writes the tokens of the first in another letter case, or with leading zeros.
+
+    Within one log, `Oslo` and `OSLO` may well be two things. Only its last fifth is compared with the rest.
+    """
+    encoded = pc.dictionary_encode(tokens)
+    folded = pc.dictionary_encode(
+        pc.replace_substring_regex(pc.utf8_lower(encoded.dictionary), r"^0+(\d+)$", r"\1")
+    )
+    if len(folded.dictionary) == len(encoded.dictionary):
+        return None
+    parts = log_indexes if np.ptp(log_indexes) else np.arange(len(tokens)) >= 0.8 * len(tokens)
+    is_present = ~is_null(tokens)
+    codes, parts = to_numpy(encoded.indices.drop_null()), parts[is_present]
+    meanings = to_numpy(folded.indices)[codes]
+    in_first = parts == parts[0]
+    is_same = np.isin(codes, codes[in_first])
+    is_respelled = ~is_same & np.isin(meanings, meanings[in_first])
+    # Short ids use both cases for different things, which shows in the first part too.
+    shared_meanings = 1 - len(np.unique(meanings[in_first])) / len(np.unique(codes[in_first]))
+    for part in np.unique(parts):
+        rows = np.flatnonzero(is_respelled & (parts == part))
+        by_chance = 10 * shared_meanings * np.count_nonzero(parts == part)
+        if len(rows) >= max(ENOUGH_ROWS // 2, np.count_nonzero(is_same & (parts == part)) / 3, by_chance):
+            first = np.flatnonzero(in_first & (meanings == meanings[rows[0]]))[0]
+            return encoded.dictionary[codes[first]].as_py(), encoded.dictionary[codes[rows[0]]].as_py()
+    return None
+
+
+def _are_logs_of_counts(numbers: Sequence[float], base: float, rounding: float) -> bool:
+    """Large counts have logarithms so close together that any number is near one, so they prove little."""
+    chance = 1.0
+    for number in numbers:
+        count, error = max(round(base**number), 1), rounding + _FLOAT32_ERROR * abs(number)
+        if abs(math.log(count, base) - number) > error:
+            return False
+        if not number.is_integer():
+            chance *= min(2 * error * count * math.log(base), 1)
+    return chance < _MOST_CHANCE
