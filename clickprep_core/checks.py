@@ -45,7 +45,7 @@ class Check(Generic[Subject]):
     """One way in which a result can be wrong. Records that share a name are allowed together."""
 
     name: CheckName | None  # None makes it a notice, which stops nothing
-    test: Test[Subject]  # its docstring's first line says when it fires, for the docs
+    test: Test[Subject]  # its docstring says when it fires, for the docs
     message: str  # a template for `str.format`
     remedy: str
     stops_criteo: bool = False  # if not, it is only a notice under Criteo's rules

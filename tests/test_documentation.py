@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from scripts import flag_reference
+from clickprep_core.checks import CHECK_NAMES
+from scripts import check_reference, flag_reference
 from tests.commands import outcome
 
 ROOT = Path(__file__).parents[1]
@@ -69,6 +70,11 @@ def test_the_api_s_example(tmp_path, monkeypatch, capsys):
 @pytest.mark.slow
 def test_the_flag_reference_is_up_to_date():
     assert flag_reference.PAGE.read_text() == flag_reference.reference(), "run scripts/flag_reference.py"
+
+
+def test_the_table_of_checks_is_up_to_date():
+    assert check_reference.PAGE.read_text() == check_reference.reference(), "run scripts/check_reference.py"
+    assert {each.name for each in check_reference.RECORDS} == {*CHECK_NAMES, None}
 
 
 def test_the_messages_of_troubleshooting_are_the_product_s():

@@ -103,6 +103,8 @@ class Recipe:
         if isinstance(settings, Recipe):
             return self.updated(settings.stated)._with(built_in=settings.built_in)
         require_known(settings, _TYPES)
+        if settings.get("allow") and self.allow:  # a flag adds to the recipe's
+            settings = {**settings, "allow": allowed_checks(self.allow) + allowed_checks(settings["allow"])}
         built_in = None if self.built_in is None else self.built_in.difference(settings)
         return Recipe(**{**self.stated, **settings})._with(
             is_for_own_log=self.is_for_own_log, built_in=built_in

@@ -277,7 +277,7 @@ def test_an_extended_vocabulary(prepare, tmp_path):
 
 @pytest.mark.parametrize(
     "split",
-    [{"by": "ts", "shares": [0.6, 0.2, 0.2]}, {"random": [0.6, 0.2, 0.2]}, {"group": "rating"}],
+    [{"by": "ts", "shares": [0.6, 0.2, 0.2]}, {"random": [0.6, 0.2, 0.2]}, {"group": "user_id"}],
     ids=str,
 )
 def test_splits_that_go_row_by_row(prepare, tmp_path, split):
