@@ -37,7 +37,8 @@ class Finding:
     remedy: str
 
     def __str__(self) -> str:
-        return printable(f"{self.place}: {self.message}. {self.remedy}")
+        name = f" [{self.check}]" if self.check else ""
+        return printable(f"{self.place}: {self.message}{name}. {self.remedy}")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from transcode.manifest import Manifest
 
 _ROUNDING_ROWS = 2  # by which equal shares may differ
 _AMPLE_LEVELS = 128  # any rounding merges close values; with this many left, a model loses little
-_FEWEST_VALUES = 8
+_FEWEST_VALUES = 4
 _SAMPLED_VALUES = 1 << 20  # of each split
 
 
@@ -31,7 +31,9 @@ class Output:
     slack: float = (
         _ROUNDING_ROWS  # by how many rows test and validation may differ, and still be meant as equal
     )
-    is_inherited: bool = False  # its format and features are those of a stored dataset
+    is_chosen: bool = (
+        True  # False if the format is a stored dataset's or a default, so that no trainer was asked for
+    )
 
     @classmethod
     def of(cls, manifest: Manifest, schema: Schema) -> Output:
@@ -58,14 +60,14 @@ def _absent_features(output: Output) -> Iterator[Facts]:
             "place": output.format.name,
             "trainer": output.format.trainer,
             "kind": kind,
-            "is_excused": output.is_inherited,
+            "is_excused": not output.is_chosen,
         }
 
 
 @OUTPUT_CHECKS.add(
     "trainer",
     "TorchRec cuts test and validation anew, into halves, and would mix them, as they differ in size",
-    "Give them equal shares with --split, or choose another --format",
+    "Prepare them with equal shares, as by --split 0.8,0.1,0.1, or choose another --format",
 )
 def _mixed_splits(output: Output) -> Iterator[Facts]:
     """In `npy`, test and validation differ in size, so TorchRec would mix them."""

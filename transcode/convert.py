@@ -43,7 +43,7 @@ def transcode(
     input: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
-    format: str = DEFAULT_FORMAT,
+    format: str | None = None,
     format_options: FormatOptions | None = None,
     input_options: InputOptions | None = None,
     default_names: bool = False,
@@ -56,11 +56,13 @@ def transcode(
 ) -> Manifest:
     """Write `input`, which is anything that `open_dataset` opens, to the folder or URL `output` in `format`.
 
+    The default format is split-binary.
     With `default_names`, features are named as NVIDIA's DLRM names them, and theirs go under metadata.
     `sync=False` does not wait for the disk, so a power cut may damage the result. `scratch` is where
     files wait for their upload to a URL. `allow` names checks that are not to stop the run.
     """
     format_options, input_options = format_options or FormatOptions(), input_options or InputOptions()
+    is_chosen, format = format is not None, format or DEFAULT_FORMAT
     resolved = format_options.resolved(format)
     _require_plain_name(spec_name)
     workers, gate = worker_count(workers), Gate(allowed_checks(allow), has_recipe=False)
@@ -87,7 +89,7 @@ def transcode(
         target.require_free(writer.data_files)
         manifest = Manifest("transcode", fingerprint, format, rows, {}, writer.options.as_dict())
         manifest = with_origin(replace(manifest, inputs=[settings]), dataset)
-        gate.require(OUTPUT_CHECKS, Output.of(manifest, schema))
+        gate.require(OUTPUT_CHECKS, replace(Output.of(manifest, schema), is_chosen=is_chosen))
         gate.require(CONVERSION_CHECKS, Conversion(dataset, FORMATS[format]))
         _require_space(writer, workers)
         pieces = _write(dataset, writer, workers, target.sync)

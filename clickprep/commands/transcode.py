@@ -28,7 +28,7 @@ _HEADINGS = {
 @click.option(
     "-o", "--output", required=True, type=click.Path(), metavar="OUT", help="The folder or URL to write."
 )
-@click.option("--format", type=click.Choice(FORMAT_NAMES), default=DEFAULT_FORMAT, show_default=True)
+@click.option("--format", type=click.Choice(FORMAT_NAMES), help=f"[default: {DEFAULT_FORMAT}]")
 @format_options
 @click.option("--default-names", is_flag=True, help="Name features label, num_<i> and cat_<i>.bin.")
 @click.option("--workers", type=int, metavar="N", help="Threads that write.  [default: all usable cores]")

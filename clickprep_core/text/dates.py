@@ -29,6 +29,7 @@ _DIRECTIVES = {
     "%S": r"(?P<second>\d\d?)",
     "%f": r"(?P<fraction>\d{1,6})\d*",
     "%z": r"(?:z|utc|gmt|(?P<sign>[+-])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)",
+    "%Z": "[a-z]{2,5}",  # as in strptime, a zone's name changes nothing
     "%%": "%",
 }
 _DIRECTIVES |= {"%B": _DIRECTIVES["%b"], "%A": _DIRECTIVES["%a"]}

@@ -18,13 +18,15 @@ from clickprep_core.checks import Checks, Facts
 from preproc.checks.job import SampledJob
 from preproc.checks.results import has_tokens
 from preproc.features.feature import Feature
+from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.lists import Items, Split
 from preproc.features.steps.numbers import Clip, Logarithm, LogSquared
 from preproc.features.steps.reading import Token
+from preproc.features.steps.time import Clock
 from preproc.features.syntax import as_written
-from preproc.guessing.joiners import IN_PROSE, are_ids
+from preproc.guessing.joiners import may_be_prose
 from preproc.guessing.leaks import tells_label
 from preproc.guessing.profile import ENOUGH_ROWS, Profile, find_other_spelling
 from preproc.guessing.rules import clock_options
@@ -101,10 +103,10 @@ def _numbers_as_tokens(job: SampledJob) -> Iterator[Facts]:
     "Give it that step in a recipe, or `exact` to keep it whole. With the role flags, leave it to the guesser",
 )
 def _lists_as_tokens(job: SampledJob) -> Iterator[Facts]:
-    """A column of tokens holds lists. Words with spaces or commas between them do not count."""
+    """A column of tokens holds lists. Words with spaces between them do not count."""
     for feature, column in _read_as_tokens(job):
         joiner = column.joiner
-        if column.is_bracketed or (joiner and (joiner not in IN_PROSE or are_ids(column.examples, joiner))):
+        if column.is_bracketed or (joiner and not may_be_prose(column.examples, joiner)):
             example = next(each for each in column.examples if (joiner or "") in each)[:_SHOWN_CHARACTERS]
             step = f"split: {json.dumps(joiner)}" if joiner else "list"
             yield {"place": feature.columns[0], "example": example, "step": step}
@@ -127,6 +129,19 @@ def _absent_separator(job: SampledJob) -> Iterator[Facts]:
         is_excused = not instead and (column.counts.sum() < _MANY_ROWS or job.pipeline.saved)
         facts = {"separator": json.dumps(step.separator), "instead": instead, "is_excused": is_excused}
         yield {"place": feature.columns[0], **facts}
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "its lists are joined by {separator}, so `list` would take each whole value for one item",
+    "Use `split` with that separator in its place",
+)
+def _joined_as_printed(job: SampledJob) -> Iterator[Facts]:
+    """The step `list`, which is for arrays and brackets, meets joined text."""
+    for feature in job.plan.categorical:
+        column = job.profiles[feature.columns[0]]
+        if feature.steps[0] == Items() and column.joiner and not any(map(is_bracketed, column.examples)):
+            yield {"place": feature.columns[0], "separator": json.dumps(column.joiner)}
 
 
 @COLUMN_CHECKS.add(
@@ -174,6 +189,21 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
 
 
 @COLUMN_CHECKS.add(
+    "misread",
+    "dates such as {example} would be ordered as numbers, though they fit `{format}`",
+    "Give the split that `format`",
+)
+def _dates_in_order_of_numbers(job: SampledJob) -> Iterator[Facts]:
+    """A split by shares of time would order dates such as 25032026 as numbers."""
+    rule = job.plan.split
+    if isinstance(rule, TimeSplit) and rule.clock == Clock() and rule.column is not None:
+        column = job.profiles[rule.column]
+        format = column.clocks[0].format if column.holds_numbers and column.clocks else None
+        if format and not format.lower().startswith("%y"):
+            yield {"place": rule.column, "example": column.examples[0], "format": f'format: "{format}"'}
+
+
+@COLUMN_CHECKS.add(
     "dense-lost",
     "most of its values are {what}, which Criteo's ln(max(x + offset, 1)) would merge",
     "Pass --no-dense-log to store all dense values as they are, or raise --dense-offset",
@@ -203,8 +233,13 @@ def _mostly_clipped(job: SampledJob) -> Iterator[Facts]:
         for step, before, after in applied:
             if isinstance(step, Clip | Logarithm) and len(before) >= ENOUGH_ROWS:
                 is_clipped = before + step.offset < 1 if isinstance(step, Logarithm) else before != after
-                if is_clipped.mean() > 0.5 and len(np.unique(before[is_clipped])) >= _FEWEST_CLIPPED:
-                    yield {"place": feature.columns[0], "step": step.name, "share": is_clipped.mean()}
+                distinct = len(np.unique(before[is_clipped]))
+                # `clip` is there to cut a long tail, which has most of the different values.
+                share = max(
+                    is_clipped.mean(), isinstance(step, Logarithm) * distinct / len(np.unique(before))
+                )
+                if share > 0.5 and distinct >= _FEWEST_CLIPPED:
+                    yield {"place": feature.columns[0], "step": step.name, "share": share}
 
 
 @COLUMN_CHECKS.add(
@@ -223,7 +258,7 @@ def _logged_twice(job: SampledJob) -> Iterator[Facts]:
 @COLUMN_CHECKS.add(
     "dense-lost",
     "the format stores {type}, which would turn its {distinct:,} sampled values into {stored}",
-    "Standardize it, or choose a --format that holds float32, such as parquet",
+    "Standardize it, without outliers (see `clip` and `missing`), or choose a --format with float32, such as parquet",
 )
 def _rounded_together(job: SampledJob) -> Iterator[Facts]:
     """Rounding to the format's float16 or float32 would merge most of a column's values, and leave fewer than 128."""

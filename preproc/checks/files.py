@@ -27,6 +27,7 @@ from preproc.logs.readers.base import LogFile
 from preproc.logs.readers.text import DelimitedReader
 
 _FEWEST_ROWS = 10  # smaller files may be equal by chance, as empty parts are
+_RARELY = 200
 _FIRST_BYTES = 1 << 20
 _MOST_STRAYS = 12  # are named
 _UNPACKED_BYTES = 16 << 20  # of packed text, as stored, that are read for the sake of its last lines
@@ -57,7 +58,7 @@ def _unplaced(inputs: InputFiles) -> Iterator[Facts]:
 @FILE_CHECKS.add(
     "file-order",
     "has the columns of the logs but is not named like {example}, so it would be left out",
-    "Name it like the others, or move it away",
+    "Name it like the others, move it away, or list the files to read",
     stops_criteo=True,
 )
 def _strays(inputs: InputFiles) -> Iterator[Facts]:
@@ -135,8 +136,9 @@ def _is_stump(last: str, others: Counter[str]) -> bool:
     lengths = set(map(len, others))
     if last in others or others.total() < _FEWEST_ROWS or others.total() * min(lengths) < _TELLING_CHARACTERS:
         return False
-    # Where every token comes up again and again, a new one is no chance.
-    starts_one = min(others.values()) >= _FEWEST_ROWS and any(each.startswith(last) for each in others)
+    # Where hardly a token is seen only once, a new one is no chance.
+    is_settled = _RARELY * (1 + sum(count == 1 for count in others.values())) <= others.total()
+    starts_one = is_settled and any(each.startswith(last) and others[each] >= _FEWEST_ROWS for each in others)
     return starts_one or (len(lengths) == 1 and len(last) < min(lengths))
 
 

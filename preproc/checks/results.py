@@ -140,6 +140,24 @@ def _all_unknown(manifest: Manifest) -> Iterator[Facts]:
                 yield {"place": slot["column"], "splits": " and ".join(splits)}
 
 
+@RESULT_CHECKS.add(
+    None,
+    "is empty or constant in the fitted rows, so all its values become 0",
+    "Leave it out, or fit on rows in which it varies",
+)
+def _nothing_to_scale(manifest: Manifest) -> Iterator[Facts]:
+    """A feature that is standardized has one value or none in train."""
+    statistics, features = manifest.statistics, manifest.transform["features"] if manifest.transform else {}
+    for dense, steps in zip(statistics["dense"], features.values(), strict=False):
+        is_flat = any(isinstance(step, dict) and step.get("scale", (0, 1))[1] == 0 for step in steps)
+        if (
+            is_flat
+            and statistics["counted_rows"] >= _SMALL_LOG_ROWS
+            and dense["missing"] < sum(manifest.rows.values())
+        ):
+            yield {"place": dense["column"]}
+
+
 def _chance_of(alike: Mapping[str, bool], rows: Mapping[str, int], rate: float) -> float:
     """That rows in random order leave these splits with only clicks, or with none."""
     return math.prod((rate if has_clicks else 1 - rate) ** rows[split] for split, has_clicks in alike.items())

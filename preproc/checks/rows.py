@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from clickprep_core.checks import Checks, Facts
 from preproc.checks.job import SampledJob
 from preproc.features.row_splits import TimeSplit
 from preproc.guessing.times import has_date
 from preproc.logs.discovery.order import SPLIT_FLAGS, split_names
+from preproc.logs.values import Numbers
 from preproc.pipeline.records import Pipeline
 from preproc.work.stages import ShardResult
 from transcode.batch import SPLITS
@@ -26,6 +29,7 @@ TERABYTE_DAY_ROWS = (
 
 _FEWEST_HELD_OUT = 16  # sampled rows, so that chance does not put nearly all of them early
 _OLDER_SHARE = 0.9
+_FEW_STRETCHES = 3
 _SURELY_EXPECTED_ROWS = 10  # chance leaves a split that should have so many empty once in 22,000 times
 _ESTIMATE_MARGIN = 1.1
 
@@ -36,7 +40,7 @@ SAMPLED_ROW_CHECKS = Checks[SampledJob]()
 @NAME_CHECKS.add(
     "split-names",
     "is named as {split}, but its rows would end in train",
-    f"Drop the setting `split` so that the names count, or say which files are what with {SPLIT_FLAGS}",
+    f"Say which files are what with {SPLIT_FLAGS}. Their names count only without `split`, and if one is named train",
     stops_criteo=True,
 )
 def _held_out_files_in_train(pipeline: Pipeline) -> Iterator[Facts]:
@@ -46,6 +50,8 @@ def _held_out_files_in_train(pipeline: Pipeline) -> Iterator[Facts]:
     train = pipeline.source.split_rule.sizes(rows)["train"]
     is_cut_by_file = logs[0].split is not None or logs[0].day is not None
     names = split_names([log.source.name for log in logs])
+    if "train" not in names:  # then a folder such as variant=test is no split
+        names = split_names([re.sub(r"[^/]*=[^/]*/", "", log.source.name) for log in logs])
     for log, name, first_row in zip(logs, names, itertools.accumulate(rows, initial=0), strict=False):
         if by_row:
             is_in_train = not by_row.shares or by_row.shares[0] > 0
@@ -57,23 +63,38 @@ def _held_out_files_in_train(pipeline: Pipeline) -> Iterator[Facts]:
 
 @SAMPLED_ROW_CHECKS.add(
     "future-in-train",
-    "by the order of the rows, test would be older than train, as in a log that was saved newest first",
+    "by the order of the rows, {split} would be older than train, as in a log that was saved newest first",
     "Split by time: `split: {by: COLUMN}` in a recipe, or --split '{by: COLUMN}'",
 )
 def _test_before_train(job: SampledJob) -> Iterator[Facts]:
-    """No split is stated, and in a time that is read, nearly all of test lies before the middle of train."""
+    """No split is stated, and test or validation lies before train in a time that is read."""
     if job.recipe.split is not None or job.pipeline.source.logs[0].split is not None:
         return
     for column, clock in job.clocks:
         times = job.profiles[column].read(clock.read_order)
-        train, held_out = (times[rows & ~np.isnan(times)] for rows in (job.splits == 0, job.splits > 0))
-        if not has_date(clock) or not len(train) or not len(held_out):
-            continue
-        steps = np.diff(np.append(train, held_out))
-        only_falls = (steps <= 0).all() and np.count_nonzero(steps) >= _FEWEST_HELD_OUT // 2
-        is_older = len(held_out) >= _FEWEST_HELD_OUT and np.mean(held_out < np.median(train)) >= _OLDER_SHARE
-        if only_falls or is_older:
-            yield {"place": column}
+        known = ~np.isnan(times)
+        if has_date(clock) and (split := _older_than_train(times[known], job.splits[known])):
+            yield {"place": column, "split": split}
+
+
+def _older_than_train(times: Numbers, splits: NDArray[np.intp]) -> str | None:
+    """In a log that is in no order of time, such as one sorted by user, test is as old as train, and passes."""
+    train, steps = times[splits == 0], np.diff(times)
+    if len(train) in (0, len(times)):
+        return None
+    if (steps <= 0).all() and np.count_nonzero(steps) >= _FEWEST_HELD_OUT // 2:
+        return "test"
+    held_out = times[splits > 0]
+    if len(held_out) >= _FEWEST_HELD_OUT and np.mean(held_out < np.median(train)) >= _OLDER_SHARE:
+        return "test"
+    is_in_stretches = (
+        np.count_nonzero(steps < 0) <= _FEW_STRETCHES
+    )  # each in order, but joined in the wrong one
+    for at, split in enumerate(SPLITS[1:], 1):
+        own = times[splits == at]
+        if is_in_stretches and len(own) >= _FEWEST_HELD_OUT and own.max() < np.quantile(train, _OLDER_SHARE):
+            return split
+    return None
 
 
 @SAMPLED_ROW_CHECKS.add(
@@ -112,7 +133,7 @@ COUNTED_ROW_CHECKS = Checks[CountedRows]()
 @COUNTED_ROW_CHECKS.add(
     "empty-split",
     "has none of the {rows:,} rows, which are split {rule}",
-    "Choose another `split`. A split may have a share of 0, and train too with --fit-on all",
+    "Choose another `split`, or for groups another --seed. A share may be 0, even train's with --fit-on all",
 )
 def _empty_splits(counted: CountedRows) -> Iterator[Facts]:
     """A split that was asked for has no rows, and a small log cannot explain that."""

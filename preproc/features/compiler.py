@@ -19,11 +19,12 @@ from preproc.features.limits import TokenLimit, limits_by_field, limits_by_name
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.recipe import Recipe
 from preproc.features.row_rules import Negatives, parse_where
-from preproc.features.row_splits import parse_split
+from preproc.features.row_splits import TimeSplit, parse_split
 from preproc.features.settings import UnknownIds
 from preproc.features.steps.base import Kind
 from preproc.features.steps.lists import Last
 from preproc.features.steps.reading import Number
+from preproc.features.steps.time import Clock, Time
 from preproc.features.syntax import MOST_STEPS, complete_steps, parse_steps, write_steps
 from preproc.logs.header import Column, ColumnSample, Header
 from preproc.logs.lists import is_bracketed
@@ -162,6 +163,11 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
         where = parse_where(recipe.where or {}, find, holds_numbers)
     with errors_in("split"):
         split = parse_split(recipe.split, recipe.seed, find) if isinstance(recipe.split, dict) else None
+    if isinstance(split, TimeSplit) and split.clock == Clock():  # then it is read as a feature reads it
+        firsts = (each.steps[0] for each in plan.features if each.columns == (split.column,))
+        split = replace(
+            split, clock=next((step.clock for step in firsts if isinstance(step, Time)), split.clock)
+        )
     if recipe.negatives is not None and not plan.labels:
         raise InputError("negatives: needs a label")
     negatives = None if recipe.negatives is None else Negatives(recipe.negatives, recipe.seed)
@@ -265,7 +271,12 @@ def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:
         if recipe.features is not None:
             return limits_by_name(name, getattr(recipe, name), list(aliases.values()))
         first_field = max(len(plan.labels), 1) + len(plan.dense)
-        return limits_by_field(name, getattr(recipe, name), first_field, plan.columns_by_role["categorical"])
+        return limits_by_field(
+            name,
+            getattr(recipe, name),
+            first_field,
+            list(map(replace(plan, has_roles=True).shown_name, plan.categorical)),
+        )
 
     counts, sizes = limits("frequency_limit"), limits("max_cardinality")
     stated = {str(name): own for name, own in (recipe.vocabularies or {}).items()}

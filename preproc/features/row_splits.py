@@ -28,6 +28,7 @@ from preproc.logs.values import Findings, Numbers, read_numbers, read_tokens
 from transcode.batch import SPLITS
 
 _DRAWS = 2**32
+_GRID_STEPS = 100
 _FORMS = (
     "{by: COLUMN, shares: [A, B, C]}, {by: COLUMN, test: TIME, validation: TIME}, "
     "{group: COLUMN, shares: [A, B, C]} or {random: [A, B, C]}"
@@ -83,21 +84,31 @@ class TimeSplit(RowSplit):
         return keys
 
     def wanted_ranks(self, count: int) -> Sequence[int]:
-        """The sorted positions at which test and validation would start if no two times were equal."""
-        train, test, _ = share_out(count, self.shares or DEFAULT_SHARES)
-        return [min(rank, count - 1) for rank in (train, train + test)]
+        """Where test and validation would start if no two times were equal, and a grid that shows where many are."""
+        grid = (count * step // _GRID_STEPS for step in range(_GRID_STEPS))
+        return sorted({min(rank, count - 1) for rank in (*grid, *self._ideal_starts(count), count)})
 
     def fitted(self, moments: Moments, ranked: Sequence[float]) -> TimeSplit:
-        """Rows of one time go to the later split, unless that might leave the earlier one with none."""
-        shares, (test, validation) = self.shares or DEFAULT_SHARES, ranked
-        is_crowded = bool(shares[0]) and test == moments.least
-        if shares[1] and (validation == test or (is_crowded and validation < moments.most)):
-            validation = math.nextafter(validation, math.inf)
-        if is_crowded:
-            test = math.nextafter(test, math.inf)
-        starts = {"test": test, "validation": max(test, validation)}
-        shared = (start for start, share in zip(starts.items(), shares[1:], strict=True) if share)
-        return replace(self, starts=tuple(shared))
+        """Cut between two times, as near to the shares as can be, and so that no split is empty if that can be."""
+        count, shares = moments.count, self.shares or DEFAULT_SHARES
+        first_ranks = dict(reversed([*zip(ranked, self.wanted_ranks(count), strict=True), (math.inf, count)]))
+        test, validation = self._ideal_starts(count)
+
+        def misfit(starts: tuple[float, float]) -> tuple[Any, ...]:
+            first, second = (first_ranks[start] for start in starts)
+            pairs = list(zip(shares, (first, second - first, count - second), strict=True))
+            unwanted, empty = (
+                [rows for share, rows in pairs if not share],
+                [not rows for share, rows in pairs if share],
+            )
+            return sum(unwanted), empty, abs(first - test) + abs(second - validation)
+
+        best = min(itertools.combinations_with_replacement(sorted(first_ranks), 2), key=misfit)
+        return replace(self, starts=tuple(zip(SPLITS[1:], best, strict=True)))
+
+    def _ideal_starts(self, count: int) -> tuple[int, int]:
+        train, test, _ = share_out(count, self.shares or DEFAULT_SHARES)
+        return train, train + test
 
 
 def parse_split(written: Mapping[Any, Any], seed: int, find: Callable[[Column], Column]) -> RowSplit:

@@ -22,16 +22,19 @@ def tells_label(column: Profile) -> bool:
 
 
 def looks_sorted(clicks: Clicks) -> bool:
-    """Tell whether the last fifth of the rows has one class, and chance cannot explain that."""
-    last = clicks[len(clicks) * 4 // 5 :]
-    return bool(last.min() == last.max() and np.mean(clicks == last[0]) ** len(last) < RARE_CHANCE)
+    """Tell whether one of the last two tenths of the rows has one class, and chance cannot explain that."""
+    tenths = (own for own in np.array_split(clicks, 10)[-2:] if len(own) and own.min() == own.max())
+    return any(np.mean(clicks == own[0]) ** len(own) < RARE_CHANCE for own in tenths)
 
 
 def _tells(column: Profile, clicks: Clicks) -> bool:
-    if min(np.count_nonzero(clicks), np.count_nonzero(~clicks)) < _FEWEST_OF_A_CLASS:
-        return False
-    is_one_sided = any(_is_filled_only_for(column.codes, rows) for rows in (clicks, ~clicks))
-    return is_one_sided or _auc(_rates_of_others(_groups(column), clicks), clicks) >= _TELLING_AUC
+    fewest = int(min(clicks.sum(), (~clicks).sum()))
+    if fewest and any(_is_filled_only_for(column.codes, rows) for rows in (clicks, ~clicks)):
+        return True
+    return (
+        fewest >= _FEWEST_OF_A_CLASS
+        and _auc(_rates_of_others(_groups(column), clicks), clicks) >= _TELLING_AUC
+    )
 
 
 def _is_filled_only_for(codes: NDArray[Any], in_class: NDArray[np.bool_]) -> bool:

@@ -17,13 +17,17 @@ def _words(text: str) -> frozenset[str]:
 _IDS = _words("id ids index uuid guid key hash idx sku asin isbn ean upc no nr")
 _CODES = _words(
     "code codes type kind cat category categorical class group level bucket segment cluster version status zip zipcode "
-    "postcode postal phone pos slot hour weekday dow dayofweek month year gender sex occupation ip os"
+    "postcode postal phone slot gender sex occupation ip os"
+)
+# These say so too, unless a word of amounts comes before: `hour`, but not `clicks_last_hour`.
+_USUALLY_CODES = _words(
+    "pos hour weekday dow dayofweek month year session adgroup cate domain keyword zone carrier market destination"
 )
 _CODE_PREFIXES = _words("id cat categorical sparse c")
 _THINGS = _words(
     "user item ad app site device channel campaign creative advertiser publisher placement product movie video song "
     "track artist author article news book job shop store seller merchant brand customer client visitor member account "
-    "country region city province state genre tag topic query page model browser"
+    "hotel country region city province state genre tag topic query page model browser"
 )
 # One of these in a name says that it holds amounts.
 _AMOUNTS = _words(
@@ -31,7 +35,7 @@ _AMOUNTS = _words(
     "price cost amount bid paid spend spent revenue value fee discount income salary budget balance quantity qty "
     "age duration seconds secs minutes hours days weeks months years ms since length size width height weight "
     "distance temperature latitude longitude lat lon lng views clicks likes visits impressions purchases orders "
-    "followers ctr cvr cpc cpm popularity frequency numerical dense int integer i"
+    "followers ctr cvr cpc cpm popularity frequency per on numerical dense int integer i"
 )
 _LISTS = _words("ids list history hist seq sequence tags genres categories keywords items")
 _ENGLISH_IDS = re.compile(r".*(bid|paid|valid|grid|oid|brid|liquid|fluid|solid|rapid|humid|acid)|mid|kid")
@@ -39,7 +43,7 @@ _TIMES = _words("time timestamp ts date datetime dt day hour at epoch unixtime c
 _BARE_TIMES = _words("time timestamp ts date datetime tstamp")
 _OTHER_TIMES = _words(
     "birth birthday dob signup sign registered registration register join joined release released publish published "
-    "expiry expires expiration start end first last prev previous updated modified install upload"
+    "expiry expires expiration start end first last prev previous updated modified install upload checkin checkout"
 )
 # Outcomes, from the likeliest label to the least likely. A name may wrap one in the fillers, as in `is_click`.
 _OUTCOMES = (
@@ -47,15 +51,18 @@ _OUTCOMES = (
     _words("click clicked clicks clk isclick"),
     _words("target y outcome response"),
     _words(
-        "buy bought purchase purchased conversion converted convert conv sale order ordered booking booked trade"
+        "buy bought purchase purchased conversion converted convert conv order ordered booking booked trade"
     ),
     _words(
         "install installed attributed cart addtocart like liked finish finished follow forward comment hate"
     ),
 )
-_FILLERS = _words("is has was did flag bool ind label post add added to ad")
+_FILLERS = _words("is has was did flag bool ind label post add added to on ad")
+# Names of what is measured after the click, such as `dwell_seconds` and `conversion_id`: one of these with measures.
+_AFTERMATH = _words("dwell revenue conversion attributed click purchase watch play stay")
+_MEASURES = _words("time timestamp ts at date id value amount duration seconds secs sec s ms")
 _RATINGS = _words("rating ratings stars overall")
-_NOT_OWN_RATINGS = _words("item product seller content")  # the item's rating, and no outcome of this row
+_OWN_RATINGS = _words("user review star my book")  # beside any other word, it is the item's rating
 
 
 @dataclass(frozen=True)
@@ -76,16 +83,15 @@ class Name:
 
     @property
     def is_id(self) -> bool:
-        return self._ends_in(_IDS) or self.words[:1] == ("id",)
+        return self._ends_in(_IDS) or ("id" in self.words and not self._has(_AMOUNTS))
 
     @property
     def is_code(self) -> bool:
         """Whether its whole numbers stand for things."""
         is_numbered = len(self.words) == 1 and self.words[0] in _CODE_PREFIXES
         is_plain = self.is_id or self._ends_in(_CODES) or is_numbered or self.words[:1] == ("categorical",)
-        return (
-            is_plain or self.declared_type == "token" or (self._ends_in(_THINGS) and not self._has(_AMOUNTS))
-        )
+        is_usual = self._ends_in(_THINGS | _USUALLY_CODES) and not self._has(_AMOUNTS)
+        return is_plain or is_usual or self.declared_type == "token"
 
     @property
     def is_amount(self) -> bool:
@@ -119,8 +125,13 @@ class Name:
 
     @property
     def is_other_time(self) -> bool:
-        """Whether it is plainly not the time of the row's own event."""
-        return self._has(_OTHER_TIMES)
+        """Such as `signup_date` and `user_created_at`, which are hardly the time of the row's own event."""
+        return self._has(_OTHER_TIMES | _THINGS)
+
+    @property
+    def is_stamp(self) -> bool:
+        """Whether it holds points in time, whatever they look like. `time` may also be a duration."""
+        return self.is_bare_time and self._has(_words("timestamp ts tstamp"))
 
     @property
     def outcome_rank(self) -> int | None:
@@ -130,7 +141,16 @@ class Name:
 
     @property
     def is_rating(self) -> bool:
-        return self._ends_in(_RATINGS) and not self._has(_AMOUNTS | _NOT_OWN_RATINGS)
+        return self._ends_in(_RATINGS) and set(self.words[:-1]) <= _OWN_RATINGS
+
+    @property
+    def is_aftermath(self) -> bool:
+        first, *others = self.words or ("",)
+        return (
+            first in _AFTERMATH
+            and set(others) <= _MEASURES
+            and (bool(others) or first in ("dwell", "revenue"))
+        )
 
     def _has(self, words: frozenset[str]) -> bool:
         return not words.isdisjoint(self.words)

@@ -29,7 +29,7 @@ from preproc.features.steps.time import Clock
 from preproc.guessing.joiners import find_joiner
 from preproc.guessing.names import Name
 from preproc.guessing.sample import RowSample
-from preproc.guessing.times import clocks_of_numbers, clocks_of_text
+from preproc.guessing.times import clocks_of_numbers, clocks_of_text, has_date
 from preproc.logs.lists import holds_lists, is_bracketed, read_lists
 from preproc.logs.values import Findings, Numbers, parse_numbers, read_tokens, spelled_numbers
 
@@ -38,10 +38,28 @@ ENOUGH_ROWS = 20  # fewer may be all alike, or all different, by chance
 _LARGEST_LOG = 40
 _FLOAT32_ERROR = 2e-7  # relative
 _MOST_CHANCE = 1e-6
+_REPEATED_SHARES = {True: 0.02, False: 0.001}  # of rows, by whether the sample is whole
+_LEAST_DATE, _LEAST_MILLISECONDS = 10**6, 10**11
 _HOURS = 24
 _EXAMPLES = 300
 _LONGEST_EXAMPLE = 2000  # characters
-_PLACEHOLDERS = frozenset({"?", "-", "--", ".", "#n/a", "n.a.", "unknown", "missing", "nil", "undefined"})
+_PLACEHOLDERS = frozenset(
+    {
+        "?",
+        "-",
+        "--",
+        ".",
+        "#n/a",
+        "n.a.",
+        "unknown",
+        "missing",
+        "nil",
+        "undefined",
+        "(null)",
+        "0000-00-00",
+        "0000-00-00 00:00:00",
+    }
+)
 _NUMBER_SHARE = 0.9  # of distinct values; the others are bad rows, which the run reports
 _PADDED_OR_LONG = re.compile(r"0\d+|\d{16,}|\d{4,}e\d+")  # the last is a hash that looks like a number
 _LONGEST_UNNAMED_SPAN = 15 * 365 * 86_400  # seconds; ten-digit codes spread further than a log's times
@@ -53,6 +71,7 @@ class Profile:
     sample: RowSample  # with at least one row
     index: int  # among the sample's columns
     labels: Sequence[Clicks] = ()  # those of the log that are known
+    decimal: str | None = None  # the mark, if the log's other columns show it
 
     @property
     def type(self) -> pa.DataType:
@@ -76,6 +95,15 @@ class Profile:
         if holds_lists(self.type):
             return null_if_empty(pc.binary_join(without_null_items(self.read(read_lists)), ","))
         return spelled_numbers(self.read(Clock().read)) if self.is_timestamp else self.read(read_tokens)
+
+    @cached_property
+    def is_unreadable(self) -> bool:
+        """Whether its values are refused as tokens and as lists, as objects and raw bytes are."""
+        block = self.sample.blocks[0].first_rows(min(len(self.sample.blocks[0]), _EXAMPLES))
+        findings, array = block.findings(self.index, {}), block.arrays[self.index]
+        reader = read_lists if holds_lists(self.type) or self.is_bracketed else read_tokens
+        reader(array, findings)
+        return not self.is_timestamp and 2 * len(findings.faults) > len(array) - array.null_count
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
@@ -108,11 +136,11 @@ class Profile:
 
     @property
     def never_repeats(self) -> bool:
-        """Row numbers start anew in each file, and are told by that."""
-        if len(self.counts) < ENOUGH_ROWS:
-            return False
+        """A few rows may be there twice. Row numbers start anew in each file, and are told by that."""
+        rows = int(self.counts.sum())
         in_logs = (self.sample.log_indexes * (len(self.counts) + 1) + self.codes)[self.codes > 0]
-        return bool(self.counts.max() == 1 or (self.counts_rows and len(np.unique(in_logs)) == len(in_logs)))
+        distinct = len(np.unique(in_logs)) if self.counts_rows else len(self.counts)
+        return distinct >= max(ENOUGH_ROWS, rows * (1 - _REPEATED_SHARES[self.sample.is_whole]))
 
     @property
     def counts_rows(self) -> bool:
@@ -133,23 +161,18 @@ class Profile:
         distinct, rules = self._encoded.dictionary, self.sample.blocks[0].rules
         if holds_lists(self.type):
             return np.full(len(distinct), np.inf)
-        marks = rules.decimal, rules.thousands
-        with suppress(AmbiguousNumberError):
-            is_open = marks == (".", "") and is_text(self.type)
-            marks = find_marks(self.examples, TextOptions(), allows_commas=True) if is_open else marks
-        own = replace(
-            rules, decimal=marks[0], thousands=marks[1], missing=(*rules.missing, *self.placeholders)
-        )
-        numbers = parse_numbers(distinct, Findings(rules=own))
-        for decimal in (
-            ".,"
-            if np.isinf(numbers).any() and any("," in each or "." in each for each in self.examples)
-            else ()
-        ):
-            other = replace(
-                own, decimal=decimal, thousands=OTHER_MARK[decimal]
-            )  # as another file may have it
-            numbers = np.where(np.isinf(numbers), parse_numbers(distinct, Findings(rules=other)), numbers)
+        readings = [(rules.decimal, rules.thousands)]
+        if readings == [(".", "")] and is_text(self.type):
+            with suppress(AmbiguousNumberError):
+                readings = [find_marks(self.examples, TextOptions(decimal=self.decimal), allows_commas=True)]
+        if any("," in each for each in self.examples):  # another file may have other marks
+            readings += [(mark, OTHER_MARK[mark]) for mark in self.decimal or ".,"]
+        numbers = np.full(len(distinct), np.inf)
+        for decimal, thousands in readings:
+            own = replace(
+                rules, decimal=decimal, thousands=thousands, missing=(*rules.missing, *self.placeholders)
+            )
+            numbers = np.where(np.isinf(numbers), parse_numbers(distinct, Findings(rules=own)), numbers)
         return numbers
 
     @cached_property
@@ -206,7 +229,8 @@ class Profile:
 
     @cached_property
     def is_bracketed(self) -> bool:
-        return is_text(self.type) and bool(self.examples) and all(map(is_bracketed, self.examples))
+        has_brackets = is_text(self.type) and bool(self.examples) and all(map(is_bracketed, self.examples))
+        return has_brackets and not self.clocks
 
     @cached_property
     def joiner(self) -> str | None:
@@ -222,30 +246,42 @@ class Profile:
         """The ways to read it as times, the likeliest first. None fit if it holds no times."""
         if self.is_timestamp:
             return [Clock()]
-        if not self.examples or self.name.is_id or holds_lists(self.type):
+        examples = pa.array(
+            [each for each in self.examples if each.lower() not in _PLACEHOLDERS], pa.string()
+        )
+        if not len(examples) or self.name.is_id or holds_lists(self.type):
             return []
-        examples = pa.array(self.examples)
         if not self.holds_numbers:
-            return clocks_of_text(examples)
+            return [own for own in clocks_of_text(examples) if has_date(own) or not self.name.is_amount]
         if self.name.is_time:
             return clocks_of_numbers(examples)
-        is_open = not (self.name.is_code or self.name.is_amount) and self.present.min() >= 10**7
-        found = clocks_of_numbers(examples)[:1] if is_open else []
-        return [
-            own
-            for own in found
-            if np.ptp(np.nan_to_num(own.read(examples, Findings()))) < _LONGEST_UNNAMED_SPAN
-        ]
+        # Where the name says nothing of time, the numbers must not look like codes: those repeat, and spread widely.
+        least = _LEAST_MILLISECONDS if self.name.is_amount else _LEAST_DATE
+        found = clocks_of_numbers(examples) if self.present.min() >= least and not self.name.is_code else []
+        if not found or found[0].format:
+            return found
+        span = np.ptp(np.nan_to_num(found[0].read(examples, Findings())))
+        return (
+            found
+            if span < _LONGEST_UNNAMED_SPAN and (len(self.sample) < ENOUGH_ROWS or self.counts.mean() < 4)
+            else []
+        )
 
     @property
     def counts_time(self) -> bool:
         """Whether it holds times as numbers that no clock reads, such as seconds since the log began."""
-        is_named = self.name.is_bare_time and self.holds_numbers
-        return is_named and len(self.counts) > _HOURS and not self.clocks
+        is_named = self.name.is_bare_time and self.holds_numbers and len(self.counts) > _HOURS
+        return is_named and not self.clocks and (self.name.is_stamp or is_sorted(self.present))
 
     @cached_property
     def other_spelling(self) -> tuple[str, str] | None:
         return None if self.holds_numbers else find_other_spelling(self.tokens, self.sample.log_indexes)
+
+
+def is_sorted(values: Numbers) -> bool:
+    """Either way."""
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def find_other_spelling(tokens: pa.Array, log_indexes: NDArray[np.intp]) -> tuple[str, str] | None:

@@ -26,6 +26,7 @@ Steps = list[Any]  # as a recipe has them
 _LIST_ITEMS = 50
 _FEW_VALUES = 24  # an embedding learns so few whole numbers better than one weight does
 _LONG_TAIL = 1.5  # skewness; that of an exponential distribution is 2
+_LEAST_CODE = 10**4
 _LARGEST_AMOUNT = 10**9  # in a column whose name says nothing
 _NUMBER_WITH_UNIT = re.compile(r"[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]* ?[%$€£¥]")
 _FRACTION = re.compile(r"\d\.\d*[1-9]")
@@ -78,7 +79,7 @@ def clock_options(clock: Clock) -> dict[str, str]:
 
 def _is_unreadable(column: Profile) -> bool:
     kind = column.type.value_type if is_list(column.type) else column.type
-    return not column.is_timestamp and not is_readable(kind, as_token=True)
+    return not column.is_timestamp and (not is_readable(kind, as_token=True) or column.is_unreadable)
 
 
 def _holds_vectors(column: Profile) -> bool:
@@ -90,7 +91,9 @@ def _holds_vectors(column: Profile) -> bool:
 
 
 def _is_another_outcome(column: Profile) -> bool:
-    return column.name.outcome_rank is not None and column.classes is not None
+    name = column.name
+    is_binary_outcome = name.outcome_rank is not None and column.classes is not None
+    return is_binary_outcome or (bool(column.labels) and (name.is_aftermath or name.is_rating))
 
 
 def _identifies_rows(column: Profile) -> bool:
@@ -108,10 +111,10 @@ def _holds_amounts(column: Profile) -> bool:
         return True
     if name.is_code or column.has_padded_or_long_numbers or len(column.counts) <= _FEW_VALUES:
         return False
-    least, most = column.present.min(), column.present.max()
-    # Codes have many digits, all as many, and come up again and again.
-    are_codes = least >= 10**4 and most < 10 * least and column.counts.mean() >= 4
-    return not are_codes and most < _LARGEST_AMOUNT
+    # Codes have many digits, and come up again and again though most numbers of their range never do.
+    is_sparse = np.ptp(column.present) > 10 * len(column.counts)
+    are_codes = np.median(column.present) >= _LEAST_CODE and column.counts.mean() >= (2 if is_sparse else 8)
+    return not are_codes and column.present.max() < _LARGEST_AMOUNT
 
 
 def _time_parts(column: Profile) -> Guess:
@@ -127,8 +130,7 @@ def _time_parts(column: Profile) -> Guess:
     }
     if not features:
         return Guess(remark="is a time whose hour and weekday never change")
-    is_in_doubt = others and not column.holds_numbers
-    return Guess(features, f"check the format, as {others[0].format} fits too" if is_in_doubt else "")
+    return Guess(features, f"check the format, as {others[0].format} fits too" if others else "")
 
 
 def _list_of_ids(column: Profile) -> Guess:

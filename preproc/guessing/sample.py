@@ -1,15 +1,15 @@
 """A sample of rows from all over a job's logs, read as the job will read them.
 
-Small logs are read whole, so what is guessed from them does not depend on their form.
+Small logs are read to their ends, so what is guessed from them does not depend on their form.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -25,9 +25,11 @@ SAMPLED_ROWS = 32_000
 _MOST_VALUES = 1_500_000  # in all columns
 _MOST_BYTES = 24 << 20
 _LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # by the rows that they have fewer than
+_WIDEST_GAP = 1 / 4  # of the logs, between two stretches of a sample that counts as spread
+_SCANNED_BYTES, _SCANNED_ROWS = 8 << 20, 1_000_000  # bytes as stored
+_STRETCH_ROWS = 64  # of a scan
 _STRETCHES = 32
 _FEW_MEMBERS = 4
-_WHOLE_FACTOR = 2  # logs of up to so many times the wanted rows are read whole; their size is only estimated
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class RowSample:
     log_indexes: NDArray[np.intp]  # of each row
     is_whole: bool  # it has every good row
     is_spread: bool  # False if only the start of a log could be read, as of a large compressed one
-    estimated_rows: int  # of the logs; exact if it is whole
+    estimated_rows: int  # of the logs; exact if they are small
     error: InputError | None  # the first that reading met; the run itself will report it
 
     def __len__(self) -> int:
@@ -54,42 +56,75 @@ class RowSample:
         return replace(self, blocks=[block for block in blocks if len(block)], log_indexes=kept)
 
 
-def sample_rows(logs: Sequence[Log], rows: int = SAMPLED_ROWS) -> RowSample:
-    """The logs want the same columns, in the same order."""
-    rows = min(rows, _MOST_VALUES // len(logs[0].positions))
-    is_tiny = len(logs) <= _FEW_MEMBERS and sum(log.source.size for log in logs) < _MOST_BYTES / _FEW_MEMBERS
-    # Coming to a later member of a compressed tar archive means unpacking all before it.
-    quick = [at for at, log in enumerate(logs) if not at or not log.source.tar_compression or is_tiny]
-    chosen = sorted({quick[at] for at in np.linspace(0, len(quick) - 1, _STRETCHES).round().astype(int)})
-    is_small = sum(logs[at].estimated_rows for at in chosen) <= _WHOLE_FACTOR * rows
-    if is_small:
-        shards, most_rows = [Shard(logs[at], at) for at in chosen], 2 * _WHOLE_FACTOR * rows
-    else:
-        count = _STRETCHES // len(chosen)
-        shards = [own for at in chosen for own in _stretches(Shard(logs[at], at), count, rows // len(chosen))]
-        most_rows = max(rows // len(shards), 1)
-    blocks, indexes, errors, cut_short = list[RawBlock](), list[int](), list[InputError](), list[Shard]()
-    for shard in shards:
-        try:
-            own, is_complete = _read(shard, most_rows, _MOST_BYTES // len(shards), errors)
-        except InputError as error:
-            own, is_complete = [], False
-            errors.append(error)
-        blocks += own
-        indexes += [shard.log_index] * sum(map(len, own))
-        cut_short += [] if is_complete else [shard]
-    is_whole = is_small and len(chosen) == len(logs) and not cut_short
-    only_start = [shard for shard in cut_short if shard.share * _STRETCHES > 8 * len(chosen)]
-    is_spread = not only_start and len(quick) == len(logs)
-    all_rows = len(indexes) if is_whole else sum(log.estimated_rows for log in logs)
-    return RowSample(
-        list(_joined(blocks)),
-        np.array(indexes, np.intp),
-        is_whole,
-        is_spread,
-        all_rows,
-        next(iter(errors), None),
+class _Run(NamedTuple):
+    """Sampled rows of one block."""
+
+    block: RawBlock
+    log_index: int
+    ordinals: NDArray[np.intp]  # among the rows that were read
+
+
+def sample_rows(
+    logs: Sequence[Log], rows: int = SAMPLED_ROWS, scanned_bytes: int = _SCANNED_BYTES
+) -> RowSample:
+    """The logs want the same columns, in the same order. If they have at most `scanned_bytes`, all rows are read."""
+    rows, all_rows = (
+        min(rows, _MOST_VALUES // len(logs[0].positions)),
+        sum(log.estimated_rows for log in logs),
     )
+    is_small = sum(log.source.size for log in logs) <= scanned_bytes and all_rows <= _SCANNED_ROWS
+    # Coming to a later member of a compressed tar archive means unpacking all before it.
+    takes_members = is_small and len(logs) <= _FEW_MEMBERS
+    quick = [at for at, log in enumerate(logs) if not at or not log.source.tar_compression or takes_members]
+    places = np.linspace(0, len(quick) - 1, _STRETCHES).round().astype(int)
+    shards, errors = (
+        [Shard(logs[at], at) for at in sorted({quick[place] for place in places})],
+        list[InputError](),
+    )
+    if is_small or all_rows <= rows:
+        runs, read_rows = _scan(shards, 2 * rows, errors)
+        is_whole = len(shards) == len(logs) and read_rows == sum(len(run.block) for run in runs)
+        all_rows, widest_gap = read_rows * len(logs) // len(shards), 0.0
+    else:
+        count = _STRETCHES // len(shards)
+        stretches = [own for shard in shards for own in _stretches(shard, count, rows // len(shards))]
+        budget = max(rows // len(stretches), 1), _MOST_BYTES // len(stretches)
+        runs = [run for stretch in stretches for run in _first_rows(stretch, *budget, errors)]
+        is_whole, widest_gap = False, max(stretch.share for stretch in stretches) / len(shards)
+    return RowSample(
+        blocks=list(_joined([run.block for run in runs])),
+        log_indexes=np.repeat([run.log_index for run in runs], [len(run.block) for run in runs]).astype(
+            np.intp
+        ),
+        is_whole=is_whole,
+        is_spread=len(quick) == len(logs) and widest_gap <= _WIDEST_GAP,
+        estimated_rows=all_rows,
+        error=next(iter(errors), None),
+    )
+
+
+def _scan(shards: Sequence[Shard], rows: int, errors: list[InputError]) -> tuple[list[_Run], int]:
+    """Read and count all rows. Whenever too many are kept, every second stretch of them is dropped."""
+    runs, read_rows, stride = list[_Run](), 0, 1
+
+    def thinned(run: _Run) -> list[_Run]:
+        kept = np.flatnonzero(run.ordinals // _STRETCH_ROWS % stride == 0)
+        return [_Run(_taken(run.block, kept), run.log_index, run.ordinals[kept])] if len(kept) else []
+
+    def is_too_large() -> bool:
+        return (
+            sum(len(run.block) for run in runs) > rows
+            or sum(_bytes_of(run.block) for run in runs) > _MOST_BYTES
+        )
+
+    for shard in shards:
+        for block in _blocks(shard, errors):
+            runs += thinned(_Run(block, shard.log_index, np.arange(read_rows, read_rows + len(block))))
+            read_rows += len(block)
+            while stride * _STRETCH_ROWS < read_rows and is_too_large():
+                stride *= 2
+                runs = [own for run in runs for own in thinned(run)]
+    return runs, read_rows
 
 
 def _stretches(whole: Shard, count: int, rows: int) -> list[Shard]:
@@ -100,25 +135,40 @@ def _stretches(whole: Shard, count: int, rows: int) -> list[Shard]:
     length = min(max(len(extent) * rows // max(whole.estimated_rows * count, 1), 1), len(extent) // count)
     starts = (extent.start + (len(extent) - length) * number // (count - 1) for number in range(count))
     return [
-        replace(whole, start=0 if start == extent.start else start, stop=start + length, share=1 / count)
-        for start in starts
+        replace(whole, start=at if at > extent.start else 0, stop=at + length, share=1 / count)
+        for at in starts
     ]
 
 
-def _read(shard: Shard, rows: int, room: int, errors: list[InputError]) -> tuple[list[RawBlock], bool]:
-    """Read up to so many rows and bytes. Also tells whether those were all."""
-    kept: list[RawBlock] = []
-    with closing(shard.raw_blocks()) as blocks:
-        for block in blocks:
-            if block.faults and not errors and not shard.start:
-                errors.append(shard.error_at(block.faults[0].line, block.faults[0].reason))
-            row_bytes = sum(array.nbytes for array in block.arrays) / max(len(block), 1)
-            taken = min(len(block), rows, max(int(room / max(row_bytes, 1)), not kept))
-            kept += [_taken(block, np.arange(taken))] if taken else []
-            rows, room = rows - taken, room - int(taken * row_bytes)
-            if taken < len(block) or len(block.faults) > rows:
-                return kept, False
-    return kept, True
+def _first_rows(shard: Shard, rows: int, room: int, errors: list[InputError]) -> Iterator[_Run]:
+    """Up to so many rows and bytes, but one row at least."""
+    with closing(_blocks(shard, errors)) as blocks:
+        for block in filter(len, blocks):
+            row_bytes = max(_bytes_of(block) // len(block), 1)
+            taken = np.arange(min(len(block), rows, max(room // row_bytes, 1)))
+            yield _Run(_taken(block, taken), shard.log_index, taken)
+            rows, room = rows - len(taken), room - len(taken) * row_bytes
+            if rows <= 0 or room < row_bytes:
+                return
+
+
+def _blocks(shard: Shard, errors: list[InputError]) -> Generator[RawBlock]:
+    """They end at damage, or where bad rows abound. The run itself will report either."""
+    bad_rows = 0
+    try:
+        with closing(shard.raw_blocks()) as blocks:
+            for block in blocks:
+                if block.faults and not errors and not shard.start:
+                    errors.append(shard.error_at(block.faults[0].line, block.faults[0].reason))
+                yield block
+                if (bad_rows := bad_rows + len(block.faults)) > SAMPLED_ROWS:
+                    return
+    except InputError as error:
+        errors.append(error)
+
+
+def _bytes_of(block: RawBlock) -> int:
+    return sum(array.nbytes for array in block.arrays)
 
 
 def _taken(block: RawBlock, rows: NDArray[np.intp]) -> RawBlock:

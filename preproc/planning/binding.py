@@ -22,7 +22,7 @@ from preproc.logs.python_values import is_mixed
 from preproc.logs.readers.base import LogFile, stated_rules
 from preproc.logs.readers.text import DelimitedReader
 from preproc.logs.values import Findings, ValueRules, is_readable, read_numbers, unreadable_cause
-from preproc.planning.guess_roles import describe_roles, settle_roles
+from preproc.planning.guess_roles import settle_roles
 from preproc.planning.matching import Places, absent_column, match_columns
 from preproc.planning.roles import leaves_columns_open
 from preproc.vocabulary.saved import SavedTransform
@@ -51,13 +51,13 @@ def bind(
         with in_recipe:
             plan, model = plan_of_recipe(recipe, first), first
     else:
-        (roles, guessed), model = settle_roles(files, recipe), first
-        steps = {at: guess.features for at, guess in guessed.items()}
+        settled, model = settle_roles(files, recipe), first
+        roles = Columns(settled.roles.label, settled.roles.numerical, settled.roles.categorical)
         with in_recipe:
             plan = plan_of_roles(
-                recipe, first, Columns(roles.label, roles.numerical, roles.categorical), steps
+                recipe, first, roles, {at: own.features for at, own in settled.guessed.items()}
             )
-        notes = describe_roles(plan, first, guessed) if recipe.is_for_own_log else []
+        notes = settled.describe(plan, first) if recipe.is_for_own_log else []
         if leaves_columns_open(recipe):
             files = [file.with_all_columns_wanted() for file in files]
     places = [match_columns(plan, model, file.header, recipe, saved is not None) for file in files]

@@ -43,7 +43,7 @@ def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
     guesses = (
         _by_criteo_s_layout(files)
         if header.is_criteo
-        else guess_log(files, range(header.width), takes_ratings=True)
+        else guess_log(files, range(header.width), derives_label=True)
     )
     if not guesses.kept():
         reasons = (f"{header.name_of(at)!r} {guess.remark}" for at, guess in guesses.columns.items())
@@ -67,7 +67,9 @@ def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
             yield f"  {as_written(name)}: {written}  # {'; '.join(filter(None, (shown, remark)))}"
 
     labels = [
-        line for at, steps in guesses.labels.items() for line in lines(at, {"_liked" if steps else "": steps})
+        line
+        for at, steps in guesses.labels.items()
+        for line in lines(at, {_label_ending(guesses.profiles[at], steps): steps})
     ]
     features = [
         line for at, guess in guesses.columns.items() for line in lines(at, guess.features, guess.remark)
@@ -75,6 +77,10 @@ def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
     features += [f"  # The folders also give {key!r}." for key in header.keys if key not in taken]
     settings = [f"{name}: {as_written(value)}" for name, value in _settings(files, recipe, guesses).items()]
     return "\n".join([_HEAD, *settings, "labels:" if labels else _NO_LABEL, *labels, "features:", *features])
+
+
+def _label_ending(column: Profile, steps: Steps) -> str:
+    return "_liked" if steps and column.name.is_rating else ""
 
 
 def _by_criteo_s_layout(files: Sequence[LogFile]) -> Guesses:
@@ -101,13 +107,14 @@ def _settings(files: Sequence[LogFile], recipe: Recipe, guesses: Guesses) -> dic
     }
     if any(guess.has_lists for guess in kept.values()) or len(dense) in (0, len(kept)):
         settings["format"] = ROOMY_FORMAT
-    first, last = files[0].log, files[-1].log
-    if first.split is None and first.day == last.day and (split := guesses.split(files[0].header)):
+    if split := guesses.split(files):
         settings["split"] = split
     settings |= {
         name: value for name, value in recipe.stated.items() if name in TEXT_SETTINGS and value is not None
     }
-    if placeholders := sorted({word for own in dense for word in own.placeholders}):
+    if placeholders := sorted(
+        {word for own in guesses.kept() if own in dense or own.clocks for word in own.placeholders}
+    ):
         settings["missing"] = list(dict.fromkeys([*recipe.text_options().missing, *placeholders]))
     return settings
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from clickprep_core.errors import InputError, column_title
@@ -22,65 +24,77 @@ from preproc.planning.roles import Roles, UnclearRolesError, choose_roles
 _COUNT_STEPS = [{"log": 3}]  # Criteo's
 
 
-def settle_roles(files: Sequence[LogFile], recipe: Recipe) -> tuple[Roles, dict[int, Guess]]:
-    """Give each column's role, and what was guessed. If that is not enough, the error has a recipe to start from."""
+@dataclass(frozen=True)
+class SettledRoles:
+    roles: Roles
+    guessed: Mapping[int, Guess] = field(
+        default_factory=dict
+    )  # by position, of columns with steps of their own
+    split: Mapping[str, Any] | None = None  # that the printed recipe would have
+
+    def describe(self, plan: FeaturePlan, header: Header) -> list[str]:
+        """Say what each column became, or why it was left out. Columns that fare alike share a line."""
+        remarks = {header.column_at(at): own.remark for at, own in self.guessed.items()}
+        outcomes: dict[str, list[Column]] = defaultdict(list)
+        for role, features in (("dense", plan.dense), ("ids", plan.categorical)):
+            for feature in features:
+                steps = [_bare(step) for step in write_steps(feature)[1:] if step != "number"]
+                outcome = filter(None, (f"{role} {as_written(steps)}", remarks.get(feature.columns[0])))
+                outcomes["; ".join(outcome)].append(feature.columns[0])
+        for at, own in self.guessed.items():
+            if not own.features:
+                outcomes[f"left out, as it {own.remark}"].append(header.column_at(at))
+        lines = [
+            f"{', '.join(map(column_title, columns))}: {outcome}" for outcome, columns in outcomes.items()
+        ]
+        if self.split:
+            lines.append(
+                f"rows are split in their order; --split {shlex.quote(as_written(self.split))} may suit them"
+            )
+        return lines
+
+
+def settle_roles(files: Sequence[LogFile], recipe: Recipe) -> SettledRoles:
+    """If flags, names and values are not enough, the error has a recipe to start from."""
     header = files[0].header
     try:
-        roles = choose_roles(header, recipe)
-        roles, guessed = _with_guesses(roles, files, recipe)
-        left_out = [f"{header.name_of(at)!r} {own.remark}" for at, own in guessed.items() if not own.features]
-        roles.require_complete(header, left_out=left_out)
+        settled = _with_guesses(choose_roles(header, recipe), files, recipe)
+        left_out = [
+            f"{header.name_of(at)!r} {own.remark}" for at, own in settled.guessed.items() if not own.features
+        ]
+        settled.roles.require_complete(header, left_out=left_out)
     except UnclearRolesError as error:
+        message = str(error)
         with suppress(InputError):
             advice = "Or save this, which `clickprep recipe` prints too, as recipe.yaml, check it, and pass --recipe"
-            error = UnclearRolesError(f"{error}. {advice} recipe.yaml:\n\n{recipe_text(files, recipe)}")
-        raise InputError(str(error)) from None
-    return roles, guessed
+            message += f". {advice} recipe.yaml:\n\n{recipe_text(files, recipe)}"
+        raise InputError(message) from None
+    return settled
 
 
-def _with_guesses(roles: Roles, files: Sequence[LogFile], recipe: Recipe) -> tuple[Roles, dict[int, Guess]]:
+def _with_guesses(roles: Roles, files: Sequence[LogFile], recipe: Recipe) -> SettledRoles:
     header = files[0].header
     numbers = roles.numerical if recipe.guesses_dense_steps else ()
     if not roles.open and not numbers:
-        return roles, {}
+        return SettledRoles(roles)
     guesses = guess_log(files, roles.open, roles.label if roles.open else (), numbers)
-    guessed = {at: Guess({"": _dense_steps(guesses.profiles[at])}) for at in numbers} | dict(guesses.columns)
-    if not header.names and recipe.numerical is not None:
-        # Without names, nothing says that whole numbers which the user passed over are amounts.
-        whole = (
-            at
-            for at, own in guesses.columns.items()
-            if own.is_dense and not guesses.profiles[at].has_fractions
-        )
-        guessed |= dict.fromkeys(whole, Guess({"": ["vocab"]}))
-    found: dict[int, str | None] = dict.fromkeys(guesses.labels, "label")
-    found |= {
+    guessed = {at: Guess({"": _dense_steps(guesses.profiles[at])}) for at in numbers}
+    # Without names, nothing says that whole numbers which the user passed over are amounts.
+    takes_only_fractions = not header.names and recipe.numerical is not None
+    for at, guess in guesses.columns.items():
+        is_token = guess.is_dense and takes_only_fractions and not guesses.profiles[at].has_fractions
+        guessed[at] = Guess({"": ["vocab"]}) if is_token else guess
+    found = {
         at: "numerical" if own.is_dense else "categorical" for at, own in guessed.items() if own.features
     }
     if not recipe.guesses_dense_steps:
         guessed = {at: own for at, own in guessed.items() if not own.is_dense}
-    return roles.settled(header, found), guessed
+    split = guesses.split(files) if recipe.split is None else None
+    return SettledRoles(roles.settled(header, found | dict.fromkeys(guesses.labels, "label")), guessed, split)
 
 
 def _dense_steps(column: Profile) -> Steps:
     return _COUNT_STEPS if holds_counts(column) else scaling_steps(column)
-
-
-def describe_roles(plan: FeaturePlan, header: Header, guessed: Mapping[int, Guess]) -> list[str]:
-    """Say what each column became, or why it was left out. Columns that fare alike share a line."""
-    remarks = {header.column_at(at): own.remark for at, own in guessed.items()}
-    outcomes: dict[str, list[Column]] = defaultdict(list)
-    for role, features in (("dense", plan.dense), ("ids", plan.categorical)):
-        for feature in features:
-            steps = [_bare(step) for step in write_steps(feature)[1:] if step != "number"]
-            remark = remarks.get(feature.columns[0])
-            outcomes[f"{role} {as_written(steps)}" + (f"; {remark}" if remark else "")].append(
-                feature.columns[0]
-            )
-    for at, own in guessed.items():
-        if not own.features:
-            outcomes[f"left out, as it {own.remark}"].append(header.column_at(at))
-    return [f"{', '.join(map(column_title, columns))}: {outcome}" for outcome, columns in outcomes.items()]
 
 
 def _bare(step: Any) -> Any:

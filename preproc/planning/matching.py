@@ -103,7 +103,7 @@ def _with_roles(
         return places
     else:
         compares_names = not is_saved
-    chosen = _chosen_roles(places, plan, model, header, recipe)
+    chosen = _chosen_roles(places, plan, model, header, recipe, takes_new=not (is_saved and is_found))
     chosen.require_complete(header, needs_label=not is_saved)
     roles = [[at for at in getattr(chosen, role) if at < header.width] for role in expected]
     matched = {
@@ -129,15 +129,17 @@ def _with_roles(
     return matched
 
 
-def _chosen_roles(places: Places, plan: FeaturePlan, model: Header, header: Header, recipe: Recipe) -> Roles:
-    """What was guessed for the model's columns holds for this log's too. A new one is taken for a token column."""
+def _chosen_roles(
+    places: Places, plan: FeaturePlan, model: Header, header: Header, recipe: Recipe, takes_new: bool
+) -> Roles:
+    """What was guessed for the model's columns holds here too. With `takes_new`, a new one is a token column."""
     chosen = choose_roles(header, recipe)
     known = {places.get(column): role for role, own in plan.columns_by_role.items() for column in own}
 
     def role_of(at: int) -> str | None:
         name = header.name_of(at)
         is_new = (model.find(name) is None and not is_index(name)) if isinstance(name, str) else not places
-        return known.get(at, "categorical" if is_new and recipe.categorical is None else None)
+        return known.get(at, "categorical" if is_new and takes_new and recipe.categorical is None else None)
 
     return chosen.settled(header, {at: role_of(at) for at in chosen.open})
 

@@ -75,7 +75,7 @@ class Plan:
 
     def output_of(self, output: Output) -> Output:
         saved = self.pipeline.saved
-        return replace(output, is_inherited=saved is not None and saved.format == self.format)
+        return replace(output, is_chosen=saved is None or saved.format != self.format)
 
     def estimated_output(self) -> Output:
         """Its splits count as unequal only if they plainly are. Bounds and `where` leave their sizes open."""

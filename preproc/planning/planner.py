@@ -25,7 +25,7 @@ from preproc.engines.placement import resolve_placement
 from preproc.features.compiler import with_limits
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
-from preproc.guessing.sample import SAMPLED_ROWS, sample_rows, usual_limit
+from preproc.guessing.sample import RowSample, sample_rows, usual_limit
 from preproc.logs.header import Header
 from preproc.logs.log import Log
 from preproc.logs.source import LogSource
@@ -33,7 +33,7 @@ from preproc.logs.splits import choose_split_rule
 from preproc.logs.tables import is_table, saving_tables
 from preproc.pipeline.derive import count_good_rows
 from preproc.pipeline.records import Pipeline
-from preproc.planning.binding import bind
+from preproc.planning.binding import Binding, bind
 from preproc.planning.inputs import limit_rows, open_logs
 from preproc.planning.options import Paths, PrepareOptions, with_options_listed
 from preproc.planning.plan import Plan
@@ -72,6 +72,8 @@ def planning(
     saved = _open_saved(given.pop("vocabulary", None), given.pop("extend", None), sink)
     chosen = given.pop("recipe", None)
     recipe = _recipe(chosen, given, saved)
+    if named and saved and "split" not in given and recipe.split == saved.recipe.split:
+        recipe = recipe.updated({"split": None})  # it was only inherited
     if format and not writes_rows:  # a fitted transform hands its recipe's format on
         recipe = recipe.updated({"format": format})
     format = str(format).lower() if format else recipe.format
@@ -92,18 +94,11 @@ def planning(
         if saved is None and not _follows_criteo(opened.files[0].header, recipe):
             recipe = recipe.for_own_log()
         gate = Gate(allowed_checks(recipe.allow), is_criteo=not recipe.is_for_own_log)
+        gate.passed += saved.findings_on_steps if saved else []
         gate.require(FILE_CHECKS, opened)
         recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
-        features, header, logs, notes = bind(
-            opened.files, recipe, None if chosen is None else recipe_name, saved
-        )
-        sample = sample_rows(logs, SAMPLED_ROWS if recipe.is_for_own_log else _SAMPLED_CRITEO_ROWS)
-        if recipe.is_for_own_log and recipe.stated.get("frequency_limit") is None:
-            recipe = recipe.updated(
-                {"frequency_limit": usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))}
-            )
-            features = with_limits(features, recipe)
-            notes.append(f"the frequency limit is {recipe.frequency_limit}, for logs of this size")
+        binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved)
+        recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding)
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
         pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows)
@@ -125,6 +120,23 @@ def _follows_criteo(header: Header, recipe: Recipe) -> bool:
     """Tell whether NVIDIA's rules hold: for Criteo's columns, a benchmark's recipe, or NVIDIA's script."""
     is_from_script = _SCRIPT_VARIABLE in os.environ and recipe.features is None
     return header.is_criteo or recipe.built_in is not None or is_from_script
+
+
+def _with_sample(recipe: Recipe, binding: Binding) -> tuple[Recipe, Binding, RowSample]:
+    """Sample the logs for the checks. That also shows the size of a small log, which decides its frequency limit."""
+    if not recipe.is_for_own_log:
+        return recipe, binding, sample_rows(binding.logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0)
+    sample = sample_rows(binding.logs)
+    if recipe.stated.get("frequency_limit") is None:
+        limit = usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))
+        recipe, note = (
+            recipe.updated({"frequency_limit": limit}),
+            f"frequency limit: {limit}, for logs of this size",
+        )
+        binding = binding._replace(
+            features=with_limits(binding.features, recipe), notes=[*binding.notes, note]
+        )
+    return recipe, binding, sample
 
 
 def _usual_format(features: FeaturePlan, recipe: Recipe) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from clickprep_core.checks import Finding
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.remote import is_url
@@ -81,6 +82,13 @@ class SavedTransform:
         return {name: slot for slot in slots if (name := slot["vocabulary"])}
 
     @property
+    def findings_on_steps(self) -> list[Finding]:
+        """What was allowed of its features, which new logs have too."""
+        return [
+            each for each in self.manifest.findings if each.check in ("label-leak", "misread", "dense-lost")
+        ]
+
+    @property
     def ancestors(self) -> list[str]:
         """The digests of the vocabularies that a dataset made with this one extends, the nearest first."""
         own = [str(self.manifest.vocabulary_digest)] if self.is_extended else []
@@ -99,6 +107,10 @@ class SavedTransform:
         """The settings that new logs inherit, as they were written."""
         names: tuple[str, ...] = (*_INHERITED, *_ROW_SETTINGS) if self.is_extended else _INHERITED
         names += ("missing",) if self.transform["values"]["missing"] else ()
+        split = self.manifest.recipe.get("split")
+        # A further day is split by the same rule, or a group would be in train and test. Stated times are past.
+        if self.is_extended and isinstance(split, dict) and not split.keys() & {"test", "validation"}:
+            names += ("split",)
         with errors_in(f"{self.place}/{MANIFEST_NAME}"):
             recipe = Recipe().updated(
                 {name: value for name, value in self.manifest.recipe.items() if name in names}

@@ -91,3 +91,11 @@ def test_flags_with_another_dataset_s_vocabulary_did_not_record_the_fitted_colum
     document["statistics"]["counted_rows"] = 0
     assert clickprep.load_transform(stored / "flags").manifest.plan_digest.features
     assert not clickprep.Manifest.parse(json.dumps(document).encode(), "manifest.json").plan_digest.features
+
+
+def test_a_doubt_is_shown_as_a_finding(stored):
+    document = json.loads((stored / "flags" / "manifest.json").read_text())
+    column = document["statistics"]["tokens"][0]
+    column["doubt"] = {"kind": "fractions", "example": "2.5"}
+    findings = clickprep.Manifest.parse(json.dumps(document).encode(), "manifest.json").findings
+    assert str(findings[0]).startswith(f"{column['column']}: numbers were read as tokens [misread]")

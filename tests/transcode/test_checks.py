@@ -47,10 +47,10 @@ def test_halves_that_torchrec_would_mix(stopped, tmp_path):
     assert "TorchRec" in stopped("trainer", prepared(tmp_path, shop(), split="70,10,20"), "--format", "npy")
 
 
-def test_features_that_the_trainer_needs(stopped, tmp_path):
-    assert "needs a dense feature" in stopped(
-        "trainer", prepared(tmp_path, shop(), features={"item": ["vocab"]})
-    )
+def test_features_that_the_trainer_of_a_chosen_format_needs(stopped, tmp_path):
+    tokens_only = prepared(tmp_path, shop(), features={"item": ["vocab"]})
+    assert "needs a dense feature" in stopped("trainer", tokens_only, "--format", "split-binary")
+    assert clickprep.transcode(tokens_only, tmp_path / "by default").format == "split-binary"
 
 
 def test_a_file_list_that_counts_too_few(stopped, tmp_path, caplog):

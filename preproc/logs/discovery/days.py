@@ -144,14 +144,26 @@ def find_dates(paths: Sequence[str], in_last_part: bool = False) -> _Dates | Non
 
 
 def undated(paths: Sequence[str]) -> list[str]:
-    """List the paths that lack the date by which the others are named."""
+    """List the paths that lack the date by which at least half of all are named."""
     spellings = (*patterns.PLAIN_DATES, *patterns.DAY_FIRST_DATES, *patterns.MONTH_FIRST_DATES)
     for own in (patterns.PARTITION_DATES, spellings):
-        dates = [_dates_in(path, own, in_last_part=False) for path in paths]
-        shared = set.intersection(*map(set, dates))  # such as that of an export
-        if len({max(each, default=None) for each in (set(each) - shared for each in dates)} - {None}) > 1:
-            return [path for path, each in zip(paths, dates, strict=True) if set(each) <= shared]
+        dates = [set(_dates_in(path, own, in_last_part=False)) for path in paths]
+        shared = set.intersection(*dates)  # such as that of an export
+        if (
+            len(lacking := [path for path, each in zip(paths, dates, strict=True) if each == shared])
+            <= len(paths) / 2
+        ):
+            return lacking
     return []
+
+
+def rough_dates(paths: Sequence[str]) -> _Dates | None:
+    """Find dates that make no days but give an order: those with a year of two digits, and months."""
+    for spellings in (patterns.SHORT_DATES, patterns.YEAR_MONTHS):
+        readings = ([_dates_in(path, [each], in_last_part=False) for path in paths] for each in spellings)
+        if possible := [dates for each in readings if (dates := _first_that_varies(each))]:
+            return min(possible, key=lambda dates: max(dates) - min(dates))
+    return None
 
 
 def ranks(values: Sequence[Any]) -> list[int]:
@@ -174,6 +186,6 @@ def _dates_in(path: str, spellings: Sequence[re.Pattern[str]], in_last_part: boo
         number = int(month) if month.isdigit() else patterns.MONTHS.index(month[:3]) + 1
         if match.end() > start:
             with suppress(ValueError):  # digits that only look like a date
-                date = datetime.date(year if year > 99 else 2000 + year, number, int(match["day"]))
+                date = datetime.date(year if year > 99 else 2000 + year, number, int(match["day"] or 1))
                 by_end[match.end()] = date
     return [by_end[end] for end in sorted(by_end)]

@@ -21,7 +21,7 @@ from clickprep_core.text.archives import Listing
 from clickprep_core.text.source import Source
 from feature_spec.model import SPEC_NAME
 from preproc.logs.discovery.days import Day, day_of, natural_order
-from preproc.logs.discovery.patterns import DESCRIPTION, PROSE_OR_CODE
+from preproc.logs.discovery.patterns import DESCRIPTION, PROSE_OR_CODE, TABLE_NAME
 from transcode.manifest import MANIFEST_NAME, WORK_FOLDER
 
 LOOKING_THREADS = 8  # looking at files mostly waits, on a disk or a network
@@ -104,7 +104,11 @@ def _choose(names: Sequence[str], container: str) -> tuple[list[str], list[str]]
         raise InputError(f"{container}: found no log files")
     if left_out := sorted(set(files) - set(chosen), key=natural_order):
         log.info(f"{container}: left out, as not {'days' if days else 'logs'}: {first_few(left_out)}")
-    return sorted(chosen, key=natural_order), sorted(set(data) - set(chosen), key=natural_order)
+    in_sight = (name for name in names if not any(map(BOOKKEEPING.fullmatch, _parts(name)[:-1])))
+    others = {*data, *(name for name in in_sight if TABLE_NAME.fullmatch(name.rpartition("/")[2]))} - set(
+        chosen
+    )
+    return sorted(chosen, key=natural_order), sorted(others, key=natural_order)
 
 
 def _is_empty(name: str) -> bool:

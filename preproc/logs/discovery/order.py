@@ -48,7 +48,9 @@ def find_logs(
     """List the job's files in row order, and those passed over. `inputs` has paths by split, or under None."""
     passed_over: list[Look] = []
     groups = {
-        split: _without_contest_files(list_files(paths, output, passed_over), lacks_label, split is None)
+        split: _without_contest_files(
+            list_files(paths, output, passed_over), lacks_label, split is None, passed_over
+        )
         for split, paths in inputs.items()
     }
     if None in groups and rules.gives_splits:
@@ -62,7 +64,9 @@ def find_logs(
     return files, passed_over
 
 
-def _without_contest_files(files: list[Found], lacks_label: LacksLabel, may_be_a_glob: bool) -> list[Found]:
+def _without_contest_files(
+    files: list[Found], lacks_label: LacksLabel, may_be_a_glob: bool, passed_over: list[Look]
+) -> list[Found]:
     """A contest's download has a sample submission and an unlabelled test file beside the train file."""
     names = split_names([found.source.name for found in files])
     if "train" not in names:
@@ -75,6 +79,7 @@ def _without_contest_files(files: list[Found], lacks_label: LacksLabel, may_be_a
             kept.append(found)
         elif SUBMISSION.search(path.rpartition("/")[2]):
             log.info(f"{path}: left out, as it is a sample submission")
+            passed_over.append(found.source.with_packing_found)
         elif name is not None and lacks_label(found.source, train):
             log.info(f"{path}: left out, as it has no labels; encode it later with --vocabulary")
         else:
@@ -121,12 +126,14 @@ def _in_order(files: list[Found], rules: NameRules) -> list[Found]:
         return [replace(files[at], day=days[at] if rules.gives_days else None) for at in order]
     odd = [path for path, found in zip(paths, files, strict=True) if has_days and not found.day]
     is_by_hand = not any(found.was_listed for found in files) and not is_alphabetical(paths)
-    unplaced = (
-        set(odd or undated(paths) or outside_the_series(paths))
-        if rules.order_decides and not is_by_hand
-        else ()
-    )
-    return [replace(files[at], day=None, is_placed=paths[at] not in unplaced) for at in series_order(paths)]
+    if is_by_hand or not (unplaced := set(odd or undated(paths) or outside_the_series(paths))):
+        return [replace(files[at], day=None) for at in series_order(paths)]
+    # If that is allowed, they come first, where they cannot be test.
+    first = [
+        replace(found, is_placed=not rules.order_decides) for found in files if found.source.name in unplaced
+    ]
+    others = [found for found in files if found.source.name not in unplaced]
+    return _without_days(first + (_as_days(others) or _in_order(others, replace(rules, gives_days=False))))
 
 
 def _without_days(files: list[Found]) -> list[Found]:

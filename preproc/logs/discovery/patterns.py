@@ -53,14 +53,17 @@ DAY = re.compile(r"day[_=](?:(\d{4}-\d\d-\d\d)|(\d{1,12}))(?!\d)", re.IGNORECASE
 MONTH_WORD = re.compile(_MONTH_NAME, re.IGNORECASE)
 WEEKDAY_WORD = re.compile(rf"(?:{'|'.join(WEEKDAYS)})(?:(?:s|nes|rs|ur)?day)?", re.IGNORECASE)
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # also takes shopTrain apart
+# These only order files. Dates with a year of two digits are year first, day first or month first.
+SHORT_DATES = _dates(r"{YY}{_}{MM}{_}{DD}", r"{DD}{_}{MM}{_}{YY}", r"{MM}{_}{DD}{_}{YY}")
+YEAR_MONTHS = _dates(r"{Y}[-_./ ]?(?:{MONTH_KEY})?{MM}(?P<day>)", r"{MM}{_}?{Y}(?P<day>)")
 HOUR = re.compile(r"/(?:\w*hour|hr|hh|h)=(\d\d?)/", re.IGNORECASE)
 
 # Each matches a whole word of a name. `eval` is whichever of test and validation the other files leave.
 SPLIT_WORDS = {
     split: re.compile(rf"(?:{words})(?:set|data)?")
     for split, words in {
-        "train": "train|training",
-        "test": "test[ab]?|testing|holdout|heldout",
+        "train": "train|training|trainlogs?",
+        "test": "test[abs]?|testing|testlogs?|holdout|heldout",
         "validation": "val|valid|validate|validation|dev",
         "eval": "eval|evaluation",
     }.items()
@@ -77,6 +80,7 @@ DESCRIPTION = re.compile(
     r"(?!.*\d|(.*[\W_])?(train|test|val|valid|validation|dev|eval|data|(log|click|event|impression)s?)\.json).*\.json",
     re.IGNORECASE,
 )
+TABLE_NAME = re.compile(r"[^.].*\.(csv|tsv|parquet|jsonl)(\.\w+)?(?<!\.crc)", re.IGNORECASE)
 FORM_SUFFIXES = re.compile(
     r"(\.(gz|gzip|zst|zstd|bz2|xz|zip|tar|tgz|txt|tsv|csv|parquet|snappy))+(?=/|$)", re.IGNORECASE
 )

@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from preproc.logs.discovery.days import natural_order
+from preproc.logs.discovery.days import natural_order, rough_dates
 from preproc.logs.discovery.patterns import FORM_SUFFIXES, MONTH_WORD, MONTHS, WEEKDAY_WORD, WEEKDAYS, WORD
 
 _CYCLES = ((MONTH_WORD, MONTHS), (WEEKDAY_WORD, WEEKDAYS))
@@ -35,6 +36,11 @@ class _Name:
             pattern.append(len(cycle) if cycle or part.isdecimal() else part.lower())
         return cls(tuple(pattern), tuple(numbers))
 
+    def numbers_of(self, kind: int) -> tuple[int, ...]:
+        """Those that stand in the pattern as `kind`."""
+        kinds = (part for part in self.pattern if isinstance(part, int))
+        return tuple(number for number, own in zip(self.numbers, kinds, strict=True) if own == kind)
+
     @property
     def stem(self) -> tuple[str | int, ...]:
         """The pattern up to its first number."""
@@ -43,11 +49,14 @@ class _Name:
 
 
 def series_order(paths: Sequence[str]) -> list[int]:
-    """Give the places of `paths` in the order of their names' numbers. A user may count down on purpose."""
+    """Give the places of `paths` by the periods and then the numbers in their names. A user may count down."""
     given, names = list(range(len(paths))), list(map(_Name.of, paths))
-    if len({name.pattern for name in names}) > 1:
-        return sorted(given, key=lambda at: natural_order(paths[at])) if is_alphabetical(paths) else given
-    order = sorted(given, key=_keys(names).__getitem__)
+    if len({name.pattern for name in names}) == 1:
+        order = sorted(given, key=_numbers(names).__getitem__)
+    else:
+        order = sorted(given, key=lambda at: natural_order(paths[at])) if is_alphabetical(paths) else given
+    if periods := _named_periods(names) or rough_dates(paths):
+        order = sorted(order, key=periods.__getitem__)
     return given if order == given[::-1] and not is_alphabetical(paths) else order
 
 
@@ -68,17 +77,27 @@ def is_alphabetical(paths: Sequence[str]) -> bool:
     return any(list(paths) == sorted(paths, key=key) for key in keys)
 
 
-def _keys(names: Sequence[_Name]) -> list[tuple[int, ...]]:
-    """Years count first, then months or weekdays, then the other numbers."""
-    lengths = [part for part in names[0].pattern if isinstance(part, int)]
+def _numbers(names: Sequence[_Name]) -> list[tuple[int, ...]]:
+    """Of names with one pattern. Years count first, as in Q1_2026."""
     columns = list(zip(*(name.numbers for name in names), strict=True))
     years = [own for own in columns if all(number in _YEARS for number in own)]
-    cycles = [
-        own if years and length == len(MONTHS) else _from_longest_gap(own, length)
-        for own, length in zip(columns, lengths, strict=True)
-        if length
-    ]
-    return list(zip(*years, *cycles, *columns, range(len(names)), strict=True))
+    return list(zip(*years, *columns, range(len(names)), strict=True))
+
+
+def _named_periods(names: Sequence[_Name]) -> list[Any] | None:
+    """Give keys by the months or weekdays, and any years, if every name has one and they differ."""
+    for length in (len(MONTHS), len(WEEKDAYS)):
+        columns = zip(*(name.numbers_of(length) for name in names), strict=False)
+        if (places := next((own for own in columns if len(set(own)) > 1), None)) is None:
+            continue
+        years = [[number for number in name.numbers_of(0) if number in _YEARS] for name in names]
+        if length == len(MONTHS) and all(years):
+            varying = (own for own in zip(*years, strict=False) if len(set(own)) > 1)
+            return list(zip(next(varying, [0] * len(names)), places, strict=True))
+        # Among numbered weeks or days, a weekday says nothing more.
+        if length == len(MONTHS) or len({name.numbers_of(0) for name in names}) == 1:
+            return list(_from_longest_gap(places, length))
+    return None
 
 
 def _from_longest_gap(numbers: Sequence[int], length: int) -> tuple[int, ...]:

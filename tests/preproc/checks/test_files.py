@@ -38,6 +38,11 @@ def order(inputs, tmp_path, **options):
         ["11-2025.csv", "12-2025.csv", "01-2026.csv"],
         ["Q4_2025.csv", "Q1_2026.csv", "Q2_2026.csv"],
         ["2025/dec/log.csv", "2026/jan/log.csv", "2026/feb/log.csv"],
+        ["month=Jan/part-0-3f9a.csv", "month=Feb/part-0-aa12b.csv", "month=Mar/part-0-7c.csv"],
+        ["log_jan", "log_feb", "log_mar_v2", "log_apr"],
+        ["us/2026-01.csv", "eu/2026-02.csv", "us/2026-02.csv", "eu/2026-03.csv"],
+        ["30-12-25.csv", "31-12-25.csv", "01-01-26.csv"],
+        ["112025.csv", "122025.csv", "012026.csv"],
         ["monday.csv", "tuesday.csv", "wednesday.csv", "thursday.csv"],
     ],
     ids=lambda names: names[0],
@@ -57,7 +62,7 @@ def test_an_order_that_was_typed_by_hand_stays(logs, tmp_path):
     "names",
     [
         ["c_2026-03-01.csv", "c_2026-03-02.csv", "backfill.csv"],
-        ["c_27.02.2026.csv", "c_28.02.2026.csv", "backfill.csv"],
+        ["c_28.02.2026.csv", "c_01.03.2026.csv", "backfill.csv"],
         ["c_jan.csv", "c_feb.csv", "backfill.csv"],
         ["part-1.csv", "part-2.csv", "backfill.csv"],
         ["dt=2026-03-01/a.csv", "dt=2026-03-02/a.csv", "backfill/a.csv"],
@@ -67,6 +72,7 @@ def test_an_order_that_was_typed_by_hand_stays(logs, tmp_path):
 def test_a_file_without_a_place(logs, stopped, prepare, tmp_path, names):
     logs(*names)
     assert stopped("file-order", tmp_path / "logs").startswith(f"logs/{names[-1]}: has no place")
+    assert order(tmp_path / "logs", tmp_path, allow="file-order") == [names[-1], *names[:-1]]
     prepare(tmp_path / "logs", split={"random": [0.8, 0.1, 0.1]})
 
 
@@ -75,6 +81,7 @@ def test_a_file_without_a_place(logs, stopped, prepare, tmp_path, names):
     [
         ["part-00000-3f2a-c000.csv", "part-00001-3f2a-c000.csv", "part-00000-b7e4d-c000.csv"],
         ["c=no/part-0.csv", "c=no/part-1.csv", "c=se/part-0.csv"],
+        ["variant=control/a.csv", "variant=test/a.csv"],
         ["north.csv", "south.csv", "west.csv"],
     ],
     ids=lambda names: names[0],
@@ -84,12 +91,19 @@ def test_usual_folders_pass(logs, tmp_path, names):
     assert sorted(order(tmp_path / "logs", tmp_path)) == sorted(names)
 
 
-@pytest.mark.parametrize("stray", ["day-3.csv", "day 3.csv", "rest.csv", "old/extra.json"])
+@pytest.mark.parametrize(
+    "stray", ["day-3.csv", "day 3.csv", "rest.csv", "old/extra.json", "_day_3.csv", "notice.csv"]
+)
 def test_no_file_with_the_logs_columns_is_left_out_in_silence(logs, stopped, tmp_path, stray):
     logs("day_1.csv", "day_2.csv", stray)
     save(tmp_path / "logs" / "items.csv", {"item": ["i1"], "brand": ["b"]})
     message = stopped("file-order", tmp_path / "logs")
     assert message.startswith(f"logs/{stray}: has the columns of the logs") and "items.csv" not in message
+
+
+def test_nor_as_a_sample_submission(logs, stopped, tmp_path):
+    logs("train.csv", "submit_button.csv")
+    assert "submit_button.csv: has the columns" in stopped("file-order", tmp_path / "logs")
 
 
 def test_nor_in_an_archive(logs, stopped, tmp_path):

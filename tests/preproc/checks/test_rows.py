@@ -41,7 +41,7 @@ def test_other_orders_pass(prepare, times):
         ({"by": "time", "test": "2020-01-01"}, "train"),
         ({"by": "time", "test": "2026-03-20", "validation": "2027-01-01"}, "validation"),
         ({"group": "kind", "shares": [0.4, 0.3, 0.3]}, ""),
-        ({"by": "kind", "shares": [0.4, 0.3, 0.3]}, "test"),
+        ({"by": "kind", "shares": [0.4, 0.3, 0.3]}, "validation"),
     ],
 )
 def test_a_split_without_rows(prepare, split, empty):
@@ -128,3 +128,26 @@ def test_the_command(tmp_path):
     recipe_file.write_text("allow: [empty-split]")
     for more in (["--allow", "trainer,Empty_Split"], ["--recipe", recipe_file, "--allow", "trainer"]):
         assert outcome(*command, *more)[0] == 0
+
+
+@pytest.mark.parametrize("times", [TIMES[420:] + TIMES[:420], TIMES[60:540] + TIMES[:60] + TIMES[540:]])
+def test_stretches_that_were_joined_in_the_wrong_order(stopped, times):
+    assert "test would be older" in stopped("future-in-train", shop() | {"time": times}, **recipe())
+
+
+def test_a_split_reads_a_time_as_its_feature_does(prepare):
+    times = [f"{each[8:10]}.03.2026" for each in TIMES[::-1]]
+    assert clickprep.Manifest.find(prepare(shop() | {"time": times}, split="{by: time}")).rows["train"] == 480
+
+
+def test_dates_that_would_be_ordered_as_numbers(stopped):
+    dates = [f"{13 + row % 15}0{1 + row % 2}2026" for row in range(ROWS)]
+    options = {"split": {"by": "date"}, "numerical": "price", "categorical": "item"}
+    assert "%d%m%Y" in stopped("misread", shop() | {"date": dates}, **options)
+
+
+def test_an_extension_keeps_groups_apart_as_its_dataset_did(prepare):
+    columns = shop() | {"user": [f"u{row % 100}" for row in range(ROWS)]}
+    old = prepare(columns, split={"group": "user"})
+    rows = clickprep.Manifest.find(old).rows
+    assert clickprep.Manifest.find(prepare(columns, extend=old)).rows == rows and rows["test"] != ROWS / 10

@@ -4,12 +4,15 @@ import gzip
 import json
 import math
 from datetime import datetime, timedelta
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 import clickprep
+from preproc.planning.guess_recipe import guess_recipe
 from tests.preproc.own_logs import ROWS, drawn, save, shop
 from tests.recipe_reference import read_columns
 
@@ -20,6 +23,7 @@ TAILED = drawn(lambda draw, _: draw.lognormvariate(7, 1))
 TIMES = [datetime(2026, 3, 1) + timedelta(minutes=67 * row) for row in range(ROWS)]
 WORDS = ["rock", "jazz", "folk", "soul", "punk", "opera"]
 PLANS = ["Free plan with ads", "Free plan on trial", "Paid plan with ads", "Paid plan for families"]
+STORED = partial(gzip.compress, compresslevel=0)  # too large to be read to its end
 IDS, DENSE, LOGGED = ["vocab"], ["standardize"], [{"log": 1}, "standardize"]
 
 
@@ -32,12 +36,29 @@ def split_at(joiner):
 
 
 KEPT = {
-    **dict.fromkeys(["userId", "USER_ID", "movieid", "id_shop", "account"], (TEN_DIGITS, IDS)),
+    **dict.fromkeys(
+        ["userId", "USER_ID", "movieid", "id_shop", "account", "acct", "user_id_enc"], (TEN_DIGITS, IDS)
+    ),
     **dict.fromkeys(["categorical_3", "C14", "zip_code", "campaign", "shop:token"], (WHOLE, IDS)),
     **dict.fromkeys(
-        ["bid", "amount_paid", "maxbid", "user_age", "num_items", "f7", "past_clicks"], (WHOLE, DENSE)
+        [
+            "bid",
+            "amount_paid",
+            "maxbid",
+            "user_age",
+            "num_items",
+            "f7",
+            "past_clicks",
+            "clicks_last_hour",
+            "time",
+        ],
+        (WHOLE, DENSE),
     ),
     "id": (drawn(lambda draw, _: f"user{draw.randrange(20)}"), IDS),
+    "user": (["guest" if each % 9 == 0 else 100_000 + each % 60 for each in WHOLE], IDS),
+    "screen": (drawn(lambda draw, _: draw.choice(["1920,1080", "390,844"])), IDS),
+    "duration": ([f"{each % 9}:{each % 3}5" for each in WHOLE], IDS),
+    "kinds": (lists(","), split_at(",")),
     "shelf": (drawn(lambda draw, _: draw.randrange(12)), IDS),
     "is_mobile": (drawn(lambda draw, _: draw.randrange(2)), IDS),
     "previous_purchase": (drawn(lambda draw, _: draw.randrange(2)), IDS),
@@ -71,8 +92,12 @@ LEFT_OUT = {
     "version": (["v2"] * ROWS, "is the same in every row"),
     "note": ([""] * ROWS, "is empty"),
     "is_purchase": (drawn(lambda draw, row: int(CLICKS[row] and draw.random() < 0.02)), "is another outcome"),
-    "dwell_seconds": ([click * each for click, each in zip(CLICKS, TAILED, strict=True)], "alone tells"),
-    "click_time": ([click * str(time) for click, time in zip(CLICKS, TIMES, strict=True)], "alone tells"),
+    "dwell_seconds": (TAILED, "is another outcome"),
+    "rating": ([1 + each % 5 for each in WHOLE], "is another outcome"),
+    "event_key": ([f"e{max(row, 1)}" for row in range(ROWS)], "never repeats"),
+    "objects": ([f'[{{"a": {each % 5}}}]' for each in WHOLE], "has a type that no step reads"),
+    "read_for": ([click * each for click, each in zip(CLICKS, TAILED, strict=True)], "alone tells"),
+    "opened_at": ([click * str(time) for click, time in zip(CLICKS, TIMES, strict=True)], "alone tells"),
     "basket_value": (
         drawn(lambda draw, row: CLICKS[row] * (draw.random() < 0.3) * WHOLE[row]),
         "alone tells",
@@ -110,7 +135,8 @@ def test_the_role_flags_leave_the_other_columns_to_the_same_rules(tmp_path):
     }
     said = planned.describe()
     assert (
-        "\n  price: dense [log: 3" in said and "\n  request_id, line: left out, as it never repeats" in said
+        "\n  price: dense [log: 3" in said
+        and "\n  request_id, line, event_key: left out, as it never repeats" in said
     )
 
 
@@ -123,6 +149,9 @@ def test_the_role_flags_leave_the_other_columns_to_the_same_rules(tmp_path):
         ("{:%d/%b/%Y:%H:%M:%S +0000}".format, {"format": "%d/%b/%Y:%H:%M:%S %z"}),
         ("{:%B %d, %Y %H:%M}".format, {"format": "%b %d, %Y %H:%M"}),
         ("{:%a %b %d %H:%M:%S %Y}".format, {"format": "%a %b %d %H:%M:%S %Y"}),
+        ("{:%Y-%m-%d %H:%M:%S} PST".format, {"format": "%Y-%m-%d %H:%M:%S %Z"}),
+        ("[{:%d/%b/%Y:%H:%M:%S +0000}]".format, {"format": "[%d/%b/%Y:%H:%M:%S %z]"}),
+        ("{:%Y-%m-%d-%H}".format, {"format": "%Y-%m-%d-%H"}),
         ("{:%Y%m%d%H}".format, {"format": "%Y%m%d%H"}),
         ("{:%y%m%d%H}".format, {"format": "%y%m%d%H"}),
         ("{:%Y%m%d%H%M}".format, {"format": "%Y%m%d%H%M"}),
@@ -158,13 +187,23 @@ def test_a_date_that_fits_two_formats_is_pointed_out(guessed):
 @pytest.mark.parametrize(
     ("columns", "split"),
     [
-        ({"signup_date": TIMES}, None),
+        ({"signup_date": drawn(lambda draw, _: draw.choice(TIMES))}, None),
+        ({"start_time": TIMES[::-1]}, {"by": "start_time", "shares": [0.8, 0.1, 0.1]}),
+        (
+            {"day": [each.date() for each in TIMES], "user_created_at": TIMES},
+            {"by": "day", "shares": [0.8, 0.1, 0.1]},
+        ),
+        (
+            {"date": [f"{each:%d%m%Y}" for each in TIMES]},
+            {"by": "date", "shares": [0.8, 0.1, 0.1], "format": "%d%m%Y"},
+        ),
+        ({"click": [int(row >= 540) for row in range(ROWS)]}, {"random": [0.8, 0.1, 0.1]}),
         ({"time": ["", *TIMES[1:]]}, None),
         ({"time": [TIMES[0]] * ROWS}, None),
         ({"signup_date": TIMES, "ts": TIMES}, {"by": "ts", "shares": [0.8, 0.1, 0.1]}),
         ({"timestamp": WHOLE}, {"by": "timestamp", "shares": [0.8, 0.1, 0.1]}),
         (
-            {"date": [f"2026-03-0{1 + row // 200}" for row in range(ROWS)]},
+            {"date": [f"2026-03-0{1 + row // 300}" for row in range(ROWS)]},
             {"by": "date", "shares": [0.8, 0.2, 0]},
         ),
         ({"click": sorted(CLICKS)}, {"random": [0.8, 0.1, 0.1]}),
@@ -191,6 +230,29 @@ def test_days_and_named_splits_need_none(guessed, tmp_path, names):
 def test_the_label_is_named_as_an_outcome(guessed, names, label):
     columns = {name: shop(seed=seed)["click"] for seed, name in enumerate(names)} | {"item": shop()["item"]}
     assert guessed(columns)[1].get("labels") == (label and {label: []})
+
+
+@pytest.mark.parametrize(
+    ("columns", "labels"),
+    [
+        ({"Clicked on Ad": CLICKS}, {"Clicked on Ad": []}),
+        ({"clicked": ["NY"[each] for each in CLICKS]}, {"clicked": [{"one_of": ["Y"]}]}),
+        ({"clicked": [each or "" for each in CLICKS]}, {"clicked": [{"fill": 0}, {"at_least": 1}]}),
+        ({"label": [0] * ROWS, "click": CLICKS}, {"click": []}),
+        ({"imdb_rating": [1 + each % 5 for each in WHOLE]}, None),
+        ({"stars": [1 + each % 10 for each in WHOLE]}, {"stars_liked": [{"from": "stars"}, {"at_least": 8}]}),
+    ],
+)
+def test_labels_as_people_write_them(guessed, columns, labels):
+    assert guessed(columns | {"price": shop()["price"]})[1].get("labels") == labels
+
+
+def test_a_leak_is_seen_though_clicks_are_rare(guessed):
+    clicks = [int(row % 400 == 7) for row in range(2000)]
+    text, _ = guessed(
+        shop(2000) | {"click": clicks, "read_for": [row * own for row, own in enumerate(clicks)]}
+    )
+    assert "'read_for' is left out" in text
 
 
 @pytest.mark.parametrize("has_header", [True, False])
@@ -228,10 +290,12 @@ def test_every_form_gives_the_same_guess(guessed, tmp_path):
     assert recipes == [guessed(columns)[1]] * 3
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
-def test_a_large_sorted_log_loses_no_column_to_its_start(tmp_path, pack):
-    rows = 150_000
-    columns = shop(rows) | {"country": ["DE"] * 140_000 + ["FR"] * 10_000, "pad": ["x" * 40] * rows}
+@pytest.mark.parametrize(
+    ("pack", "rows", "sees_all"),
+    [(bytes, 300_000, True), (gzip.compress, 100_000, True), (STORED, 300_000, False)],
+)
+def test_a_large_sorted_log_loses_no_column_to_its_start(tmp_path, pack, rows, sees_all):
+    columns = shop(rows) | {"country": ["DE"] * (rows - 20_000) + ["FR"] * 20_000, "pad": ["x" * 20] * rows}
     (tmp_path / "log").write_bytes(pack(save(tmp_path / "log", columns).read_bytes()))
-    planned = clickprep.plan(tmp_path / "log", tmp_path / "out", label="click", ignore="pad")
-    assert planned.pipeline.features.columns_by_role["categorical"] == ["item", "country"]
+    features = yaml.safe_load(guess_recipe([str(tmp_path / "log")], {}))["features"]
+    assert "country" in features and ("pad" not in features) == sees_all
