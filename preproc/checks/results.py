@@ -9,6 +9,7 @@ from clickprep_core.checks import Checks, Facts, Finding
 from clickprep_core.errors import plural
 from preproc.guessing.leaks import RARE_CHANCE
 from preproc.guessing.profile import ENOUGH_ROWS
+from preproc.logs.header import CRITEO_TOKENS
 from transcode.batch import Schema
 from transcode.checks import OUTPUT_CHECKS, Output
 from transcode.formats.registry import FORMATS
@@ -41,11 +42,15 @@ def has_tokens(slot: SlotStatistics) -> bool:
 )
 def _all_rare(manifest: Manifest) -> Iterator[Facts]:
     """No token of a column reaches the frequency limit."""
-    rows = manifest.statistics["counted_rows"]
-    for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
+    rows, slots = manifest.statistics["counted_rows"], manifest.statistics["tokens"]
+    lost = [slot for slot in slots if slot.get("distinct") and not has_tokens(slot)]
+    # In a sample of Criteo, the widest columns have no frequent token.
+    is_sample = (
+        len(slots) >= CRITEO_TOKENS and 2 * len(lost) <= len(slots) and manifest.recipe.get("fit_on") == "all"
+    )
+    for slot in () if _is_trial(manifest) or is_sample else lost:
         # Do not fire where `max_cardinality` itself excludes all tokens, or `unknown` spreads them over several ids.
-        is_meant = slot["cardinality"] == slot.get("max_cardinality") or slot.get("unknown", 0) > 1
-        if slot.get("distinct") and not has_tokens(slot) and not is_meant:
+        if slot["cardinality"] != slot["max_cardinality"] and slot.get("unknown", 0) <= 1:
             facts = {
                 "limit": slot["frequency_limit"],
                 "rows": rows,
@@ -129,10 +134,9 @@ def _one_class(manifest: Manifest) -> Iterator[Facts]:
 )
 def _all_unknown(manifest: Manifest) -> Iterator[Facts]:
     """With `features`, every row of a split has a token that its vocabulary lacks."""
-    rule = manifest.recipe.get("split")
-    group = str(rule.get("group")).lower() if isinstance(rule, dict) else None  # whose tokens are kept apart
-    for slot in manifest.statistics["tokens"]:
-        if has_tokens(slot) and "items" not in slot and str(slot["column"]).lower() != group:
+    is_meant = isinstance(manifest.recipe.get("split"), dict)  # a split by group or by time brings new users
+    for slot in () if is_meant else manifest.statistics["tokens"]:
+        if has_tokens(slot) and "items" not in slot:
             unknown = slot.get("unknown_rows", {}).items()
             if splits := [
                 split for split, rows in unknown if ENOUGH_ROWS <= rows == manifest.rows.get(split)

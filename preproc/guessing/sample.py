@@ -28,7 +28,7 @@ _LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # by the rows that they have fewer
 _WIDEST_GAP = 1 / 4  # of the logs, between two stretches of a sample that counts as spread
 _SCANNED_BYTES, _SCANNED_ROWS = 8 << 20, 1_000_000  # bytes as stored
 _STRETCH_ROWS = 64  # of a scan
-_STRETCHES = 32
+_ROWS_PER_PLACE = 1000  # of a log that is too large to scan
 _FEW_MEMBERS = 4
 
 
@@ -68,34 +68,29 @@ def sample_rows(
     logs: Sequence[Log], rows: int = SAMPLED_ROWS, scanned_bytes: int = _SCANNED_BYTES
 ) -> RowSample:
     """The logs want the same columns, in the same order. If they have at most `scanned_bytes`, all rows are read."""
-    rows, all_rows = (
-        min(rows, _MOST_VALUES // len(logs[0].positions)),
-        sum(log.estimated_rows for log in logs),
-    )
+    most_places, all_rows = rows // _ROWS_PER_PLACE, sum(log.estimated_rows for log in logs)
+    rows = min(rows, _MOST_VALUES // len(logs[0].positions))
     is_small = sum(log.source.size for log in logs) <= scanned_bytes and all_rows <= _SCANNED_ROWS
     # Coming to a later member of a compressed tar archive means unpacking all before it.
     takes_members = is_small and len(logs) <= _FEW_MEMBERS
     quick = [at for at, log in enumerate(logs) if not at or not log.source.tar_compression or takes_members]
-    places = np.linspace(0, len(quick) - 1, _STRETCHES).round().astype(int)
-    shards, errors = (
-        [Shard(logs[at], at) for at in sorted({quick[place] for place in places})],
-        list[InputError](),
-    )
+    places = np.linspace(0, len(quick) - 1, most_places).round().astype(int)
+    shards = [Shard(logs[at], at) for at in sorted({quick[place] for place in places})]
+    errors: list[InputError] = []
     if is_small or all_rows <= rows:
         runs, read_rows = _scan(shards, 2 * rows, errors)
         is_whole = len(shards) == len(logs) and read_rows == sum(len(run.block) for run in runs)
         all_rows, widest_gap = read_rows * len(logs) // len(shards), 0.0
     else:
-        count = _STRETCHES // len(shards)
+        count = most_places // len(shards)
         stretches = [own for shard in shards for own in _stretches(shard, count, rows // len(shards))]
         budget = max(rows // len(stretches), 1), _MOST_BYTES // len(stretches)
         runs = [run for stretch in stretches for run in _first_rows(stretch, *budget, errors)]
         is_whole, widest_gap = False, max(stretch.share for stretch in stretches) / len(shards)
+    lengths = np.array([len(run.block) for run in runs], np.intp)
     return RowSample(
         blocks=list(_joined([run.block for run in runs])),
-        log_indexes=np.repeat([run.log_index for run in runs], [len(run.block) for run in runs]).astype(
-            np.intp
-        ),
+        log_indexes=np.repeat(np.array([run.log_index for run in runs], np.intp), lengths),
         is_whole=is_whole,
         is_spread=len(quick) == len(logs) and widest_gap <= _WIDEST_GAP,
         estimated_rows=all_rows,

@@ -46,7 +46,7 @@ from transcode.output import sink_at
 from transcode.output.sink import Sink
 
 _SCRIPT_VARIABLE = "CLICKPREP_NVIDIA_SCRIPT"  # prepare_dataset.sh sets it
-_SAMPLED_CRITEO_ROWS = 2000  # nothing is guessed from them
+_SAMPLED_CRITEO_ROWS = 3000  # nothing is guessed from them
 
 
 @with_options_listed

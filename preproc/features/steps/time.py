@@ -27,6 +27,7 @@ _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 _COMPACT_DATES = 1990_01_01, 2099_12_31
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{3}|\.\d{6})?Z?", re.ASCII)
 Part = Literal["hour", "weekday", "weekend", "day", "month"]
+_TRIED_ROWS = 16
 _DAY_SECONDS = 86_400
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 
@@ -93,6 +94,9 @@ class Clock:
             return np.where(np.isnan(parse_numbers(text, findings)), np.nan, seconds)
         for zone in (None, "UTC"):  # Arrow is quick where all are written alike
             with suppress(pa.ArrowInvalid):
+                text[:_TRIED_ROWS].cast(
+                    pa.timestamp("us", zone)
+                )  # it words an error for every row that fails
                 return _seconds_of(text.cast(pa.timestamp("us", zone)))
         seconds = self._from_numbers(parse_numbers(text, findings), findings)
         others = np.flatnonzero(np.isinf(seconds))
