@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_list, list_lengths
+from clickprep_core.arrow_arrays import list_lengths
 from clickprep_core.checks import Checks, Facts
 from preproc.checks.job import SampledJob
 from preproc.checks.results import has_tokens
@@ -21,7 +21,7 @@ from preproc.features.feature import Feature
 from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind
 from preproc.features.steps.ids import Hash, Vocab
-from preproc.features.steps.lists import Items, Split
+from preproc.features.steps.lists import First, Items, Split
 from preproc.features.steps.numbers import Clip, Logarithm, LogSquared
 from preproc.features.steps.reading import Token
 from preproc.features.steps.time import Clock
@@ -43,6 +43,7 @@ _FEWEST_CLIPPED = (
     3  # distinct values; one or two beyond a bound stand for something, and are clipped on purpose
 )
 _MANY_ROWS = 100
+_SAMPLED_ITEMS = 4
 _YEAR_1973 = 1e8  # in Unix seconds
 _BATCH_TOKENS = 1 << 16
 _SHOWN_CHARACTERS = 40
@@ -312,12 +313,12 @@ def _read_as_tokens(job: SampledJob) -> Iterator[tuple[Feature, Profile]]:
 
 
 def _tokens(job: SampledJob, feature: Feature) -> tuple[pa.Array, NDArray[np.intp]]:
-    """Give what reaches its `vocab` or `hash`, and the log of each."""
+    """Give what reaches its `vocab` or `hash`, and the log of each. Of a list, a few items show enough."""
     steps = tuple(itertools.takewhile(lambda step: not isinstance(step, Vocab | Hash), feature.steps))
+    is_listed = feature.kind == Kind.ID_LIST
+    steps += (First(_SAMPLED_ITEMS),) * is_listed
     values, logs = job.ready_values(replace(feature, steps=steps)), job.sample.log_indexes
-    return (
-        (values.flatten(), np.repeat(logs, list_lengths(values))) if is_list(values.type) else (values, logs)
-    )
+    return (values.flatten(), np.repeat(logs, list_lengths(values))) if is_listed else (values, logs)
 
 
 def _counted(job: SampledJob) -> list[Feature]:

@@ -136,7 +136,7 @@ def _as_label(column: Profile) -> _Label | None:
         yes = letters[max(letters)]
         return _Label([{"one_of": [yes]}], to_flags(pc.fill_null(pc.equal(column.tokens, yes), False)))
     if column.name.is_rating and column.holds_numbers:
-        best = next((best for best in _LIKED if column.present.max() <= best), None)
+        best = next((best for best in _LIKED if 1 < column.present.max() <= best), None)
         return _Label([{"at_least": _LIKED[best]}], column.numbers >= _LIKED[best]) if best else None
     return None
 

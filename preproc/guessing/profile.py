@@ -43,23 +43,10 @@ _LEAST_DATE, _LEAST_MILLISECONDS = 10**6, 10**11
 _HOURS = 24
 _EXAMPLES = 300
 _LONGEST_EXAMPLE = 2000  # characters
-_PLACEHOLDERS = frozenset(
-    {
-        "?",
-        "-",
-        "--",
-        ".",
-        "#n/a",
-        "n.a.",
-        "unknown",
-        "missing",
-        "nil",
-        "undefined",
-        "(null)",
-        "0000-00-00",
-        "0000-00-00 00:00:00",
-    }
-)
+_PLACEHOLDERS = frozenset({
+    "?", "-", "--", ".", "#n/a", "n.a.", "unknown", "missing", "nil", "undefined", "(null)",
+    "0000-00-00", "0000-00-00 00:00:00",
+})  # fmt: skip
 _NUMBER_SHARE = 0.9  # of distinct values; the others are bad rows, which the run reports
 _PADDED_OR_LONG = re.compile(r"0\d+|\d{16,}|\d{4,}e\d+")  # the last is a hash that looks like a number
 _LONGEST_UNNAMED_SPAN = 15 * 365 * 86_400  # seconds; ten-digit codes spread further than a log's times

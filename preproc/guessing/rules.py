@@ -42,15 +42,18 @@ class Guess:
         return any(steps[-1] != "vocab" for steps in self.features.values())
 
     @property
+    def is_one_token(self) -> bool:
+        """Whether the column's own tokens are counted."""
+        return "" in self.features and not self.is_dense and not self.has_lists
+
+    @property
     def has_lists(self) -> bool:
         return any({"last": _LIST_ITEMS} in steps for steps in self.features.values())
 
 
 class Rule(NamedTuple):
     fits: Callable[[Profile], Any]
-    outcome: (
-        str | Callable[[Profile], Guess]
-    )  # the reason to leave the column out, or what makes its features
+    outcome: str | Callable[[Profile], Guess]  # why it is left out, or what makes its features
 
 
 def guess_column(column: Profile) -> Guess:
@@ -88,6 +91,10 @@ def _holds_vectors(column: Profile) -> bool:
     is_listed = holds_lists(column.type) or column.is_bracketed or column.joiner
     fractions = sum(len(_FRACTION.findall(each)) > 1 for each in column.examples) if is_listed else 0
     return 2 * fractions > len(column.examples) or column.name.declared_type == "float_seq"
+
+
+def _has_units(column: Profile) -> bool:
+    return len(column.counts) > _FEW_VALUES and all(map(_NUMBER_WITH_UNIT.fullmatch, column.examples))
 
 
 def _is_another_outcome(column: Profile) -> bool:
@@ -155,12 +162,7 @@ RULES = (
     Rule(lambda column: column.counts_time, "is a time, in a unit that its values do not show"),
     Rule(_holds_vectors, "holds vectors, which no step reads"),
     Rule(lambda column: holds_lists(column.type) or column.is_bracketed or column.joiner, _list_of_ids),
-    Rule(
-        lambda column: (
-            len(column.counts) > _FEW_VALUES and all(map(_NUMBER_WITH_UNIT.fullmatch, column.examples))
-        ),
-        "holds numbers with a unit; save them without it",
-    ),
+    Rule(_has_units, "holds numbers with a unit; save them without it"),
     Rule(_identifies_rows, "never repeats"),
     Rule(_holds_amounts, lambda column: Guess({"": scaling_steps(column)})),
     Rule(lambda column: True, _ids),

@@ -23,7 +23,7 @@ from preproc.logs.raw_block import RawBlock
 
 SAMPLED_ROWS = 32_000
 _MOST_VALUES = 1_500_000  # in all columns
-_MOST_BYTES = 24 << 20
+_MOST_BYTES = 8 << 20
 _LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # by the rows that they have fewer than
 _WIDEST_GAP = 1 / 4  # of the logs, between two stretches of a sample that counts as spread
 _SCANNED_BYTES, _SCANNED_ROWS = 8 << 20, 1_000_000  # bytes as stored

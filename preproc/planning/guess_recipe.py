@@ -14,7 +14,7 @@ from preproc.features.syntax import as_written
 from preproc.guessing.guesser import Guesses, guess_log
 from preproc.guessing.profile import Profile
 from preproc.guessing.rules import Guess, Steps
-from preproc.guessing.sample import usual_limit
+from preproc.guessing.sample import RowSample, usual_limit
 from preproc.logs.readers.base import LogFile
 from preproc.logs.values import is_readable
 from preproc.planning.inputs import open_logs
@@ -84,39 +84,34 @@ def _label_ending(column: Profile, steps: Steps) -> str:
 
 
 def _by_criteo_s_layout(files: Sequence[LogFile]) -> Guesses:
-    roles = choose_roles(files[0].header, Recipe(ignore=[]))
+    roles = choose_roles(
+        files[0].header, Recipe(ignore=[])
+    )  # with a role stated, further columns are no error
     guesses = guess_log(files, (), roles.label, [*roles.numerical, *roles.categorical])
     columns = dict.fromkeys(roles.numerical, Guess({"": [{"log": 3}]}))
     return replace(guesses, columns=columns | dict.fromkeys(roles.categorical, Guess({"": ["vocab"]})))
 
 
 def _settings(files: Sequence[LogFile], recipe: Recipe, guesses: Guesses) -> dict[str, Any]:
-    kept = {at: guess for at, guess in guesses.columns.items() if guess.features}
-    dense = [guesses.profiles[at] for at, guess in kept.items() if guess.is_dense]
-    tokens = [
-        guesses.profiles[at]
-        for at, guess in kept.items()
-        if guess.features.get("", [0])[0] in ("vocab", "lower")
-    ]
-    # Some of a token's rows are not in train.
-    is_sparse = guesses.sample.is_whole and any(
-        own.counts.max(initial=0) < 2 * _USUAL_LIMIT for own in tokens
-    )
-    settings: dict[str, Any] = {
-        "frequency_limit": 1 if is_sparse else min(_USUAL_LIMIT, usual_limit(guesses.sample.estimated_rows))
-    }
-    if any(guess.has_lists for guess in kept.values()) or len(dense) in (0, len(kept)):
+    kept = {guesses.profiles[at]: guess for at, guess in guesses.columns.items() if guess.features}
+    settings: dict[str, Any] = {"frequency_limit": _frequency_limit(kept, guesses.sample)}
+    has_both_kinds = {guess.is_dense for guess in kept.values()} == {True, False}
+    if not has_both_kinds or any(guess.has_lists for guess in kept.values()):
         settings["format"] = ROOMY_FORMAT
     if split := guesses.split(files):
         settings["split"] = split
-    settings |= {
-        name: value for name, value in recipe.stated.items() if name in TEXT_SETTINGS and value is not None
-    }
-    if placeholders := sorted(
-        {word for own in guesses.kept() if own in dense or own.clocks for word in own.placeholders}
-    ):
-        settings["missing"] = list(dict.fromkeys([*recipe.text_options().missing, *placeholders]))
+    settings |= {name: value for name in TEXT_SETTINGS if (value := recipe.stated.get(name)) is not None}
+    numbers = (column for column, guess in kept.items() if guess.is_dense or column.clocks)
+    if words := sorted({word for column in numbers for word in column.placeholders}):
+        settings["missing"] = list(dict.fromkeys([*recipe.text_options().missing, *words]))
     return settings
+
+
+def _frequency_limit(kept: Mapping[Profile, Guess], sample: RowSample) -> int:
+    """Low enough to leave every column a token, though some of its rows are not in train."""
+    commonest = (column.counts.max(initial=0) for column, guess in kept.items() if guess.is_one_token)
+    is_sparse = sample.is_whole and any(count < 2 * _USUAL_LIMIT for count in commonest)
+    return 1 if is_sparse else min(_USUAL_LIMIT, usual_limit(sample.estimated_rows))
 
 
 def _shown(column: Profile) -> str:

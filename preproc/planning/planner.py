@@ -6,12 +6,14 @@ import inspect
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from typing_extensions import Unpack
 
 from clickprep_core.checks import Checks, Gate, allowed_checks
@@ -111,8 +113,10 @@ def planning(
             pipeline, recipe, header, sink, format, format_options, placement, tables.digests, notes, gate
         )
         planned = _with_format_checked(planned) if writes_rows else planned
-        _check_before_work(planned, job)
+        with ThreadPoolExecutor(1) as thread:  # Arrow keeps what a thread has freed until that thread ends
+            thread.submit(_check_before_work, planned, job).result()
         del job, sample  # or they would stay in memory for the whole run
+        pa.default_memory_pool().release_unused()
         yield planned
 
 

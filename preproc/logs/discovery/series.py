@@ -20,9 +20,7 @@ _YEARS = range(1970, 2100)
 class _Name:
     """A path taken apart: clicks_jan_2026.csv has the pattern (clicks, 12, 0), and the numbers (0, 2026)."""
 
-    pattern: tuple[
-        str | int, ...
-    ]  # words; 0 for a number; for a month or weekday, how many of those there are
+    pattern: tuple[str | int, ...]  # words; 0 for a number, 12 for a month, 7 for a weekday
     numbers: tuple[int, ...]
 
     @classmethod
