@@ -52,7 +52,8 @@ def main() -> None:
 
     rows = options.rows // _ROWS_PER_WIDE_ROW
     wide = derived(day_files(options.folder, rows), "wide", with_more_columns)
-    command = bench.clickprep(wide, "--no-sync", "--num-numerical", str(len(DENSE)))
+    as_criteo = ("--dense-log", "--fit-on", "all", "--allow", "tokens-lost")
+    command = bench.clickprep(wide, "--no-sync", "--num-numerical", str(len(DENSE)), *as_criteo)
     bench.warm_up(command)
     print(f"{_WIDE_COLUMNS} columns, {rows:,} rows:")
     print_table(bench.run({"clickprep": command}), "clickprep")

@@ -59,7 +59,8 @@ def main() -> None:
     shutil.rmtree(wide)
 
     tall = derived(days, "one-column", partial(write_distinct, 6 * rows, 0, 1))
-    command = bench.clickprep(tall, *limited, "1", "--num-numerical", "0", "--split", "none", "--no-shuffle")
+    layout = ("--num-numerical", "0", "--format", "split-binary", "--allow", "trainer,empty-split")
+    command = bench.clickprep(tall, *limited, "1", *layout, "--split", "none", "--no-shuffle")
     results.append(measure("1 distinct column of 6 times the rows, FL 1, 1 GB", command))
     require_right_ids(bench.output / "train" / "cat_0.bin", 6 * rows)
     for folder in (tall, bench.output):
