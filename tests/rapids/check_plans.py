@@ -29,7 +29,7 @@ def logs(tmp_path):
 
 def test_a_fit_stays_on_the_gpu(logs, jar, tmp_path):
     conf = QUICK | {"spark.jars": jar, "spark.sql.autoBroadcastJoinThreshold": "8k"}
-    options = {"frequency_limit": 1, "max_cardinality": "5:300", "fit_on": "train"}
+    options = {"frequency_limit": 1, "max_cardinality": "5:300", "dense_log": True}
     explanation = explain_gpu(logs, tmp_path / "dataset", conf=conf, **options)
     print(explanation.describe())
     assert not explanation.has_fallbacks
@@ -72,7 +72,8 @@ def test_the_command_names_what_a_users_settings_leave_on_the_cpu(logs, jar, tmp
     conf = QUICK | {"spark.jars": jar, "spark.rapids.sql.expression.RLike": "false"}
     conf["spark.rapids.sql.exec.SortExec"] = "false"
     command = [sys.executable, "-m", "clickprep", "prepare", logs / "day_0", "-o", tmp_path / "dataset"]
-    command += ["--engine=spark", "--explain-gpu", *(f"--conf={key}={value}" for key, value in conf.items())]
+    command += ["--dense-log", "--engine=spark", "--explain-gpu"]
+    command += [f"--conf={key}={value}" for key, value in conf.items()]
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stdout)
     assert done.returncode == 1, done.stderr
