@@ -39,9 +39,7 @@ from transcode.manifest import vocabulary_name
 
 COLUMN_CHECKS = Checks[SampledJob]()
 _FEWEST_FRACTIONS = 11  # fewer may be half-star ratings, which make good tokens
-_FEWEST_CLIPPED = (
-    3  # distinct values; one or two beyond a bound stand for something, and are clipped on purpose
-)
+_FEWEST_CLIPPED = 3  # distinct values; one or two beyond a bound are codes, and are clipped on purpose
 _MANY_ROWS = 100
 _SAMPLED_ITEMS = 4
 _YEAR_1973 = 1e8  # in Unix seconds
@@ -285,11 +283,11 @@ def _unknown_tokens(job: SampledJob) -> Iterator[Facts]:
         if has_tokens(saved.vocabularies[name])
     }
     tokens = {
-        feature: own for feature in files if len(own := _tokens(job, feature)[0].drop_null()) >= ENOUGH_ROWS
+        feature: own.unique()
+        for feature in files
+        if len(own := _tokens(job, feature)[0].drop_null()) >= ENOUGH_ROWS
     }
-    lost = {
-        feature: own.unique() for feature, own in tokens.items() if not _meets(own.unique(), files[feature])
-    }
+    lost = {feature: own for feature, own in tokens.items() if not _meets(own, files[feature])}
     # A new day may well bring nothing but new items, though hardly in two columns.
     is_all_lost = len(lost) == len(tokens) and len({feature.columns for feature in lost}) > saved.is_extended
     for feature, own in lost.items():

@@ -21,9 +21,9 @@ from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.reading import Number
 from preproc.features.steps.time import Clock, Time
 from preproc.guessing.names import Name
-from preproc.guessing.profile import Clicks, Profile
+from preproc.guessing.profile import Profile
 from preproc.guessing.sample import RowSample
-from preproc.logs.header import Column, Header
+from preproc.logs.header import Column
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, Numbers
 from preproc.pipeline.records import Pipeline
@@ -40,32 +40,25 @@ class AppliedStep(NamedTuple):
 class SampledJob:
     pipeline: Pipeline  # of all the rows, also in a trial
     recipe: Recipe
-    header: Header
     sample: RowSample  # of the plan's columns, and the rows that `where` keeps
 
     @classmethod
-    def of(cls, pipeline: Pipeline, recipe: Recipe, header: Header, sample: RowSample) -> SampledJob:
+    def of(cls, pipeline: Pipeline, recipe: Recipe, sample: RowSample) -> SampledJob:
         plan = pipeline.features
         for condition in plan.where:
             at = plan.columns.index(condition.column)
             sample = sample.where(partial(_holds, condition, at))
-        return cls(pipeline, recipe, header, sample)
+        return cls(pipeline, recipe, sample)
 
     @property
     def plan(self) -> FeaturePlan:
         return self.pipeline.features
 
     @cached_property
-    def clicks(self) -> dict[str, Clicks]:
-        """Each sampled row's class, by binary label."""
-        return {
-            each.name: self.ready_values(each) == 1 for each in self.plan.labels if each.kind == Kind.LABEL
-        }
-
-    @cached_property
     def profiles(self) -> dict[Column, Profile]:
-        labels, columns = list(self.clicks.values()), enumerate(self.plan.columns)
-        return {column: Profile(Name.of(column), self.sample, at, labels) for at, column in columns}
+        clicks = [self.ready_values(each) == 1 for each in self.plan.labels if each.kind == Kind.LABEL]
+        columns = enumerate(self.plan.columns)
+        return {column: Profile(Name.of(column), self.sample, at, clicks) for at, column in columns}
 
     @cached_property
     def new_features(self) -> tuple[Feature, ...]:

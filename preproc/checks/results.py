@@ -17,9 +17,8 @@ from transcode.manifest import Manifest
 from transcode.statistics import SlotStatistics
 
 RESULT_CHECKS = Checks[Manifest]()
-_SMALL_LOG_ROWS = (
-    100  # with fewer, a sound column may well be empty or have no token twice, and a label one class
-)
+# With fewer rows, a sound column may well be empty or have no token twice, and a label one class.
+_SMALL_LOG_ROWS = 100
 
 
 def findings_in(manifest: Manifest, schema: Schema) -> list[Finding]:

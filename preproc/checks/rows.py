@@ -29,9 +29,9 @@ TERABYTE_DAY_ROWS = (
 
 _FEWEST_HELD_OUT = 16  # sampled rows, so that chance does not put nearly all of them early
 _OLDER_SHARE = 0.9
-_FEW_STRETCHES = 3
+_FEW_STRETCHES = 3  # steps back in time; so few mean sorted parts that were joined in the wrong order
 _SURELY_EXPECTED_ROWS = 10  # chance leaves a split that should have so many empty once in 22,000 times
-_ESTIMATE_MARGIN = 1.1
+_ESTIMATE_MARGIN = 1.1  # the rows of a file are only estimated before the run
 
 NAME_CHECKS = Checks[Pipeline]()
 SAMPLED_ROW_CHECKS = Checks[SampledJob]()
@@ -87,9 +87,7 @@ def _older_than_train(times: Numbers, splits: NDArray[np.intp]) -> str | None:
     held_out = times[splits > 0]
     if len(held_out) >= _FEWEST_HELD_OUT and np.mean(held_out < np.median(train)) >= _OLDER_SHARE:
         return "test"
-    is_in_stretches = (
-        np.count_nonzero(steps < 0) <= _FEW_STRETCHES
-    )  # each in order, but joined in the wrong one
+    is_in_stretches = np.count_nonzero(steps < 0) <= _FEW_STRETCHES
     for at, split in enumerate(SPLITS[1:], 1):
         own = times[splits == at]
         if is_in_stretches and len(own) >= _FEWEST_HELD_OUT and own.max() < np.quantile(train, _OLDER_SHARE):

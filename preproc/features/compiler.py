@@ -147,10 +147,8 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
     def holds_numbers(column: Column) -> bool:
         if column in plan.columns:
             return column in plan.number_columns
-        values, rules = (
-            pa.array(_sample_of(header, column).values, pa.string()),
-            stated_rules(recipe.text_options()),
-        )
+        values = pa.array(_sample_of(header, column).values, pa.string())
+        rules = stated_rules(recipe.text_options())
         numbers = parse_numbers(values, Findings(rules=rules))
         if np.isinf(numbers).any():  # the file may have a decimal comma
             numbers = parse_numbers(values, Findings(rules=replace(rules, decimal=",", thousands=".")))

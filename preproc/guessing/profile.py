@@ -124,9 +124,10 @@ class Profile:
     @property
     def never_repeats(self) -> bool:
         """A few rows may be there twice. Row numbers start anew in each file, and are told by that."""
-        rows = int(self.counts.sum())
-        in_logs = (self.sample.log_indexes * (len(self.counts) + 1) + self.codes)[self.codes > 0]
-        distinct = len(np.unique(in_logs)) if self.counts_rows else len(self.counts)
+        rows, distinct = int(self.counts.sum()), len(self.counts)
+        if self.counts_rows:
+            in_logs = self.sample.log_indexes * (distinct + 1) + self.codes
+            distinct = len(np.unique(in_logs[self.codes > 0]))
         return distinct >= max(ENOUGH_ROWS, rows * (1 - _REPEATED_SHARES[self.sample.is_whole]))
 
     @property

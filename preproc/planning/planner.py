@@ -104,7 +104,7 @@ def planning(
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
         pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows)
-        job = SampledJob.of(pipeline, recipe, header, sample)
+        job = SampledJob.of(pipeline, recipe, sample)
         if recipe.max_rows is not None:
             logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, dense_type))
             pipeline = replace(pipeline, source=_source(logs, recipe, saved))
@@ -133,10 +133,8 @@ def _with_sample(recipe: Recipe, binding: Binding) -> tuple[Recipe, Binding, Row
     sample = sample_rows(binding.logs)
     if recipe.stated.get("frequency_limit") is None:
         limit = usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))
-        recipe, note = (
-            recipe.updated({"frequency_limit": limit}),
-            f"frequency limit: {limit}, for logs of this size",
-        )
+        recipe = recipe.updated({"frequency_limit": limit})
+        note = f"frequency limit: {limit}, for logs of this size"
         binding = binding._replace(
             features=with_limits(binding.features, recipe), notes=[*binding.notes, note]
         )

@@ -129,9 +129,7 @@ class Figures:
     first_rows: list[Row]
     hugectr: HugeCtr | None
     notes: list[str]
-    warnings: list[str] = field(
-        default_factory=list
-    )  # what the checks find, and what they found when it was made
+    warnings: list[str] = field(default_factory=list)  # what the checks find, or found when it was made
     label_columns: list[LabelColumn] = field(default_factory=list)
     weight: LabelColumn | None = None
     steps: dict[str, list[Any]] = field(default_factory=dict)  # by feature: a recipe's, as they were fitted
