@@ -6,7 +6,6 @@ import atexit
 import errno
 import gc
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -56,11 +55,6 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         _fail(f"{error}; free some space and run the same command again" if is_full else str(error), 1)
-
-
-def start_numpy_without_threads() -> None:
-    """For commands that multiply no matrices: OpenBLAS would start a spinning thread on every core."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _safe(message: str) -> str:

@@ -9,7 +9,7 @@ import click
 
 from clickprep.commands import prepare
 from clickprep.commands.flags import CommandWithHeadings
-from clickprep_core.command_line import start_numpy_without_threads
+from clickprep_core.process import dedicate_process
 
 _LEFT_OUT = {"format", "vocabulary", "dry_run", "explain_gpu", *prepare.HEADINGS["Options of the format"]}
 _HEADINGS = {
@@ -31,7 +31,7 @@ def command(inputs: tuple[str, ...], output: str, **options: Any) -> None:
     OUT then serves `prepare --vocabulary`, `prepare --extend` and `clickprep.load_transform`.
     """
     started = time.monotonic()
-    start_numpy_without_threads()
+    dedicate_process(needs_pandas=options["engine"] not in (None, "local"))
     from preproc.prepare import fit, summarize
 
     click.echo(summarize(fit(inputs, output, **options), output, time.monotonic() - started))

@@ -9,8 +9,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import click
 
 from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, format_options
-from clickprep_core.command_line import start_numpy_without_threads, sync_option
+from clickprep_core.command_line import sync_option
 from clickprep_core.errors import ClickprepError, require_extra
+from clickprep_core.process import dedicate_process
 from clickprep_core.settings import annotations_of, flag_of
 from preproc.features.settings import EVERYDAY, flag_in
 from preproc.planning.options import PLACEMENT, PrepareOptions
@@ -85,7 +86,7 @@ def command(
     INPUT is a file, folder, glob or URL: text, compressed text, an archive, JSON Lines or Parquet.
     """
     started = time.monotonic()
-    start_numpy_without_threads()
+    dedicate_process(needs_pandas=options["engine"] not in (None, "local"))
     from preproc.planning.planner import plan
     from preproc.prepare import prepare, summarize
     from transcode.trainer_hints import trainer_hint

@@ -13,7 +13,8 @@ from clickprep.commands.flags import (
     format_options,
     input_options,
 )
-from clickprep_core.command_line import allow_option, start_numpy_without_threads, sync_option
+from clickprep_core.command_line import allow_option, sync_option
+from clickprep_core.process import dedicate_process
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
 
 _HEADINGS = {
@@ -42,7 +43,7 @@ def command(**settings: Any) -> None:
 
     INPUT is a dataset's folder or URL, a feature spec, a file list, a _metadata.json or a Raw file.
     """
-    start_numpy_without_threads()
+    dedicate_process()
     from transcode.convert import transcode
     from transcode.trainer_hints import trainer_hint
 

@@ -72,6 +72,9 @@ def compile_cached(dispatcher: Any, signature: Any) -> Any:
             dispatcher.enable_caching()
         finally:
             _config.CACHE_DIR = users_folder
+        # Before a load, Numba imports all that it can compile, and SciPy. Machine code needs none of it.
+        with suppress(AttributeError):
+            dispatcher._cache.load_overload = dispatcher._cache._load_overload
         return type(dispatcher).compile(dispatcher, signature)
     except (OSError, EOFError, pickle.UnpicklingError):  # a full disk or a cut file only costs time
         shutil.rmtree(folder, ignore_errors=True)

@@ -86,7 +86,11 @@ class WorkerPool:
 
 
 def _start_worker() -> subprocess.Popen[bytes]:
-    code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+    code = (
+        "import sys; sys.path[:] = sys.argv[1:]; "
+        "from clickprep_core.process import dedicate_process; dedicate_process(); "
+        f"from {__name__} import serve; serve()"
+    )
     # In a session of its own, so that Ctrl-C reaches only us.
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
     return subprocess.Popen([sys.executable, "-c", code, *sys.path], **pipes)
