@@ -20,7 +20,7 @@ def dedicate_process(*, needs_pandas: bool = False) -> None:
     _is_dedicated = True
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # it would start a spinning thread on every core
     if not needs_pandas:  # Arrow would import it, in a quarter of a second, to convert any Python value
-        sys.modules["pandas"] = None  # type: ignore[assignment]
+        sys.meta_path.insert(0, _WithoutPandas())
     # The system zeroes each page that it hands out, so a block's arrays are kept for the next block.
     with suppress(AttributeError):
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_ARRAY)
@@ -29,3 +29,9 @@ def dedicate_process(*, needs_pandas: bool = False) -> None:
 
 def is_dedicated() -> bool:
     return _is_dedicated
+
+
+class _WithoutPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("this job runs without pandas", name=name)
