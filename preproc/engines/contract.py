@@ -25,6 +25,7 @@ from preproc.features.fused import FusedPlan
 from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedPart, HostShuffler, Shuffler
 from preproc.shuffle.records import RecordLayout
+from preproc.vocabulary.dictionary import CountedColumn, EntryIds
 from preproc.work.scratch import Scratch
 from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardResult, TokenSource
@@ -67,11 +68,38 @@ class Encoding:
     # For an engine that parses most text itself, the rows that it left to the shared reader.
     shared_reader_rows: int | None = None
 
+    def release(self) -> None:
+        """Delete the rows, if only the ranks were wanted."""
+        for part in self.parts:
+            part.release()
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Tokens that were numbered and counted chunk by chunk, as their rows were derived."""
+
+    columns: Sequence[CountedColumn]  # each has a dictionary for every chunk
+    tokens: Sequence[int]  # per column, how many were counted, the missing ones too
+    saved_vocabulary: tuple[Path, ...] | None = None  # as in a Job
+
+
+@dataclass(frozen=True)
+class Ranking:
+    columns: Sequence[RankedColumn]  # empty with a saved vocabulary
+    ids: Sequence[Sequence[EntryIds]]  # per column, what `Dictionary.ranks` takes
+
+    def release(self) -> None:
+        """It holds no rows."""
+
 
 class Engine(Runner, ABC):
     @abstractmethod
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         """Count, rank and encode. Once rows are counted, call `job.counted_rows` before any long work."""
+
+    @abstractmethod
+    def rank(self, counts: Counts, scratch: Scratch) -> Ranking:
+        """Add up the chunks' counts, and rank. A StreamingEngine does it by way of `encode`."""
 
     def shuffler(self, sizing: Sizing, layout: RecordLayout) -> Shuffler:
         """For the parts of a one-pass job."""

@@ -1,4 +1,4 @@
-"""A segment's finished rows: the last steps are run, and the engine's ids put back where their tokens were."""
+"""A segment's finished rows: the last steps are run, and the tokens' numbers become ids."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,33 +13,27 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
-    items_of,
-    lists_of,
-    marks_per_list,
-    offsets_of,
-    string_offsets,
+    list_lengths,
     to_arrow,
-    to_numpy,
 )
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Stage
-from preproc.features.feature import Feature
-from preproc.features.plan import FeaturePlan, Vocabulary
+from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Kind
 from preproc.logs.splits import split_ranges
+from preproc.pipeline.numbering import id_table, look_up_ids
 from preproc.pipeline.pieces import (
+    PartlyAppliedFeature,
     Segment,
     carried_column,
-    gaps_column,
-    lengths_column,
     values_column,
     values_in,
 )
 from preproc.pipeline.records import Run
-from preproc.pipeline.token_streams import IdCursor, IdRun, PartlyAppliedFeature
 from preproc.shuffle.ragged import CARRIED, as_columns, gather_columns, read_schema
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
+from preproc.vocabulary.dictionary import EntryIds
 from transcode.batch import SPLITS
 from transcode.formats.files import whole_file
 from transcode.manifest import carry_name
@@ -54,32 +47,30 @@ _Tallied = tuple[pa.RecordBatch, NDArray[np.int64]]  # rows, and their tallies a
 class Assembler:
     plan: FeaturePlan  # fitted
     features_so_far: Mapping[str, PartlyAppliedFeature]
-    groups: Sequence[Sequence[Vocabulary]]
-    ids: Sequence[Sequence[IdRun]]  # per group
+    ids: Sequence[Sequence[EntryIds]]  # of a Ranking
 
-    def read(self, segment: Segment, stream_rows: Sequence[int]) -> Iterator[_Tallied]:
-        """`stream_rows` is where each group's ids begin."""
+    def read(self, segment: Segment, from_end: int) -> Iterator[_Tallied]:
+        """`from_end` is the place of the segment's chunk in the ranking."""
         plan, ordinal = self.plan, segment.first_ordinal
-        cursors = [
-            IdCursor(runs, len(group), row)
-            for runs, group, row in zip(self.ids, self.groups, stream_rows, strict=True)
-        ]
-        for batch in segment.read(self._columns()):
+        columns = zip(plan.vocabularies, segment.piece.chunk.dictionaries, self.ids, strict=True)
+        tables = {each.name: id_table(each, own, own.ranks(ids, from_end)) for each, own, ids in columns}
+        for batch in segment.read():
             is_kept = kept_rows(plan, segment, ordinal, batch)
             ordinal += len(batch)
             values, tallies = {}, {feature.name: [0] * len(_TALLIED) for feature in plan.features}
-            for group, cursor in zip(self.groups, cursors, strict=True):
-                for features in zip(*map(plan.features_of, group), strict=True):
-                    lengths = _lengths(batch, features[0])
-                    for feature, ranks in zip(features, cursor.read(int(lengths.sum())), strict=True):
-                        values[feature.name], is_unknown = self._ids(feature, batch, lengths, ranks)
-                        tallies[feature.name][UNKNOWN_ROWS] = int((is_unknown & is_kept).sum())
             for feature in plan.features:
+                stored, tally = batch[values_column(feature)], tallies[feature.name]
                 if feature.vocabulary is None:
                     values[feature.name], findings = self.features_so_far[feature.name].values(batch)
-                    tallies[feature.name][CLIPPED] = findings.clipped
+                    tally[CLIPPED] = findings.clipped
+                else:
+                    ids, is_unknown = look_up_ids(tables[feature.vocabulary], stored)
+                    values[feature.name], tally[UNKNOWN_ROWS] = (
+                        feature.finish(ids),
+                        int((is_unknown & is_kept).sum()),
+                    )
                 if feature.kind == Kind.ID_LIST:
-                    tallies[feature.name][ITEMS] = _lengths(batch, feature)[is_kept].sum()
+                    tally[ITEMS] = int(list_lengths(stored)[is_kept].sum())
             for label in plan.labels[1:]:  # writing counts those of the first
                 tallies[label.name][CLICKS] = int(np.count_nonzero(values[label.name][is_kept]))
             by_split = np.zeros((len(SPLITS), len(tallies), len(_TALLIED)), np.int64)
@@ -87,30 +78,6 @@ class Assembler:
             carried = {name: batch[name] for name in map(carried_column, plan.carry)}
             rows = as_columns(plan.batch(values, len(batch)), carried)
             yield rows if is_kept.all() else rows.take(to_arrow(np.flatnonzero(is_kept))), by_split
-
-    def _columns(self) -> list[str]:
-        """Lists of tokens are large, and are read only if unknown ones are to be hashed."""
-        columns = [carried_column(column) for column in self.plan.carry]
-        for feature in self.plan.features:
-            if feature.kind == Kind.ID_LIST:
-                columns += [lengths_column(feature), gaps_column(feature)]
-            holds_token_lists = feature.kind == Kind.ID_LIST and feature.vocabulary is not None
-            if not holds_token_lists or self.plan.vocabulary_of(feature).unknown:
-                columns.append(values_column(feature))
-        return columns
-
-    def _ids(
-        self, feature: Feature, batch: pa.RecordBatch, lengths: NDArray[np.int32], ranks: NDArray[np.int32]
-    ) -> tuple[Any, NDArray[np.bool_]]:
-        """The feature's last values, and which rows have a token that the vocabulary lacks."""
-        vocabulary = self.plan.vocabulary_of(feature)
-        if feature.kind == Kind.ID:
-            tokens = self.features_so_far[feature.name].values(batch)[0]
-            return vocabulary.ids_of(ranks, tokens), (ranks == 0) & (np.diff(string_offsets(tokens)) > 0)
-        ids = vocabulary.ids_of(ranks, items_of(values_in(batch, feature))) if vocabulary.unknown else ranks
-        offsets = offsets_of(lengths)
-        is_unknown = marks_per_list(offsets, ranks == 0) > to_numpy(batch[gaps_column(feature)])
-        return feature.finish(lists_of(offsets, ids)), is_unknown
 
 
 def kept_rows(
@@ -129,25 +96,18 @@ def count_kept(plan: FeaturePlan, segment: Segment) -> int:
     return kept
 
 
-def _lengths(batch: pa.RecordBatch, feature: Feature) -> NDArray[np.int32]:
-    """How many tokens each row has in the stream."""
-    if feature.kind == Kind.ID_LIST:
-        return to_numpy(batch[lengths_column(feature)])
-    return np.ones(len(batch), np.int32)
-
-
 @dataclass(frozen=True)
 class AssembledPart:
     """What the shuffle takes: consecutive rows of the dataset."""
 
     assembler: Sequence[Assembler]  # one, which all parts share
     segment: Segment
-    stream_rows: tuple[int, ...]
+    from_end: int  # see Assembler.read
     first_ordinal: int  # once negatives are dropped
     rows: int
 
     def read(self) -> Iterator[_Tallied]:
-        return self.assembler[0].read(self.segment, self.stream_rows)
+        return self.assembler[0].read(self.segment, self.from_end)
 
     def release(self) -> None:
         """Segments share their pieces, which stay until the job ends."""

@@ -1,11 +1,11 @@
-"""The first stage: logs to pieces. Rows are filtered, and features run their ready steps."""
+"""The first stage: logs to pieces. Rows are filtered, features run their ready steps, and tokens are numbered."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +17,8 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
     is_list,
-    is_null,
     is_text,
     list_lengths,
-    marks_per_list,
-    offsets_of,
     string_offsets,
     to_arrow,
 )
@@ -34,19 +31,17 @@ from preproc.logs.log import Log, Shard
 from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Faults, Findings, Numbers
+from preproc.pipeline.numbering import token_columns, write_pieces
 from preproc.pipeline.pieces import (
     SPLIT_KEYS,
     DerivedPiece,
-    PieceWriter,
     carried_column,
-    gaps_column,
-    lengths_column,
     values_column,
     values_in,
 )
 from preproc.pipeline.records import Tallies
 from preproc.work.receipts import TaskFolder
-from preproc.work.sizing import cut_by_size
+from preproc.work.sizing import Sizing, cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
 
 _BLOCK_BYTES = 8 << 20  # of a derived block, once its lists are padded
@@ -55,7 +50,10 @@ _SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five
 
 @dataclass(frozen=True)
 class Derived:
-    piece: DerivedPiece | None  # None if no row was kept
+    """What a task made of its shards."""
+
+    pieces: list[DerivedPiece]
+    kept_rows: list[int]  # per shard, that `where` kept
     tallies: Tallies
 
 
@@ -77,14 +75,24 @@ class DerivedBlock(RawBlock):
 
 
 def derive_shards(
-    plan: FeaturePlan, dense_type: str, shards: Sequence[Shard], task: TaskFolder
+    plan: FeaturePlan, dense_type: str, sizing: Sizing, shards: Sequence[Shard], task: TaskFolder
 ) -> ShardsRead[Derived]:
-    """Give one `Derived` for each shard. Its report counts the good rows, those that `where` drops included."""
-    read = ShardsRead[Derived]([ShardReport() for _ in shards], [])
-    for number, (shard, report) in enumerate(zip(shards, read.reports, strict=True)):
-        with closing(_derive_shard(plan, dense_type, shard, report, task.draft / f"bad-{number}")) as blocks:
-            read.chunks.append(_write_piece(blocks, number, task))
-    return read
+    """A shard's report counts its good rows, those that `where` drops included."""
+    reports, kept_rows, tallies = [ShardReport() for _ in shards], [0] * len(shards), Tallies()
+
+    def read() -> Generator[pa.RecordBatch]:
+        for at, shard in enumerate(shards):
+            with closing(
+                _derive_shard(plan, dense_type, shard, reports[at], task.draft / f"bad-{at}")
+            ) as blocks:
+                for block in blocks:
+                    tallies.add(block.tallies)
+                    kept_rows[at] += len(block.batch)
+                    yield block.batch
+
+    with closing(read()) as batches:
+        pieces = write_pieces(filter(len, batches), token_columns(plan), sizing, task)
+    return ShardsRead(reports, [Derived(pieces, kept_rows, tallies)])
 
 
 def count_good_rows(plan: FeaturePlan, dense_type: str, shard: Shard) -> int:
@@ -98,17 +106,6 @@ def _derive_shard(
     with closing(shard.raw_blocks()) as blocks:
         pieces = (piece for block in blocks for piece in block.cut(deriver.fitting_rows(block)))
         yield from shard.good_rows((deriver.derive(each) for each in pieces), report, bad_rows_file)
-
-
-def _write_piece(blocks: Iterator[DerivedBlock], shard: int, task: TaskFolder) -> Derived:
-    tallies, writer = Tallies(), None
-    with ExitStack() as stack:
-        for block in blocks:
-            tallies.add(block.tallies)
-            if len(block.batch):
-                writer = writer or PieceWriter(task, f"rows-{shard}", block.batch.schema, stack)
-                writer.write(block.batch)
-    return Derived(writer.piece() if writer else None, tallies)
 
 
 @dataclass(frozen=True)
@@ -187,12 +184,8 @@ class _Deriver:
             elif feature.kind == Kind.NUMBER and feature.ready_steps == len(feature.steps):
                 self._refuse_too_large(values, findings)
             elif feature.kind == Kind.ID_LIST:
-                lengths = list_lengths(values)
-                arrays[lengths_column(feature)] = to_arrow(lengths)
-                gaps = marks_per_list(offsets_of(lengths), is_null(values.flatten()))
-                arrays[gaps_column(feature)] = to_arrow(gaps)
                 findings.missing = values.flatten().null_count
-                tallies.longest[feature.name] = int(lengths.max(initial=0))
+                tallies.longest[feature.name] = int(list_lengths(values).max(initial=0))
             arrays[values_column(feature)] = to_arrow(values) if isinstance(values, np.ndarray) else values
             tallies.missing[feature.name], tallies.clipped[feature.name] = findings.missing, findings.clipped
         if (rule := plan.split) and rule.column is not None:

@@ -12,29 +12,21 @@ from typing import Any
 import pyarrow as pa
 
 from clickprep_core.arrow_arrays import to_numpy
+from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import Feature
 from preproc.logs.header import Column
 from preproc.logs.splits import split_ranges
+from preproc.logs.values import Findings, ValueRules
 from preproc.shuffle.ragged import CARRIED
+from preproc.vocabulary.dictionary import Dictionary
 from preproc.work.receipts import TaskFolder
 
 SPLIT_KEYS = "split keys"  # the column of a RowSplit
-_LENGTHS = "lengths of "
 
 
 def values_column(feature: Feature) -> str:
     return f"values of {feature.name}"
-
-
-def lengths_column(feature: Feature) -> str:
-    """Of a list of tokens, which spares reading the tokens for their number."""
-    return _LENGTHS + feature.name
-
-
-def gaps_column(feature: Feature) -> str:
-    """How many items of each list are missing."""
-    return f"gaps of {feature.name}"
 
 
 def carried_column(column: Column) -> str:
@@ -48,14 +40,23 @@ def values_in(batch: pa.RecordBatch, feature: Feature) -> Any:
 
 
 @dataclass(frozen=True)
+class DerivedChunk:
+    """Consecutive rows whose tokens were numbered together. Their columns hold those numbers, as int32."""
+
+    rows: int
+    dictionaries: tuple[Dictionary, ...]  # per vocabulary
+    tokens: tuple[int, ...]  # per vocabulary, how many the rows have, the missing ones too
+
+
+@dataclass(frozen=True)
 class DerivedPiece:
-    """One file: the kept rows of a shard, or those of them that the plan puts in one split."""
+    """One file: the kept rows of a chunk, or those of them that the plan puts in one split."""
 
     path: Path
     split: str | None
     batch_rows: tuple[int, ...]
     batch_bytes: tuple[int, ...]
-    items: dict[str, int]  # the sum of each column of lengths
+    chunk: DerivedChunk
 
     @property
     def rows(self) -> int:
@@ -74,18 +75,33 @@ class PieceWriter:
         self._file = stack.enter_context(pa.OSFile(str(task.draft / name), "wb"))
         self._writer = stack.enter_context(pa.ipc.new_file(self._file, schema))
         self._rows, self._bytes = list[int](), list[int]()
-        self._items = {name: 0 for name in schema.names if name.startswith(_LENGTHS)}
 
     def write(self, batch: pa.RecordBatch) -> None:
         before = self._file.tell()
         self._writer.write_batch(batch)
         self._bytes.append(self._file.tell() - before)
         self._rows.append(len(batch))
-        for name in self._items:
-            self._items[name] += int(to_numpy(batch[name]).sum())
 
-    def piece(self, split: str | None = None) -> DerivedPiece:
-        return DerivedPiece(self._path, split, tuple(self._rows), tuple(self._bytes), self._items)
+    def piece(self, chunk: DerivedChunk, split: str | None = None) -> DerivedPiece:
+        return DerivedPiece(self._path, split, tuple(self._rows), tuple(self._bytes), chunk)
+
+
+@dataclass(frozen=True)
+class PartlyAppliedFeature:
+    """A fitted feature, and how far the values in the pieces have come."""
+
+    feature: Feature
+    stored_steps: int
+
+    def values(self, batch: pa.RecordBatch) -> tuple[Any, Findings]:
+        """Its last values, or the tokens for `vocab`."""
+        values = values_in(batch, self.feature)
+        findings = self.feature.findings(self.feature.name, ValueRules())
+        if self.stored_steps < self.feature.ready_steps:
+            values = self.feature.go_on(values, self.stored_steps, findings)
+        for reason in findings.faults.values():
+            raise InputError(reason)
+        return values, findings
 
 
 @dataclass(frozen=True)

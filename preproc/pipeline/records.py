@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from clickprep_core.checksum import Checksum
@@ -42,9 +42,6 @@ class Run:
     engine: Engine
     scratch: Scratch
     staging: Path
-
-    def within(self, name: str) -> Run:
-        return replace(self, scratch=self.scratch.within(name))
 
     def stages(self, rows: int, fields: int) -> Stages:
         return Stages.of(self.engine, self.scratch, rows, fields)

@@ -75,4 +75,4 @@ def _split(rule: RowSplit, segment: Segment, task: TaskFolder) -> list[DerivedPi
                         name = f"rows-{segment.first_ordinal}-{split}"
                         writers[split] = PieceWriter(task, name, batch.schema, stack)
                     writers[split].write(batch.take(to_arrow(rows)))
-    return [writer.piece(split) for split, writer in writers.items()]
+    return [writer.piece(segment.piece.chunk, split) for split, writer in writers.items()]

@@ -1,10 +1,10 @@
 """The executor for any plan. It takes logs through stages over scratch files:
 
-derive    reads the logs, filters the rows, and runs the steps that need nothing fitted
+derive    reads the logs, filters the rows, runs the steps that need nothing fitted, and numbers the tokens
 split     takes the rows apart, if the split goes by time, by group or at random
 fit       finds the statistics that the other steps need
-(engine)  counts and looks up each vocabulary's tokens, which it gets as a stream
-assemble  joins the ids to the other values, on the way into the shuffle
+(engine)  adds up the tokens' counts, and ranks them
+assemble  turns numbers into ids and runs the last steps, on the way into the shuffle
 """
 
 from __future__ import annotations
@@ -15,8 +15,6 @@ from functools import partial
 
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import SharedItems, Stage
-from preproc.engines.contract import Job
-from preproc.features.fused import NoValues
 from preproc.features.plan import FeaturePlan
 from preproc.logs.source import LogSource
 from preproc.pipeline.assemble import (
@@ -30,17 +28,11 @@ from preproc.pipeline.assemble import (
 )
 from preproc.pipeline.derive import Derived, derive_shards
 from preproc.pipeline.fit import fit_statistics
-from preproc.pipeline.pieces import Segment, cut_into_segments
-from preproc.pipeline.records import Encoded, Pipeline, Run, StagedVocabulary, Tallies
+from preproc.pipeline.numbering import gather_counts, number_late, token_columns
+from preproc.pipeline.pieces import DerivedPiece, PartlyAppliedFeature, Segment, cut_into_segments
+from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies
 from preproc.pipeline.split import split_pieces
-from preproc.pipeline.token_streams import (
-    DerivedTokens,
-    PartlyAppliedFeature,
-    SegmentTokens,
-    group_vocabularies,
-    store_ids,
-)
-from preproc.pipeline.vocabularies import encode_tokens
+from preproc.pipeline.vocabularies import rank_tokens
 from preproc.shuffle.ragged import RaggedShuffler
 from preproc.shuffle.stages import Written
 from preproc.work.receipts import ResumableTask
@@ -56,34 +48,35 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     stored_bytes = sum(log.source.size for log in source.logs) // max(rows, 1)
     stages = run.stages(rows, max(plan.width, stored_bytes // _TEXT_BYTES_PER_FIELD))
     settings = plan, pipeline.dense_type
-    shards, derived = stages.read("derive", source, partial(derive_shards, *settings), settings)
+    shards, derived = stages.read(
+        "derive", source, partial(derive_shards, *settings, stages.sizing), settings
+    )
     source.checked_rows(shards)
     as_read = Tallies()
     for each in derived:
         as_read.add(each.tallies)
-    segments = _segments(pipeline, shards, derived, stages, run)
-    counted = [segment for segment in segments if source.fit_on == "all" or segment.split == "train"]
+    pieces, sizes = _pieces_by_split(pipeline, shards, derived, stages, run)
+    segments = cut_into_segments(pieces, sizes, stages.sizing.task_rows)
+    counted = _counted(source, segments)
     fitted = ResumableTask(run.scratch.of_job("fit"), lambda _: fit_statistics(plan, counted, run.engine))()
     so_far = {
         new.name: PartlyAppliedFeature(new, old.ready_steps)
         for new, old in zip(fitted.features, plan.features, strict=True)
     }
+    if token_columns(plan) != token_columns(fitted):
+        waiting = [each for each in so_far.values() if each.feature.vocabulary]
+        segments = cut_into_segments(
+            number_late(fitted, waiting, segments, stages), sizes, stages.sizing.task_rows
+        )
 
-    groups, vocabularies, ids, starts = group_vocabularies(fitted), dict[str, StagedVocabulary](), [], []
-    for number, group in enumerate(groups):
-        columns = tuple(tuple(so_far[feature.name] for feature in fitted.features_of(each)) for each in group)
-        tokens = DerivedTokens(tuple(SegmentTokens(segment, columns) for segment in segments), len(counted))
-        job = Job(tokens, NoValues(), tuple(each.limit for each in group))
-        own_run = run.within(f"tokens {number}")
-        encoding, staged = encode_tokens(job, fitted, group, pipeline.saved, own_run)
-        vocabularies |= staged
-        ids.append(store_ids(encoding.parts, run.engine, own_run.scratch) if pipeline.writes_rows else [])
-        starts.append(_starts([shard.report.rows for shard in encoding.shards]))
-
-    kept, assembler = _kept_rows(fitted, segments, run), SharedItems([Assembler(fitted, so_far, groups, ids)])
+    counts, from_end = gather_counts(fitted, segments, _counted(source, segments), stages)
+    ranking, vocabularies = rank_tokens(counts, fitted, pipeline.saved, run)
+    kept, assembler = _kept_rows(fitted, segments, run), SharedItems([Assembler(fitted, so_far, ranking.ids)])
     parts = [
-        AssembledPart(assembler, segment, tuple(own[at] for own in starts), first, kept[at])
-        for at, (segment, first) in enumerate(zip(segments, _starts(kept), strict=True))
+        AssembledPart(assembler, segment, from_end[segment.piece.chunk], first, kept[at])
+        for at, (segment, first) in enumerate(
+            zip(segments, itertools.accumulate(kept, initial=0), strict=False)
+        )
     ]
     row_bytes = max(segment.piece.row_bytes for segment in segments) + 4 * fitted.width
     # Where rows keep their order, long lists side by side would swell one bucket.
@@ -106,21 +99,26 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     )
 
 
-def _segments(
+def _pieces_by_split(
     pipeline: Pipeline, shards: Sequence[ShardResult], derived: Sequence[Derived], stages: Stages, run: Run
-) -> list[Segment]:
-    pieces = [each.piece for each in derived if each.piece]
+) -> tuple[list[DerivedPiece], dict[str, int]]:
+    """Give the rows of one split after another, and how many each has."""
+    pieces = [piece for each in derived for piece in each.pieces]
     if not pieces:
         raise InputError("where: no row meets all the conditions")
     if pipeline.features.split is not None:
         pieces = split_pieces(pipeline.features.split, pieces, stages, run)
-        sizes = {split: sum(piece.rows for piece in pieces if piece.split == split) for split in SPLITS}
-    else:
-        log_rows = [0] * len(pipeline.source.logs)
-        for shard, each in zip(shards, derived, strict=True):
-            log_rows[shard.shard.log_index] += each.piece.rows if each.piece else 0
-        sizes = pipeline.source.split_rule.sizes(log_rows)
-    return cut_into_segments(pieces, sizes, stages.sizing.task_rows)
+        return pieces, {
+            split: sum(piece.rows for piece in pieces if piece.split == split) for split in SPLITS
+        }
+    log_rows = [0] * len(pipeline.source.logs)
+    for shard, rows in zip(shards, (rows for each in derived for rows in each.kept_rows), strict=True):
+        log_rows[shard.shard.log_index] += rows
+    return pieces, pipeline.source.split_rule.sizes(log_rows)
+
+
+def _counted(source: LogSource, segments: Sequence[Segment]) -> list[Segment]:
+    return [segment for segment in segments if source.fit_on == "all" or segment.split == "train"]
 
 
 def _kept_rows(plan: FeaturePlan, segments: Sequence[Segment], run: Run) -> list[int]:
@@ -137,10 +135,6 @@ def _rows_by_split(source: LogSource, segments: Sequence[Segment], rows: Sequenc
         split: sum(n for each, n in zip(segments, rows, strict=True) if each.split == split)
         for split in source.split_rule.order
     }
-
-
-def _starts(lengths: Sequence[int]) -> list[int]:
-    return list(itertools.accumulate(lengths, initial=0))[:-1]
 
 
 def _tallies(plan: FeaturePlan, as_read: Tallies, written: Written | None) -> Tallies:

@@ -100,7 +100,7 @@ def input_statistics(source: LogSource, shards: Sequence[ShardResult]) -> list[d
 
 
 def vocabulary_statistics(
-    vocabulary: Vocabulary, column: RankedColumn, written: WrittenVocabulary, counted_rows: int
+    vocabulary: Vocabulary, column: RankedColumn, written: WrittenVocabulary, counted_tokens: int
 ) -> VocabularyStatistics:
     occurrences = sum(count * tokens for count, tokens in column.histogram.items())
     return {
@@ -108,7 +108,7 @@ def vocabulary_statistics(
         "frequency_limit": vocabulary.limit.min_count,
         "max_cardinality": vocabulary.max_cardinality,
         "distinct": sum(column.histogram.values()),
-        "missing": counted_rows - occurrences,
+        "missing": counted_tokens - occurrences,
         "rare": occurrences - written.occurrences,
         "histogram": _binned(column.histogram),
     }

@@ -1,51 +1,85 @@
-"""Having an engine encode a job's tokens, and putting their vocabularies among the staged files."""
+"""Having an engine rank a job's tokens, and putting their vocabularies among the staged files."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from clickprep_core.tasks import Stage
-from preproc.engines.contract import Encoding, Job, RankedColumn
+from preproc.engines.contract import Counts, Encoding, Job, RankedColumn, Ranking
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.pipeline.records import Run, StagedVocabulary
 from preproc.pipeline.statistics import vocabulary_statistics
-from preproc.pipeline.token_streams import DerivedTokens
 from preproc.vocabulary.files import Extension, write_vocabulary
 from preproc.vocabulary.saved import SavedTransform
 from preproc.work.receipts import ResumableTask
-from preproc.work.stages import ShardReport, ShardResult, estimated_rows
+from preproc.work.scratch import Scratch
 from transcode.manifest import vocabulary_name
 from transcode.statistics import VocabularyStatistics
 
 _Files = dict[str, Vocabulary]  # by the name of each one's file, in the order of the job's columns
+_Ranked = TypeVar("_Ranked", Encoding, Ranking)
+_Saved = tuple[Path, ...] | None  # a vocabulary file for each column
 
 
 def encode_tokens(
-    job: Job, plan: FeaturePlan, vocabularies: Sequence[Vocabulary], saved: SavedTransform | None, run: Run
+    job: Job, plan: FeaturePlan, saved: SavedTransform | None, run: Run
 ) -> tuple[Encoding, dict[str, StagedVocabulary]]:
-    """The job has a column for each of `vocabularies`. They are fitted, or taken from `saved` and perhaps extended."""
-    files = {vocabulary_name(plan.slot_of(each)): each for each in vocabularies}
+    """For a job of one pass."""
+
+    def encode(files: _Saved, scratch: Scratch) -> Encoding:
+        return run.engine.encode(replace(job, saved_vocabulary=files), scratch)
+
+    return _stage(encode, lambda done: [job.counted_rows(done.shards)] * job.token_count, plan, saved, run)
+
+
+def rank_tokens(
+    counts: Counts, plan: FeaturePlan, saved: SavedTransform | None, run: Run
+) -> tuple[Ranking, dict[str, StagedVocabulary]]:
+    """For derived rows."""
+
+    def rank(files: _Saved, scratch: Scratch) -> Ranking:
+        return run.engine.rank(replace(counts, saved_vocabulary=files), scratch)
+
+    return (
+        _stage(rank, lambda _: counts.tokens, plan, saved, run) if counts.columns else (Ranking((), ()), {})
+    )
+
+
+def _stage(
+    rank: Callable[[_Saved, Scratch], _Ranked],
+    counted_tokens: Callable[[_Ranked], Sequence[int]],
+    plan: FeaturePlan,
+    saved: SavedTransform | None,
+    run: Run,
+) -> tuple[_Ranked, dict[str, StagedVocabulary]]:
+    """The plan's vocabularies are fitted, or taken from `saved` and perhaps extended."""
+
+    def ranked(files: _Saved, scratch: Scratch) -> _Ranked:
+        return ResumableTask(scratch.of_job("encoding"), lambda _: rank(files, scratch))()
+
+    files = {vocabulary_name(plan.slot_of(each)): each for each in plan.vocabularies}
     if saved is None:
-        encoding = _encode(job, run)
-        staged = _write(encoding, job.counted_rows(encoding.shards), files, run)
+        result = ranked(None, run.scratch)
+        staged = _write(result.columns, counted_tokens(result), files, run)
     else:
-        staged = _extend(job, files, saved, run) if saved.is_extended else _copy(files, saved, run)
-        encoding = _encode(replace(job, saved_vocabulary=tuple(run.staging / name for name in files)), run)
-    return encoding, {vocabulary.name: own for vocabulary, own in zip(vocabularies, staged, strict=True)}
+        if saved.is_extended and files:
+            (candidates := ranked(None, run.scratch.within("ranking"))).release()
+            staged = _extend(candidates.columns, files, saved, run)
+        else:
+            staged = _copy(files, saved, run)
+        result = ranked(tuple(run.staging / name for name in files), run.scratch)
+    return result, {each.name: own for each, own in zip(plan.vocabularies, staged, strict=True)}
 
 
-def _encode(job: Job, run: Run) -> Encoding:
-    if isinstance(job.source, DerivedTokens) and not estimated_rows(job.source):  # every list is empty
-        results = [ShardResult(shard, ShardReport(), run.scratch.root) for shard in job.source.shards]
-        return Encoding(results, [RankedColumn({}, ())] * job.token_count, ())
-    return ResumableTask(run.scratch.of_job("encoding"), lambda _: run.engine.encode(job, run.scratch))()
-
-
-def _write(encoding: Encoding, counted_rows: int, files: _Files, run: Run) -> list[StagedVocabulary]:
-    columns = list(zip(files.items(), encoding.columns, strict=True))
+def _write(
+    ranked_columns: Sequence[RankedColumn], tokens: Sequence[int], files: _Files, run: Run
+) -> list[StagedVocabulary]:
+    columns = list(zip(files.items(), ranked_columns, strict=True))
     tasks = [
         partial(write_vocabulary, run.staging / name, ranked.kept, 1 + own.unknown)
         for (name, own), ranked in columns
@@ -56,10 +90,8 @@ def _write(encoding: Encoding, counted_rows: int, files: _Files, run: Run) -> li
     ]
     written = run.engine.run(Stage("vocabulary", tasks, kept, "tokens")) if tasks else []
     return [
-        StagedVocabulary(
-            name, done.checksum, vocabulary_statistics(own, ranked, done, counted_rows), done.digest
-        )
-        for ((name, own), ranked), done in zip(columns, written, strict=True)
+        StagedVocabulary(name, done.checksum, vocabulary_statistics(own, ranked, done, counted), done.digest)
+        for ((name, own), ranked), done, counted in zip(columns, written, tokens, strict=True)
     ]
 
 
@@ -76,16 +108,13 @@ def _copy(files: _Files, saved: SavedTransform, run: Run) -> list[StagedVocabula
     return staged
 
 
-def _extend(job: Job, files: _Files, saved: SavedTransform, run: Run) -> list[StagedVocabulary]:
-    """The engine ranks the new logs' tokens as it would without `saved`, and those that it lacks are added."""
-    if not files:
-        return []
-    ranked = _encode(job, run.within("ranking"))
-    for part in ranked.parts:
-        part.release()
+def _extend(
+    candidates: Sequence[RankedColumn], files: _Files, saved: SavedTransform, run: Run
+) -> list[StagedVocabulary]:
+    """`candidates` are the new logs' tokens, ranked as without `saved`. Those that it lacks are added."""
     old = {name: saved.vocabularies[name]["cardinality"] - 1 - own.unknown for name, own in files.items()}
     tasks = []
-    for (name, own), column in zip(files.items(), ranked.columns, strict=True):
+    for (name, own), column in zip(files.items(), candidates, strict=True):
         room = None if own.limit.max_tokens is None else own.limit.max_tokens - old[name]
         extension = Extension(saved.folder / name, column.kept, room)
         tasks.append(

@@ -44,6 +44,11 @@ class Sizing:
             return self.task_rows
         return min(max(_power_of_two(rows_left // self.slots), self.fewest_rows), self.task_rows)
 
+    def chunk_goes_on(self, rows: int, table_bytes: int) -> bool:
+        """Whether a chunk of so many rows takes one more block, after which its token tables have `table_bytes`."""
+        # A third of the memory is for turning a table into a dictionary.
+        return not rows or (rows < 2 * self.task_rows and table_bytes <= self.working_bytes * 2 // 3)
+
     def gathered_bytes(self, files: int, overhead: float = 1) -> int:
         """How much a task should collect, a slice from each of `files`, if it needs `overhead` times that."""
         return max(1, int(min(max(_CACHE_BYTES, files * _SLICE_BYTES), self.working_bytes / overhead)))

@@ -1,17 +1,15 @@
 """A chunk: consecutive rows spilled to scratch, with tokens numbered within the chunk.
 
 The rows file is a series of blocks. Each has a header of int64 (its size, its rows, the values' tallies, and
-the bytes per id of each column), then the rows' values and each column's ids. After the blocks
-come, per column, the int32 places in the dictionary of the ids from 0.
+the bytes per id of each column), then the rows' values and each column's ids.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +21,13 @@ from clickprep_core.kernels.intrinsics import copy_bytes, load32, store8, store1
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.tasks import heartbeat
 from clickprep_core.text.arrow_keys import keys_of
-from preproc.engines.mapreduce.dictionary import Dictionary, write_dictionary
 from preproc.engines.mapreduce.shared import MAX_ID
-from preproc.engines.mapreduce.table import TokenTables
 from preproc.features.fused import FusedPlan, Rows, Values
 from preproc.shuffle.host import EncodedRows
+from preproc.vocabulary.dictionary import Dictionary, write_dictionaries, write_dictionary
+from preproc.vocabulary.table import TokenTables
 from preproc.work.arena import Arena
-from preproc.work.files import ScratchFile, parquet_batches, read_into
+from preproc.work.files import ScratchFile, parquet_batches
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardReport, ShardsRead, TokenShard
@@ -43,20 +41,14 @@ class KernelChunk:
     path: Path
     rows: int
     features: FusedPlan
-    places_offset: int
+    size: int  # of the file
     dictionaries: tuple[Dictionary, ...]
 
-    def read_places(self) -> NDArray[np.int32]:
-        """Column after column, the place in the dictionary (from 1) of each id, and 0 for id 0."""
-        return read_into(self.path, self.places_offset, np.empty(self._bases()[-1], np.int32))  # type: ignore[no-any-return]
-
-    def by_column(self, places: NDArray[np.int32]) -> list[NDArray[np.int32]]:
-        return [places[start:stop] for start, stop in pairwise(self._bases())]
-
-    def read(self, first_ordinal: int, new_ids: NDArray[np.int32]) -> Iterator[EncodedRows]:
-        """The rows with their ids replaced. `new_ids` is laid out as the places are."""
+    def read(self, first_ordinal: int, new_ids: Iterable[NDArray[np.int32]]) -> Iterator[EncodedRows]:
+        """The rows with their ids replaced. `new_ids` has a table for each column."""
+        joined = np.concatenate([np.empty(0, np.int32), *new_ids])
         with ScratchFile(self.path) as file:
-            yield from self._read(file, first_ordinal, new_ids)
+            yield from self._read(file, first_ordinal, joined)
 
     def _read(
         self, file: ScratchFile, first_ordinal: int, new_ids: NDArray[np.int32]
@@ -66,7 +58,7 @@ class KernelChunk:
         tallies, widths = np.split(header[2:], [self.features.tally_count])
         body, ids = np.empty(0, np.uint8), np.empty((columns, 0), np.int32)
         offset = 0
-        while offset < self.places_offset:
+        while offset < self.size:
             size, rows = file.read_into(offset, header)[:2].tolist()
             if size > len(body) - _OVERRUN:
                 body = np.empty(2 * size + _OVERRUN, np.uint8)
@@ -91,13 +83,11 @@ class ChunkWriter:
     def __init__(self, features: FusedPlan, tokens: int, arena: Arena, append: Callable[[Any], int]) -> None:
         self.rows = 0
         self._features, self._arena, self._append = features, arena, append
-        # The last chunk's sizes are a good guess, and save growing the tables step by step.
-        expected = arena.table_sizes if len(arena.table_sizes) == tokens else [0] * tokens
-        self._tables = TokenTables(arena, expected)
+        self._tables = TokenTables.of_chunk(arena, tokens)
         self._buffers: dict[str, NDArray[Any]] = {}
 
     def bytes_after(self, rows: int) -> int:
-        return self._arena.used + self._tables.bytes_beyond_arena(rows)
+        return self._tables.bytes_after(itertools.repeat(rows))
 
     def add(self, block: Rows) -> None:
         rows, values = block.size, block.values.bytes.reshape(-1)
@@ -114,18 +104,10 @@ class ChunkWriter:
     def finish(
         self, path: Path, append_dictionary: Callable[[Any], int], dictionary_path: Path
     ) -> KernelChunk:
-        places_offset = self._append(b"")
-        dictionaries = []
-        self._arena.table_sizes = self._tables.sizes
-        for table in self._tables.columns:
-            with self._arena.lending():
-                entries = table.keys[1:], table.counts(), table.text
-                dictionary, places = write_dictionary(
-                    *entries, append_dictionary, dictionary_path, self._arena
-                )
-                self._append(places)
-            dictionaries.append(dictionary)
-        return KernelChunk(path, self.rows, self._features, places_offset, tuple(dictionaries))
+        dictionaries = write_dictionaries(
+            self._tables.columns, append_dictionary, dictionary_path, self._arena
+        )
+        return KernelChunk(path, self.rows, self._features, self._append(b""), dictionaries)
 
     def _reused(self, name: str, count: int, dtype: Any) -> NDArray[Any]:
         if name not in self._buffers or len(self._buffers[name]) < count:
@@ -177,26 +159,23 @@ def count_shards(
 ) -> ShardsRead[KernelChunk]:
     """Parse the text, once. A chunk ends when its tables would outgrow the task's memory."""
     counted = ShardsRead[KernelChunk]([ShardReport() for _ in shards], [])
-    room = sizing.working_bytes * 2 // 3  # the rest is for turning a table into a dictionary
 
     def read() -> Iterator[Rows]:
         for number, (shard, report) in enumerate(zip(shards, counted.reports, strict=True)):
             yield from features.read(shard, report, task.draft / f"bad-{number}")
 
-    with closing(read()) as blocks, task.create("dictionaries") as append_dictionary:  # type: ignore[type-var]
+    with closing(read()) as blocks:  # type: ignore[type-var]
         block = next(blocks, None)
         while block is not None:
-            name = f"rows-{len(counted.chunks)}"
-            with task.create(name) as append:
+            # Each chunk has its own files, which go once it is shuffled.
+            rows, entries = (f"{name}-{len(counted.chunks)}" for name in ("rows", "dictionaries"))
+            with task.create(rows) as append, task.create(entries) as append_dictionary:
                 writer = ChunkWriter(features, len(block.keys), Arena.of_thread("count"), append)
-                while block is not None and (
-                    not writer.rows
-                    or (writer.rows < 2 * sizing.task_rows and writer.bytes_after(block.size) <= room)
-                ):
+                while block is not None and sizing.chunk_goes_on(writer.rows, writer.bytes_after(block.size)):
                     writer.add(block)
                     block = next(blocks, None)
                 counted.chunks.append(
-                    writer.finish(task.final / name, append_dictionary, task.final / "dictionaries")
+                    writer.finish(task.final / rows, append_dictionary, task.final / entries)
                 )
     return counted
 
@@ -204,13 +183,13 @@ def count_shards(
 def count_first_rows(chunk: KernelChunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
     """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
     counts = [np.zeros(dictionary.entries + 1, np.int32) for dictionary in chunk.dictionaries]
-    blocks = chunk.read(0, chunk.read_places())
+    blocks = chunk.read(0, (np.arange(len(own), dtype=np.int32) for own in counts))
     for block in itertools.takewhile(lambda block: block.ordinals[0] < rows, blocks):
-        for column, places in zip(counts, block.ids, strict=True):
-            np.add.at(column, places[: min(len(block.ordinals), rows - block.ordinals[0])], np.int32(1))
+        for column, ids in zip(counts, block.ids, strict=True):
+            np.add.at(column, ids[: min(len(block.ordinals), rows - block.ordinals[0])], np.int32(1))
     with task.create("dictionaries") as append:
         return tuple(
-            dictionary.with_counts(column[1:], append, task.final / "dictionaries")
+            dictionary.with_counts(column, append, task.final / "dictionaries")
             for dictionary, column in zip(chunk.dictionaries, counts, strict=True)
         )
 
@@ -223,5 +202,5 @@ def load_vocabulary(path: Path, task: TaskFolder) -> list[Dictionary]:
             keys, text = keys_of([batch["token"]])
             counts = MAX_ID + 1 - to_numpy(batch["id"])
             target = append, task.final / "dictionaries", Arena.of_thread("load vocabulary")
-            dictionaries.append(write_dictionary(keys, counts, text, *target)[0])
+            dictionaries.append(write_dictionary(keys, counts, text, *target))
     return dictionaries

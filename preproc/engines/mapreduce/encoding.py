@@ -10,26 +10,23 @@ No step shares memory between tasks, and every task's share is sized to fit its 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from clickprep_core.tasks import SharedItems, Stage
-from preproc.engines.contract import Encoding, Engine, Job, RankedColumn
+from preproc.engines.contract import Counts, Encoding, Engine, Job, RankedColumn, Ranking
 from preproc.engines.mapreduce.chunk import KernelChunk, count_first_rows, count_shards, load_vocabulary
-from preproc.engines.mapreduce.dictionary import HASHES, Dictionary
 from preproc.engines.mapreduce.ranking import (
     MEMORY_PER_DICTIONARY_BYTE,
-    EntryIds,
     KeptTokens,
     Partition,
     SortedTokens,
     Span,
     choose_cuts,
-    look_up,
     merge_partition,
     rank_span,
     resolve_ids,
@@ -42,6 +39,7 @@ from preproc.engines.mapreduce.shared import (
 )
 from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedRows
+from preproc.vocabulary.dictionary import HASHES, CountedColumn, EntryIds
 from preproc.work.receipts import TaskFolder, release
 from preproc.work.scratch import Scratch
 from preproc.work.stages import Stages, estimated_rows
@@ -49,25 +47,11 @@ from preproc.work.stages import Stages, estimated_rows
 
 class EncodedChunk(NumberedChunk[KernelChunk]):
     def read(self) -> Iterator[EncodedRows]:
-        new_ids = self.chunk.read_places()
-        columns = self.chunk.by_column(new_ids)
-        by_place = np.zeros(max(map(len, columns), default=0), np.int32)
-        for places, partitions in zip(columns, self.ids, strict=True):
-            filled = 1
-            for partition in partitions:
-                filled += partition.read_of(partition.dictionaries - self.from_end, by_place[filled:])
-            look_up(by_place, places)
-        return self.chunk.read(self.first_ordinal, new_ids)
+        columns = zip(self.chunk.dictionaries, self.ids, strict=True)
+        return self.chunk.read(self.first_ordinal, (own.ranks(ids, self.from_end) for own, ids in columns))
 
     def release(self) -> None:
         release(self.chunk.path, *{dictionary.path for dictionary in self.chunk.dictionaries})
-
-
-@dataclass(frozen=True)
-class _Column:
-    dictionaries: list[Dictionary]
-    counted: int  # the first so many have counts that matter
-    limit: TokenLimit | None  # None if those are a saved vocabulary
 
 
 class KernelEngine(Engine):
@@ -78,24 +62,31 @@ class KernelEngine(Engine):
         count = count_chunks(
             job, stages, partial(count_shards, job.features, stages.sizing), count_first_rows
         )
-        if job.saved_vocabulary is None:
-            pairs = zip(count.dictionaries, job.limits, strict=True)
-            columns = [_Column(own, count.counted_chunks, limit) for own, limit in pairs]
-        else:
-            loading = [partial(load_vocabulary, path) for path in job.saved_vocabulary]
-            with_saved = zip(stages.run("load vocabulary", [loading])[0], count.dictionaries, strict=True)
-            columns = [_Column(saved + own, len(saved), None) for saved, own in with_saved]
-        partitions = _merge(columns, stages)
-        kept, ids = _rank(columns, partitions, stages)
-        ranked = [
-            RankedColumn(joined_histogram(each.histogram for each in own), KeptTokens(pieces))
-            for own, pieces in zip(partitions, kept, strict=True)
-        ]
-        parts = count.parts(EncodedChunk, SharedItems(ids))
-        return Encoding(count.shards, ranked if job.saved_vocabulary is None else (), parts)
+        pairs = zip(count.dictionaries, job.limits, strict=True)
+        columns = [CountedColumn(own, count.counted_chunks, limit) for own, limit in pairs]
+        ranking = _add_up(columns, job.saved_vocabulary, stages)
+        return Encoding(count.shards, ranking.columns, count.parts(EncodedChunk, ranking.ids))
+
+    def rank(self, counts: Counts, scratch: Scratch) -> Ranking:
+        stages = Stages.of(self, scratch, max(counts.tokens), len(counts.columns))
+        return _add_up(counts.columns, counts.saved_vocabulary, stages)
 
 
-def _merge(columns: list[_Column], stages: Stages) -> list[list[Partition]]:
+def _add_up(columns: Sequence[CountedColumn], saved: Sequence[Path] | None, stages: Stages) -> Ranking:
+    if saved is not None:
+        [loaded] = stages.run("load vocabulary", [[partial(load_vocabulary, path) for path in saved]])
+        pairs = zip(loaded, columns, strict=True)
+        columns = [CountedColumn([*own, *column.dictionaries], len(own), None) for own, column in pairs]
+    partitions = _merge(columns, stages)
+    kept, ids = _rank(columns, partitions, stages)
+    ranked = [
+        RankedColumn(joined_histogram(each.histogram for each in own), KeptTokens(pieces))
+        for own, pieces in zip(partitions, kept, strict=True)
+    ]
+    return Ranking(ranked if saved is None else (), SharedItems(ids))
+
+
+def _merge(columns: Sequence[CountedColumn], stages: Stages) -> list[list[Partition]]:
     groups, weights = [], []
     for column in columns:
         size = sum(12 * dictionary.entries + dictionary.text_bytes for dictionary in column.dictionaries)
@@ -109,7 +100,7 @@ def _merge(columns: list[_Column], stages: Stages) -> list[list[Partition]]:
 
 
 def _rank(
-    columns: list[_Column], partitions: list[list[Partition]], stages: Stages
+    columns: Sequence[CountedColumn], partitions: list[list[Partition]], stages: Stages
 ) -> tuple[list[list[SortedTokens]], list[list[EntryIds]]]:
     """Per column, its kept tokens in id order and its entries' ids. A sole partition's ranks are its ids."""
     kept = [[partition.kept for partition in own] for own in partitions]

@@ -20,40 +20,15 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.arrow_keys import arrow_tokens, keys_of, long_bytes
-from preproc.engines.mapreduce.dictionary import Dictionary, read_entries
-from preproc.engines.mapreduce.table import TokenTables
 from preproc.features.limits import TokenLimit
+from preproc.vocabulary.dictionary import Dictionary, EntryIds, look_up, read_entries
+from preproc.vocabulary.table import TokenTables
 from preproc.work.arena import Arena
-from preproc.work.files import ScratchFile, read_into
+from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
 
 MEMORY_PER_DICTIONARY_BYTE = 16  # if all entries are distinct and kept
 Rank = tuple[int, bytes]  # minus the count, and the token
-
-
-@dataclass(frozen=True)
-class EntryIds:
-    """A file of int64 bounds, one more than there are dictionaries, then an int32 for each merged entry."""
-
-    path: Path
-    dictionaries: int
-
-    def read_all(self) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-        bounds = read_into(self.path, 0, np.empty(self.dictionaries + 1, np.int64))
-        return bounds, read_into(self.path, bounds.nbytes, np.empty(bounds[-1], np.int32))
-
-    def read_of(self, dictionary: int, target: NDArray[np.int32]) -> int:
-        """Put one dictionary's ids at the front of `target`; returns how many."""
-        with ScratchFile(self.path) as file:
-            first, last = file.read_into(8 * dictionary, np.empty(2, np.int64)).tolist()
-            return len(file.read_into(8 * (self.dictionaries + 1) + 4 * first, target[: last - first]))
-
-    @classmethod
-    def write(cls, bounds: NDArray[np.int64], ids: NDArray[np.int32], task: TaskFolder) -> EntryIds:
-        with task.create("ids") as append:
-            append(bounds)
-            append(ids)
-        return cls(task.final / "ids", len(bounds) - 1)
 
 
 @dataclass(frozen=True)
@@ -89,16 +64,9 @@ def merge_partition(
     counts, tokens = np.unique(totals[totals > 0] if limit else totals[:0], return_counts=True)
     return Partition(
         write_sorted(table.keys[kept], table.text, totals[kept], task),
-        EntryIds.write(bounds, numbers, task),
+        EntryIds.write(bounds, [numbers], task),
         dict(zip(counts.tolist(), tokens.tolist(), strict=True)),
     )
-
-
-@kernel
-def look_up(table: NDArray[Any], values: NDArray[Any]) -> None:
-    """Replace each value by table[value]. NumPy's `take` would first copy them to 64 bits."""
-    for index in range(len(values)):
-        values[index] = table[values[index]]
 
 
 @kernel
@@ -152,7 +120,7 @@ def resolve_ids(
         read_into(span.ids_path, 4 * int(first), ids[1 + start : 1 + stop])
     bounds, ranks = partition.ranks.read_all()
     look_up(ids, ranks)
-    return EntryIds.write(bounds, ranks, task)
+    return EntryIds.write(bounds, [ranks], task)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Result
 from preproc.engines.contract import Job
-from preproc.engines.mapreduce.ranking import EntryIds
+from preproc.vocabulary.dictionary import EntryIds
 from preproc.work.stages import AnyChunk, ShardResult, Stages
 
 MAX_ID = np.iinfo(np.int32).max - 2

@@ -12,7 +12,7 @@ from distributed import Client
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
 from preproc.engines.clean_parquet import SHARD_ROWS, token_names
-from preproc.engines.contract import Encoding, Engine, Job
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.dask_cluster import await_workers, check_workers, failures_explained, run_on_cluster
 from preproc.engines.nvtabular import devices, workflows
 from preproc.engines.nvtabular.devices import Settings
@@ -27,6 +27,7 @@ from preproc.engines.nvtabular.partitions import (
 from preproc.engines.nvtabular.vocabulary import CategorifyVocabulary, adopt, longest_saved, rank
 from preproc.engines.nvtabular.workflows import EncodedPartition, Encoder
 from preproc.engines.placement import Placement
+from preproc.engines.token_streams import StreamingEngine
 from preproc.work.receipts import ResumableTask, TaskFolder, release
 from preproc.work.scratch import Scratch
 from preproc.work.stages import ShardResult, cut_into_shards
@@ -35,7 +36,7 @@ _MOST_PARTITION_BYTES = 2_000_000_000  # cuDF and Arrow index a string column wi
 
 
 @dataclass(frozen=True)
-class NVTabularEngine(Engine):
+class NVTabularEngine(StreamingEngine):
     """Only the Workflows use the cluster. Other tasks run on threads, as cores outnumber GPUs."""
 
     placement: Placement

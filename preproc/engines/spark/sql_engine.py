@@ -15,11 +15,12 @@ from pyspark.sql import DataFrame, functions
 from clickprep_core.errors import ClickprepError
 from clickprep_core.tasks import Result, Stage
 from preproc.engines.clean_parquet import number_names
-from preproc.engines.contract import Encoding, Engine, Job
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.spark.cluster import Cluster, checksum_table, table_files, table_in, write_table
 from preproc.engines.spark.remote import EncodedFile
 from preproc.engines.spark.rows import CleanRows, read_rows
 from preproc.engines.spark.vocabulary import RankedVocabulary, SavedVocabulary, explode_tokens, rank_tokens
+from preproc.engines.token_streams import StreamingEngine
 from preproc.work.receipts import ResumableTask, TaskFolder
 from preproc.work.scratch import Scratch
 from preproc.work.stages import estimated_rows
@@ -29,7 +30,7 @@ _RUN_BITS = 20
 
 
 @dataclass(frozen=True)
-class SqlEngine(Engine):
+class SqlEngine(StreamingEngine):
     cluster: Cluster
 
     @classmethod

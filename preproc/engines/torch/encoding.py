@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 
 from preproc.engines.contract import Encoding, Job, RankedColumn
-from preproc.engines.mapreduce.ranking import EntryIds
 from preproc.engines.mapreduce.shared import (
     NumberedChunk,
     count_chunks,
@@ -32,6 +31,7 @@ from preproc.engines.torch.ranking import (
 from preproc.engines.torch.reading import DenseTable
 from preproc.features.fused import Values
 from preproc.shuffle.host import EncodedRows
+from preproc.vocabulary.dictionary import EntryIds
 from preproc.work.receipts import release
 from preproc.work.stages import Stages
 

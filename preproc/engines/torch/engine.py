@@ -15,8 +15,9 @@ from dataclasses import dataclass
 
 import torch
 
-from preproc.engines.contract import Encoding, Engine, Job
+from preproc.engines.contract import Encoding, Job
 from preproc.engines.placement import Placement
+from preproc.engines.token_streams import StreamingEngine
 from preproc.engines.torch.devices import Devices, check_budget, memory_failures_explained, plan_budget
 from preproc.engines.torch.encoding import encode_with_tensors
 from preproc.engines.torch.shuffle import DeviceShuffler
@@ -27,7 +28,7 @@ from preproc.work.stages import Stages, estimated_rows
 
 
 @dataclass(frozen=True)
-class TorchEngine(Engine):
+class TorchEngine(StreamingEngine):
     devices: Devices
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:

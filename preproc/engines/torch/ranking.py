@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
-from preproc.engines.mapreduce.ranking import EntryIds, Partition, SortedTokens
+from preproc.engines.mapreduce.ranking import Partition, SortedTokens
 from preproc.engines.torch.devices import Devices, Stream
 from preproc.engines.torch.dictionary import MISSING, Dictionary, Entries, Tokens, number_tokens
 from preproc.features.limits import TokenLimit
+from preproc.vocabulary.dictionary import EntryIds
 from preproc.work.receipts import TaskFolder
 
 _BATCH_TOKENS, _BATCH_BYTES = 1 << 19, 16 << 20
@@ -36,7 +37,7 @@ def merge_partition(
             )
         return Partition(
             SortedTokens.write(counts, offsets, text, 12 * len(counts) + len(text), task),
-            EntryIds.write(entries.bounds, ranks, task),
+            EntryIds.write(entries.bounds, [ranks], task),
             {count: n for count, n in zip(occurring.tolist(), tokens.tolist(), strict=True) if count},
         )
 
@@ -48,7 +49,7 @@ def match_partition(slices: Sequence[Dictionary], saved: int, devices: Devices, 
         with devices.stream() as stream:
             _, places, ids = _add_up(entries, stream)
             [found] = stream.download(staging, ids.int()[places])
-        return EntryIds.write(entries.bounds, found, task)
+        return EntryIds.write(entries.bounds, [found], task)
 
 
 def _rank(entries: Entries, limit: TokenLimit, stream: Stream) -> tuple[Tensor, ...]:
@@ -110,7 +111,7 @@ def resolve_ids(ranks: EntryIds, numbering: Numbering, devices: Devices, task: T
             by_place = stream.upload(shifts).repeat_interleave(stream.upload(lengths), output_size=tokens)
             ids[1 : 1 + tokens] = by_place + torch.arange(tokens, device=stream.device)
             [entry_ids] = stream.download(staging, ids[stream.upload(entry_ranks)])
-        return EntryIds.write(bounds, entry_ids, task)
+        return EntryIds.write(bounds, [entry_ids], task)
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 import clickprep
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.arrow_keys import arrow_tokens, keys_of
-from preproc.engines.mapreduce.table import TokenTables, signature_of
 from preproc.features.fused import DenseRule, FusedPlan
 from preproc.shuffle import records
 from preproc.shuffle.host import Unpacker
+from preproc.vocabulary.table import TokenTables, signature_of
 from preproc.work.arena import Arena
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.reference import (

@@ -11,7 +11,7 @@ import clickprep
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import SharedItems
 from clickprep_core.text.dialect import Dialect, Padding
-from preproc.engines.mapreduce.dictionary import Dictionary
+from preproc.vocabulary.dictionary import Dictionary
 from preproc.work import plain_data
 from tests.reference import make_rows, write_log
 

@@ -5,19 +5,25 @@ So any range of hashes is one slice of every dictionary, and can be merged apart
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.kernels.intrinsics import copy_bytes, shift_right, wrapping_product
 from clickprep_core.kernels.jit import kernel
+from clickprep_core.text.arrow_keys import arrow_tokens
 from clickprep_core.text.keys import is_long, long_length, long_start
-from preproc.engines.mapreduce.table import signature_of
+from preproc.features.limits import TokenLimit
+from preproc.vocabulary.table import TokenTable, signature_of
 from preproc.work.arena import Arena
 from preproc.work.files import ScratchFile, read_into
+from preproc.work.receipts import TaskFolder
 
 HASH_BITS = 12
 HASHES = 1 << HASH_BITS
@@ -25,9 +31,10 @@ _MIX = 0x14D049BB133111EB  # not the table's, or a range's tokens would crowd in
 
 
 class Dictionary(NamedTuple):
-    """At `offset`: the keys (int64), their counts (int32), the long tokens' text, and the index.
+    """At `offset`: the keys (int64), their counts (int32), the long tokens' text, the index, and the places.
 
     The index has a row for each hash that occurs: the hash, its first entry and its first byte of text.
+    The places (int32) are those of the entries, from 1, by the numbers that the chunk's rows have for them.
     """
 
     path: Path
@@ -38,7 +45,25 @@ class Dictionary(NamedTuple):
 
     @property
     def size(self) -> int:
+        """In bytes, up to the places."""
         return 12 * self.entries + self.text_bytes + 12 * self.index_rows
+
+    def places(self) -> NDArray[np.int32]:
+        """Number 0 is the missing token, and has place 0."""
+        return read_into(self.path, self.offset + self.size, np.empty(1 + self.entries, np.int32))  # type: ignore[no-any-return]
+
+    def ranks(self, partitions: Sequence[EntryIds], from_end: int) -> NDArray[np.int32]:
+        """Give each number's rank, or 0. Among its column's dictionaries, this one is so far from the end."""
+        by_place, filled = np.zeros(1 + self.entries, np.int32), 1
+        for partition in partitions:
+            filled += partition.read_of(partition.dictionaries - from_end, by_place[filled:])
+        look_up(by_place, ranks := self.places())
+        return ranks
+
+    def tokens(self) -> pa.Array:
+        """Give each number's token."""
+        entries = read_entries([self], 0, range(HASHES), Arena("tokens"))
+        return arrow_tokens(np.append(0, entries.keys)[self.places()], entries.text)
 
     def locate(self, hashes: range) -> tuple[int, int, int, int]:
         """Where a range of hashes starts and stops: two entries, then two bytes of text."""
@@ -51,10 +76,37 @@ class Dictionary(NamedTuple):
         return first[1], last[1], first[2], last[2]
 
     def with_counts(self, counts: NDArray[Any], append: Callable[[Any], int], path: Path) -> Dictionary:
-        """A copy that has other counts."""
+        """Write a copy for merging, which has no places, and has these counts, which are by number."""
+        by_place = np.empty(1 + self.entries, np.int32)
+        by_place[self.places()] = counts
         content = read_into(self.path, self.offset, np.empty(self.size, np.uint8))
-        content[8 * self.entries : 12 * self.entries] = counts.astype(np.int32).view(np.uint8)
+        content[8 * self.entries : 12 * self.entries] = by_place[1:].view(np.uint8)
         return self._replace(path=path, offset=append(content))
+
+
+@dataclass(frozen=True)
+class EntryIds:
+    """A file of int64 bounds, one more than there are dictionaries, then an int32 for each merged entry."""
+
+    path: Path
+    dictionaries: int
+
+    def read_all(self) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+        bounds = read_into(self.path, 0, np.empty(self.dictionaries + 1, np.int64))
+        return bounds, read_into(self.path, bounds.nbytes, np.empty(bounds[-1], np.int32))
+
+    def read_of(self, dictionary: int, target: NDArray[np.int32]) -> int:
+        """Put one dictionary's ids at the front of `target`; returns how many."""
+        with ScratchFile(self.path) as file:
+            first, last = file.read_into(8 * dictionary, np.empty(2, np.int64)).tolist()
+            return len(file.read_into(8 * (self.dictionaries + 1) + 4 * first, target[: last - first]))
+
+    @classmethod
+    def write(cls, bounds: NDArray[np.int64], ids: Iterable[NDArray[np.int32]], task: TaskFolder) -> EntryIds:
+        with task.create("ids") as append:
+            for array in itertools.chain([bounds], ids):
+                append(array)
+        return cls(task.final / "ids", len(bounds) - 1)
 
 
 class Entries(NamedTuple):
@@ -66,6 +118,15 @@ class Entries(NamedTuple):
     bounds: NDArray[np.int64]
 
 
+@dataclass(frozen=True)
+class CountedColumn:
+    """The dictionaries of all chunks for one vocabulary."""
+
+    dictionaries: Sequence[Dictionary]
+    counted: int  # the first so many have counts that matter
+    limit: TokenLimit | None  # None if those are a saved vocabulary
+
+
 def write_dictionary(
     keys: NDArray[np.int64],
     counts: NDArray[np.int32],
@@ -73,8 +134,8 @@ def write_dictionary(
     append: Callable[[Any], int],
     path: Path,
     arena: Arena,
-) -> tuple[Dictionary, NDArray[np.int32]]:
-    """Also returns 0 and then each token's place in the dictionary, from 1. `text` holds the long tokens."""
+) -> Dictionary:
+    """The keys are those of the numbers from 1, and `text` holds their long tokens."""
     starts = np.zeros((HASHES + 1, 2), np.int32)
     places = arena.empty(1 + len(keys), np.int32)
     places[0] = 0
@@ -85,8 +146,22 @@ def write_dictionary(
     ordered = [arena.empty(len(keys), own.dtype) for own in (keys, counts)]
     ordered.append(arena.empty(int(starts[-1, 1]), np.uint8))
     _order_by_hash(keys, counts, text, places[1:], starts, *ordered)
-    offset, *_ = [append(array) for array in (*ordered, index)]
-    return Dictionary(path, offset, len(keys), len(ordered[2]), len(index)), places
+    offset, *_ = [append(array) for array in (*ordered, index, places)]
+    return Dictionary(path, offset, len(keys), len(ordered[2]), len(index))
+
+
+def write_dictionaries(
+    tables: Iterable[TokenTable], append: Callable[[Any], int], path: Path, arena: Arena
+) -> tuple[Dictionary, ...]:
+    """End a chunk. Its tables' sizes are the guess for the next one's."""
+    dictionaries = []
+    for table in tables:
+        with arena.lending():
+            dictionaries.append(
+                write_dictionary(table.keys[1:], table.counts(), table.text, append, path, arena)
+            )
+    arena.table_sizes = [each.entries for each in dictionaries]
+    return tuple(dictionaries)
 
 
 def read_entries(dictionaries: Sequence[Dictionary], counted: int, hashes: range, arena: Arena) -> Entries:
@@ -106,6 +181,13 @@ def read_entries(dictionaries: Sequence[Dictionary], counted: int, hashes: range
             file.read_into(each.offset + 12 * each.entries + first_byte, text[own_text])
     _point_into_text(keys)
     return Entries(keys, counts, text, bounds)
+
+
+@kernel
+def look_up(table: NDArray[Any], values: NDArray[Any]) -> None:
+    """Replace each value by table[value]. NumPy's `take` would first copy them to 64 bits."""
+    for index in range(len(values)):
+        values[index] = table[values[index]]
 
 
 @kernel

@@ -7,7 +7,7 @@ byte for byte. An empty slot has signature and id 0, so the missing token finds 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,31 +42,40 @@ class TokenTables:
     """A table for each column. One kernel call fills them all, as threads queue for the GIL between calls."""
 
     def __init__(self, arena: Arena, expected: Sequence[int]) -> None:
-        self._states = np.zeros((len(expected), STATE_WIDTH), np.int64)
+        self._arena, self._states = arena, np.zeros((len(expected), STATE_WIDTH), np.int64)
         self.columns = [TokenTable(arena, *own) for own in zip(expected, self._states, strict=True)]
+
+    @classmethod
+    def of_chunk(cls, arena: Arena, columns: int) -> TokenTables:
+        """The last chunk's sizes are a good guess, and save growing the tables step by step."""
+        return cls(arena, arena.table_sizes if len(arena.table_sizes) == columns else [0] * columns)
 
     @property
     def sizes(self) -> list[int]:
         return self._states[:, SIZE].tolist()  # type: ignore[no-any-return]
 
-    def bytes_beyond_arena(self, rows: int) -> int:
-        """The most that the tables hold, besides what they have from the arena now, after as many more rows."""
-        total = 0
-        for state in self._states.tolist():
+    def bytes_after(self, tokens: Iterable[int]) -> int:
+        """Give the most that the arena and the tables hold, once each column has had so many more tokens."""
+        total = self._arena.used
+        for state, more in zip(self._states.tolist(), tokens, strict=False):
             total += 2 * state[USED]
-            if state[SIZE] + rows >= state[ENTRIES + 1]:
-                slots, capacity = _shape(state[SIZE] + rows)
+            if state[SIZE] + more >= state[ENTRIES + 1]:
+                slots, capacity = _shape(state[SIZE] + more)
                 total += 16 * slots + 8 * capacity
         return total
 
-    def assign(self, keys: NDArray[np.int64], text: NDArray[np.uint8], ids: NDArray[np.int32]) -> None:
-        """Fill `ids` [columns, rows] with the ids of `keys` [columns, at least rows]."""
+    def assign(
+        self, keys: NDArray[np.int64], text: NDArray[np.uint8], ids: NDArray[np.int32], first: int = 0
+    ) -> None:
+        """Fill `ids` [columns, rows] with the ids of `keys` [columns, at least rows], in the tables from `first` on."""
         spare, column, row = np.empty(ids.shape[1], np.int64), 0, 0
         while True:
-            column, row = assign_ids(keys, text, ids, spare, self._states, column, row)
-            if column == len(self.columns):
+            column, row = assign_ids(
+                keys, text, ids, spare, self._states[first : first + len(ids)], column, row
+            )
+            if column == len(ids):
                 return
-            self.columns[column].grow()
+            self.columns[first + column].grow()
 
 
 class TokenTable:
