@@ -10,9 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_buffers, string_offsets, validity
-from clickprep_core.kernels.intrinsics import copy_bytes, load32, load64, store32, store64
+from clickprep_core.kernels.intrinsics import choose, copy_bytes, load32, load64, store32, store64
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.keys import ONE_PER_BYTE, is_long, long_length, long_start, low_bytes, token_key
+from clickprep_core.text.keys import (
+    ONE_PER_BYTE,
+    is_long,
+    long_key,
+    long_length,
+    long_start,
+    low_bytes,
+    short_key,
+)
 
 SLACK = 8  # bytes after the last token of a buffer, as kernels move whole words
 
@@ -26,21 +34,16 @@ def arrow_tokens(keys: NDArray[np.int64], text: NDArray[np.uint8]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(keys), buffers)
 
 
-def token_keys(strings: pa.Array, keys: NDArray[np.int64], text: NDArray[np.uint8], used: int) -> int:
-    """Fill `keys` from valid UTF-8 strings, appending long tokens to `text`; returns its bytes now used.
-
-    `text` needs room for `string_bytes(strings)` and the slack. Nulls must be empty, as Arrow's readers make them.
-    """
-    return _make_keys(*string_buffers(strings), keys, text, used)
-
-
 def keys_of(arrays: Sequence[pa.Array]) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-    """Make one array of keys from several string arrays, with the text that long keys point into."""
+    """Make one array of keys from several string arrays, with the text that long keys point into.
+
+    The strings must be valid UTF-8, and nulls must be empty, as Arrow's readers make them.
+    """
     keys = np.empty(sum(map(len, arrays)), np.int64)
     text = np.empty(sum(map(string_bytes, arrays)) + SLACK, np.uint8)
     done = used = 0
     for strings in arrays:
-        used = token_keys(strings, keys[done:], text, used)
+        used = _make_keys(*string_buffers(strings), keys[done:], text, used)
         done += len(strings)
     return keys, text
 
@@ -56,7 +59,7 @@ def fill_keys(keys: NDArray[np.int64], text: NDArray[np.uint8], columns: Mapping
     used = len(text)
     text = np.concatenate([text, np.empty(sum(map(string_bytes, columns.values())) + SLACK, np.uint8)])
     for at, strings in columns.items():
-        used = token_keys(strings, keys[at], text, used)
+        used = _make_keys(*string_buffers(strings), keys[at], text, used)
     return text
 
 
@@ -95,14 +98,15 @@ def _spell(keys: NDArray[Any], text: NDArray[Any], offsets: NDArray[Any], data: 
 def _make_keys(
     offsets: NDArray[Any], data: NDArray[Any], keys: NDArray[Any], text: NDArray[Any], used: int
 ) -> int:
+    """Append the strings to `text`, and return its bytes now used."""
+    first = load32(offsets, 0)
+    size = load32(offsets, 4 * len(offsets) - 4) - first
+    copy_bytes(text, used, data, first, size)
     for index in range(len(offsets) - 1):
         start = load32(offsets, 4 * index)
-        length = load32(offsets, 4 * index + 4) - start
-        if length <= 8 and start + 8 <= len(data):
-            key = token_key(data, start, length)
-        else:
-            copy_bytes(text, used, data, start, length)
-            key = token_key(text, used, length)
-            used += length
-        store64(keys, 8 * index, key)
-    return used
+        at, length = used + start - first, load32(offsets, 4 * index + 4) - start
+        # As `token_key`, but without its branch, which lists of ids with about eight bytes would take at random.
+        store64(
+            keys, 8 * index, choose(length > 8, long_key(at, length), short_key(load64(text, at), length))
+        )
+    return used + size

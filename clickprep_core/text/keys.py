@@ -25,11 +25,20 @@ def low_bytes(count: int) -> int:
 
 
 @inlined
+def short_key(word: int, length: int) -> int:
+    """`word` begins with the token. Beyond a length of 8 the result is of no use."""
+    return wrapping_sum(word, ONE_PER_BYTE) & low_bytes(length & 15)
+
+
+@inlined
+def long_key(start: int, length: int) -> int:
+    return LONG_MARK | length << 8 | start << 32
+
+
+@inlined
 def token_key(text: NDArray[Any], start: int, length: int) -> int:
     """Make a token's key. `text` must extend 8 bytes past `start`."""
-    if length > 8:
-        return LONG_MARK | length << 8 | start << 32
-    return wrapping_sum(load64(text, start), ONE_PER_BYTE) & low_bytes(length)
+    return long_key(start, length) if length > 8 else short_key(load64(text, start), length)
 
 
 @inlined

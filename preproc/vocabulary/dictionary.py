@@ -158,7 +158,7 @@ def write_dictionaries(
     for table in tables:
         with arena.lending():
             dictionaries.append(
-                write_dictionary(table.keys[1:], table.counts(), table.text, append, path, arena)
+                write_dictionary(table.keys[1:], table.counts, table.text, append, path, arena)
             )
     arena.table_sizes = [each.entries for each in dictionaries]
     return tuple(dictionaries)
@@ -195,7 +195,8 @@ def _hash(keys: NDArray[Any], text: NDArray[Any], hashes: NDArray[Any], totals: 
     """totals[h + 1] gets the entries and the bytes of text that have hash h."""
     for index in range(len(keys)):
         key = keys[index]
-        mixed = wrapping_product(signature_of(key, text), _MIX)
+        low, high = signature_of(key, text) if is_long(key) else (key, 0)
+        mixed = wrapping_product(low, _MIX) ^ high
         hashed = shift_right(wrapping_product(mixed ^ shift_right(mixed, 32), _MIX), 64 - HASH_BITS)
         hashes[index] = hashed
         totals[hashed + 1, 0] += 1

@@ -1,8 +1,8 @@
 """Growing tables that number distinct tokens from 1 in the order in which they come, and count them.
 
-A slot is 16 bytes: the token's signature, then its id and how often it was seen, in 32 bits each. A short
-token's signature is its key; a long one's has a hash in place of the offset, and a match is confirmed
-byte for byte. An empty slot has signature and id 0, so the missing token finds one and gets id 0.
+A slot is 16 bytes: the token's signature in 12, then its id. A token of up to 12 bytes is its own signature, with
+its bytes raised as in a key. A longer one has a hash and the low half of its key, and a match is confirmed byte for
+byte. An empty slot has signature and id 0, so the missing token finds one and gets id 0.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.kernels.intrinsics import (
     bytes_at,
+    choose,
     copy_bytes,
     load32,
     load64,
@@ -25,17 +26,19 @@ from clickprep_core.kernels.intrinsics import (
     trailing_zeros,
     words_at,
     wrapping_product,
+    wrapping_sum,
 )
 from clickprep_core.kernels.jit import inlined, kernel, outlined
-from clickprep_core.text.keys import is_long, long_length, long_start
+from clickprep_core.text.keys import ONE_PER_BYTE, is_long, long_length, long_start
 from preproc.work.arena import Arena
 
 # Probing costs most while a table fits in the cache, and memory once it does not.
 _FEWEST_SLOTS, _MOST_SPARSE_SLOTS, _MOST_HALF_FULL_SLOTS = 1 << 8, 1 << 16, 1 << 17
 # A table's state is a row of int64: its tokens, its bytes of text, then each array's address and length.
-SIZE, USED, SLOTS, ENTRIES, SPELLED, STATE_WIDTH = 0, 1, 2, 4, 6, 8
-_AHEAD = 24  # tokens between a slot's prefetch and its use
-_SLOT_MIX, _BYTE_MIX = 0x1E3779B97F4A7C15, 0x3F58476D1CE4E5B9
+SIZE, USED, SLOTS, ENTRIES, COUNTS, SPELLED, STATE_WIDTH = 0, 1, 2, 4, 6, 8, 10
+_SIGNATURE_BYTES = 12
+_AHEAD = 48  # tokens between a slot's prefetch and its use
+_SLOT_MIX, _HIGH_MIX, _BYTE_MIX = 0x1E3779B97F4A7C15, 0x2545F491, 0x3F58476D1CE4E5B9
 
 
 class TokenTables:
@@ -61,14 +64,14 @@ class TokenTables:
             total += 2 * state[USED]
             if state[SIZE] + more >= state[ENTRIES + 1]:
                 slots, capacity = _shape(state[SIZE] + more)
-                total += 16 * slots + 8 * capacity
+                total += 16 * slots + 12 * capacity
         return total
 
     def assign(
         self, keys: NDArray[np.int64], text: NDArray[np.uint8], ids: NDArray[np.int32], first: int = 0
     ) -> None:
         """Fill `ids` [columns, rows] with the ids of `keys` [columns, at least rows], in the tables from `first` on."""
-        spare, column, row = np.empty(ids.shape[1], np.int64), 0, 0
+        spare, column, row = np.empty(2 * ids.shape[1], np.int64), 0, 0
         while True:
             column, row = assign_ids(
                 keys, text, ids, spare, self._states[first : first + len(ids)], column, row
@@ -85,6 +88,7 @@ class TokenTable:
         self._arena, self._state = arena, state
         self._text = np.empty(0, np.uint8)
         self._slots, self._entries = np.empty(0, np.int64), np.zeros(1, np.int64)
+        self._counts = np.zeros(1, np.int32)
         self._make_room(expected)
         self._point_to_arrays()
 
@@ -101,11 +105,10 @@ class TokenTable:
     def text(self) -> NDArray[np.uint8]:
         return self._text[: self._state[USED]]
 
+    @property
     def counts(self) -> NDArray[np.int32]:
         """By id, from 1."""
-        counts = self._arena.empty(self.size + 1, np.int32)
-        read_counts(self._slots, counts)
-        return counts[1:]
+        return self._counts[1 : self.size + 1]
 
     def grow(self) -> None:
         """Double whichever is full: the entries, or the text."""
@@ -119,14 +122,16 @@ class TokenTable:
     def _make_room(self, tokens: int) -> None:
         count, capacity = _shape(tokens)
         slots, entries = self._arena.zeros(2 * count, np.int64), self._arena.empty(capacity, np.int64)
-        entries[: self.size + 1] = self.keys
+        counts = self._arena.empty(capacity, np.int32)
+        entries[: self.size + 1], counts[1 : self.size + 1] = self.keys, self.counts
         move_slots(self._slots, slots)
-        self._arena.give_back(self._slots)
-        self._arena.give_back(self._entries)
-        self._slots, self._entries = slots, entries
+        for old in (self._slots, self._entries, self._counts):
+            self._arena.give_back(old)
+        self._slots, self._entries, self._counts = slots, entries, counts
 
     def _point_to_arrays(self) -> None:
-        for at, array in ((SLOTS, self._slots), (ENTRIES, self._entries), (SPELLED, self._text)):
+        arrays: tuple[NDArray[Any], ...] = self._slots, self._entries, self._counts, self._text
+        for at, array in zip((SLOTS, ENTRIES, COUNTS, SPELLED), arrays, strict=True):
             self._state[at : at + 2] = array.ctypes.data, len(array)
 
 
@@ -141,21 +146,25 @@ def _shape(tokens: int) -> tuple[int, int]:
 
 
 @inlined
-def signature_of(key: int, text: NDArray[Any]) -> int:
-    if not is_long(key):
-        return key
-    last = long_start(key) + long_length(key) - 8
+def signature_of(key: int, text: NDArray[Any]) -> tuple[int, int]:
+    """Give its first eight bytes and its last four. `text` has eight bytes at least."""
+    # Ids of about eight bytes are long or short at random, and a branch on that would double their cost.
+    mask = choose(is_long(key), -1, 0)
+    first, length = long_start(key) & mask, long_length(key) & mask
+    last = first + ((length - 8) & mask)
+    if length <= _SIGNATURE_BYTES:
+        rest = shift_right(wrapping_sum(load64(text, last), ONE_PER_BYTE), 8 * (-length & 7))
+        return choose(is_long(key), wrapping_sum(load64(text, first), ONE_PER_BYTE), key), rest & mask
     state = wrapping_product(load64(text, last), _BYTE_MIX)
-    for at in range(long_start(key), last, 8):
+    for at in range(first, last, 8):
         state = wrapping_product(state ^ shift_right(state, 32) ^ load64(text, at), _BYTE_MIX)
-    state = wrapping_product(state ^ shift_right(state, 32), _BYTE_MIX)
-    return (state & ~0xFFFFFFFF) | (key & 0xFFFFFFFF)
+    return state | 1, key & 0xFFFFFFFF
 
 
 @inlined
-def _home(signature: int, shift: int) -> int:
+def _home(low: int, high: int, shift: int) -> int:
     """The byte offset of the first slot to try."""
-    return shift_right(wrapping_product(signature ^ shift_right(signature, 29), _SLOT_MIX), shift) << 4
+    return shift_right(wrapping_product(low ^ shift_right(low, 29) ^ high * _HIGH_MIX, _SLOT_MIX), shift) << 4
 
 
 @inlined
@@ -187,6 +196,7 @@ def assign_ids(
             signatures,
             words_at(state[SLOTS], state[SLOTS + 1]),
             words_at(state[ENTRIES], state[ENTRIES + 1]),
+            bytes_at(state[COUNTS], 4 * state[COUNTS + 1]),
             bytes_at(state[SPELLED], state[SPELLED + 1]),
             state[SIZE],
             state[USED],
@@ -205,51 +215,73 @@ def _assign_column(
     signatures: NDArray[Any],
     slots: NDArray[Any],
     entries: NDArray[Any],
+    counts: NDArray[Any],
     spelled: NDArray[Any],
     size: int,
     used: int,
 ) -> tuple[int, int, int]:
     """Stops early if `entries` or `spelled` is full. Returns the keys done, and the new `size` and `used`."""
     count = len(keys)
-    has_long = False
+    has_long = used > 0  # in the table, or among the keys
     for index in range(count):
         has_long |= is_long(load64(keys, 8 * index))
-    if has_long:
-        for index in range(count):
-            store64(signatures, 8 * index, signature_of(load64(keys, 8 * index), text))
-    else:
-        signatures = keys
-    shift, mask = 65 - trailing_zeros(len(slots)), 8 * len(slots) - 1
+    arrays = keys, text, ids, signatures, slots, entries, counts, spelled
+    if not has_long:  # compiled apart, this loop is much shorter
+        return _probe(arrays, False, size, used)
     for index in range(count):
-        prefetch(slots, _home(load64(signatures, 8 * min(index + _AHEAD, count - 1)), shift))
-        signature = load64(signatures, 8 * index)
-        at = _home(signature, shift)
+        low, high = signature_of(load64(keys, 8 * index), text)
+        store64(signatures, 16 * index, low)
+        store64(signatures, 16 * index + 8, high)
+    return _probe(arrays, True, size, used)
+
+
+@inlined
+def _signature_at(
+    keys: NDArray[Any], signatures: NDArray[Any], has_long: bool, index: int
+) -> tuple[int, int]:
+    if has_long:
+        return load64(signatures, 16 * index), load64(signatures, 16 * index + 8)
+    return load64(keys, 8 * index), 0
+
+
+@inlined
+def _probe(arrays: tuple[NDArray[Any], ...], has_long: bool, size: int, used: int) -> tuple[int, int, int]:
+    keys, text, ids, signatures, slots, entries, counts, spelled = arrays
+    count, shift, mask = len(keys), 65 - trailing_zeros(len(slots)), 8 * len(slots) - 1
+    for index in range(count):  # apart, this runs as vector code; `ids` holds the homes until their turn
+        low, high = _signature_at(keys, signatures, has_long, index)
+        store32(ids, 4 * index, _home(low, high, shift))
+    for index in range(count):
+        prefetch(slots, load32(ids, 4 * min(index + _AHEAD, count - 1)))
+        low, high = _signature_at(keys, signatures, has_long, index)
+        at = load32(ids, 4 * index)
         while True:
-            found = load64(slots, at)
-            if found == signature:
-                if not (has_long and is_long(found)):
+            found, number = load64(slots, at), load32(slots, at + 12)
+            if (found ^ low) | (load32(slots, at + 8) ^ high if has_long else 0) == 0:
+                if not is_long(high):
                     break
-                start = long_start(load64(entries, 8 * load32(slots, at + 8)))
-                if _same_bytes(text, load64(keys, 8 * index), spelled, start):
+                if _same_bytes(
+                    text, load64(keys, 8 * index), spelled, long_start(load64(entries, 8 * number))
+                ):
                     break
             elif found == 0:
                 key = load64(keys, 8 * index)
-                length = long_length(key) if is_long(key) else 0
+                length = long_length(key) if has_long and is_long(key) else 0
                 if size + 1 == len(entries) or used + length > len(spelled):
                     return index, size, used
-                size += 1
-                store64(slots, at, signature)
-                store64(slots, at + 8, size)
+                size = number = size + 1
+                store64(slots, at, low)
+                store64(slots, at + 8, high | number << 32)
                 if length:
                     copy_bytes(spelled, used, text, long_start(key), length)
                     key = (key & 0xFFFFFFFF) | used << 32
                     used += length
-                store64(entries, 8 * size, key)
+                store64(entries, 8 * number, key)
+                store32(counts, 4 * number, 0)
                 break
             at = (at + 16) & mask
-        value = load64(slots, at + 8)
-        store64(slots, at + 8, value + (1 << 32))
-        store32(ids, 4 * index, value)
+        store32(counts, 4 * number, load32(counts, 4 * number) + 1)
+        store32(ids, 4 * index, number)
     return count, size, used
 
 
@@ -258,16 +290,8 @@ def move_slots(old: NDArray[Any], slots: NDArray[Any]) -> None:
     """Into larger, empty slots. Homes keep their order, so both tables are walked from front to back."""
     shift, mask = 65 - trailing_zeros(len(slots)), 8 * len(slots) - 1
     for source in range(0, 8 * len(old), 16):
-        signature = load64(old, source)
-        if signature != 0:
-            at = _home(signature, shift)
+        if load64(old, source) != 0:
+            at = _home(load64(old, source), load32(old, source + 8), shift)
             while load64(slots, at) != 0:
                 at = (at + 16) & mask
             copy_bytes(slots, at, old, source, 16)
-
-
-@kernel
-def read_counts(slots: NDArray[Any], counts: NDArray[Any]) -> None:
-    """By id; counts[0] gets nothing of use."""
-    for at in range(8, 8 * len(slots), 16):
-        store32(counts, 4 * load32(slots, at), load32(slots, at + 4))

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clickprep_core.tasks import heartbeat
-from clickprep_core.text.arrow_keys import SLACK, arrow_tokens, token_keys
+from clickprep_core.text.arrow_keys import SLACK, arrow_tokens, keys_of
 from preproc.engines.clean_parquet import convert_shard, token_names
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import group_by_size
@@ -133,7 +133,4 @@ def longest(tokens: pa.Array) -> int:
 
 
 def _keys(tokens: pa.Array) -> pa.Array:
-    keys = np.empty(len(tokens), np.int64)
-    # Only tokens that begin within the buffer's last 8 bytes are copied to the spare text.
-    token_keys(tokens, keys, np.empty(_KEY_BYTES + SLACK, np.uint8), 0)
-    return pa.array(keys)
+    return pa.array(keys_of([tokens])[0])

@@ -17,6 +17,7 @@ from clickprep_core.text.arrow_keys import arrow_tokens, keys_of
 from preproc.features.fused import DenseRule, FusedPlan
 from preproc.shuffle import records
 from preproc.shuffle.host import Unpacker
+from preproc.vocabulary import table
 from preproc.vocabulary.table import TokenTables, signature_of
 from preproc.work.arena import Arena
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
@@ -164,19 +165,36 @@ def test_keys_spell_their_tokens(tokens):
     ]
 
 
+@given(st.lists(st.lists(st.text("a\0é", max_size=14) | st.text("ab", min_size=8, max_size=9)), max_size=4))
+def test_a_table_numbers_and_counts_tokens_of_any_length(blocks):
+    tables, numbers = TokenTables(Arena("test"), [0]), {"": 0}
+    for tokens in blocks:
+        (keys, text), ids = keys_of([pa.array(tokens, pa.string())]), np.empty(len(tokens), np.int32)
+        tables.assign(keys[None], text, ids[None])
+        assert ids.tolist() == [numbers.setdefault(token, len(numbers)) for token in tokens]
+    assert tables.columns[0].counts.tolist() == [sum(own.count(t) for own in blocks) for t in numbers if t]
+
+
 @kernel
-def sign(keys, text, signatures):
-    for index in range(len(keys)):
-        signatures[index] = signature_of(keys[index], text)
+def sign(key, text):
+    return signature_of(key, text)
 
 
 def test_long_tokens_with_one_hash_stay_apart():
-    keys, text = keys_of([pa.array([f"token number {number * 7919:012d}" for number in range(300_000)])])
-    signatures, ids = np.empty_like(keys), np.empty(len(keys), np.int32)
-    sign(keys, text, signatures)
-    assert len(np.unique(signatures)) < len(keys)
+    def signed(first, last):
+        token = first.to_bytes(8, "little") + last.to_bytes(8, "little")
+        keys, text = keys_of([pa.array([token])])
+        return token, sign(keys[0], text)
+
+    def mixed(last):
+        state = last * table._BYTE_MIX % 2**64
+        return state ^ state >> 32
+
+    (one, signature), (other, same) = signed(mixed(1), 1), signed(mixed(2), 2)
+    assert signature == same
+    (keys, text), ids = keys_of([pa.array([one, other, other, one])]), np.empty(4, np.int32)
     TokenTables(Arena("test"), [0]).assign(keys[None], text, ids[None])
-    assert np.array_equal(ids, np.arange(1, len(keys) + 1))
+    assert ids.tolist() == [1, 2, 2, 1]
 
 
 @given(
