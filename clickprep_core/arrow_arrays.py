@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 # NVIDIA's Merlin image has PyArrow 10, and its cuDF cannot take a newer one.
 _IS_OLD = int(pa.__version__.partition(".")[0]) < 16
+
+_TEXT_NAMES = "string", "binary", "large_string", "large_binary", "string_view", "binary_view"
+_TEXT_TYPES = {getattr(pa, name)().id for name in _TEXT_NAMES if hasattr(pa, name)}
+_LIST_TYPES = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 PAGE_CHECKS: dict[str, bool] = {} if _IS_OLD else {"page_checksum_verification": True}
 INTEGER_ENCODING = "PLAIN" if _IS_OLD else "DELTA_BINARY_PACKED"
@@ -49,7 +52,7 @@ def validity(present: NDArray[np.bool_] | None) -> pa.Buffer | None:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+    return isinstance(kind, _LIST_TYPES) and not pa.types.is_map(kind)
 
 
 def _view(array: pa.Array, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
@@ -60,13 +63,20 @@ def _view(array: pa.Array, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
 
 def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
     """A missing list has no items."""
-    lengths = to_numpy(pc.list_value_length(lists)).astype(np.int32)
-    return np.where(is_null(lists), np.int32(0), lengths) if lists.null_count else lengths
+    return np.diff(list_offsets(lists))
 
 
 def list_offsets(lists: pa.Array) -> NDArray[np.int32]:
     """[rows + 1], into `lists.flatten()`."""
-    return offsets_of(list_lengths(lists))
+    if pa.types.is_fixed_size_list(lists.type):
+        offsets = np.arange(len(lists) + 1) * lists.type.list_size
+    else:
+        offsets = _view(
+            lists, np.dtype(np.int32 if pa.types.is_list(lists.type) else np.int64), len(lists) + 1
+        )
+    if lists.null_count and (hidden := (offsets[1:] > offsets[:-1]) & is_null(lists)).any():
+        return offsets_of(np.where(hidden, 0, np.diff(offsets)))  # a missing list may stand over items
+    return (offsets - offsets[0]).astype(np.int32, copy=False)  # type: ignore[no-any-return]
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
@@ -99,7 +109,10 @@ def null_if_empty(strings: pa.Array) -> pa.Array:
 def is_null(array: pa.Array) -> NDArray[np.bool_]:
     if not array.null_count:
         return np.zeros(len(array), bool)
-    return to_flags(array.is_null())
+    if array.null_count == len(array):  # it may have no buffer
+        return np.ones(len(array), bool)
+    bits, first = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 :], array.offset % 8
+    return np.unpackbits(bits, count=first + len(array), bitorder="little")[first:] == 0  # type: ignore[no-any-return]
 
 
 def to_flags(booleans: pa.Array) -> NDArray[np.bool_]:
@@ -126,7 +139,7 @@ def chosen(arrays: Sequence[pa.Array], choices: NDArray[Any]) -> pa.Array:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return str(kind).removeprefix("large_").removesuffix("_view") in ("string", "binary")
+    return kind.id in _TEXT_TYPES
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -139,6 +152,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def plain_array(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.NumericArray | pa.StringArray):  # nearly always
+        return array
     if pa.types.is_dictionary(array.type):
         return plain_array(array.dictionary).take(array.indices)
     if array.type == (kind := plain_type(array.type)):

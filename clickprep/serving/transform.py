@@ -17,8 +17,9 @@ from clickprep.serving.keys import Keys
 from clickprep.serving.token_index import open_index
 from clickprep_core.errors import InputError, errors_in
 from preproc.features.feature import Feature
+from preproc.logs.lists import read_lists
 from preproc.logs.tables import is_table
-from preproc.logs.values import Findings, ValueRules, parse_numbers, read_tokens
+from preproc.logs.values import Findings, ValueRules, parse_numbers
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Batch, Schema
 from transcode.manifest import Manifest, vocabulary_name
@@ -102,7 +103,7 @@ class Transform:
         """Load every kernel and module that a request may need."""
         for column in (pa.array(["1.0", None]), pa.array([1.0, None])):
             parse_numbers(column, Findings(rules=rules))
-            read_tokens(column, Findings())
+            read_lists(column, Findings(), "|")
         with suppress(InputError):  # what is filled in may be out of range
             self._batch.encode_rows([dict.fromkeys(self._keys.columns)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Feature:
     steps: tuple[Step, ...]  # the implied ones included
     is_exact: bool = False  # see ValueRules
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         """What the last step gives."""
         kind = Kind.COLUMN if len(self.columns) == 1 else Kind.TOKEN
@@ -38,7 +39,7 @@ class Feature:
             kind = step.kinds[kind]
         return kind
 
-    @property
+    @cached_property
     def vocabulary(self) -> str | None:
         return next((step.vocabulary or self.name for step in self.steps if isinstance(step, Vocab)), None)
 
@@ -52,7 +53,7 @@ class Feature:
         last = self.steps[-1]
         return last.count if isinstance(last, Pad) else None
 
-    @property
+    @cached_property
     def ready_steps(self) -> int:
         """How many of the first steps need neither statistics nor a vocabulary that is still to come."""
         waiting = (at for at, step in enumerate(self.steps) if step.needs_fitting or isinstance(step, Vocab))
@@ -60,7 +61,11 @@ class Feature:
 
     def findings(self, place: str, rules: ValueRules, **more: Any) -> Findings:
         """Start the findings of a block, whose values follow `rules` unless the feature is exact."""
-        return Findings(place, replace(rules, is_exact=self.is_exact), **more)
+        return Findings(
+            place,
+            rules if rules.is_exact == self.is_exact else replace(rules, is_exact=self.is_exact),
+            **more,
+        )
 
     def with_step(self, at: int, step: Step) -> Feature:
         return replace(self, steps=(*self.steps[:at], step, *self.steps[at + 1 :]))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
     chosen,
@@ -23,10 +24,20 @@ from clickprep_core.arrow_arrays import (
     string_buffers,
     without_null_items,
 )
+from clickprep_core.kernels.intrinsics import (
+    bytes_equal,
+    copy_bytes,
+    load32,
+    store32,
+    trailing_zeros,
+    wrapping_sum,
+)
+from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.dialect import MISSING_WORDS
 from preproc.logs.python_values import column_of, is_mixed, parts_of
 from preproc.logs.values import Findings, read_tokens, stored_values, trimmed
 
+_WINDOW = 64  # bytes that are searched at once
 _PLAIN_ITEM = r"""(-?[0-9]+|'[\w-]+'|"[\w-]+")"""
 _PLAIN_LIST = rf"^\[({_PLAIN_ITEM}(, ?{_PLAIN_ITEM})*)?\]$"
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
@@ -103,7 +114,51 @@ def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> p
 
 
 def _joined(text: pa.Array, separator: str | None) -> pa.Array:
-    return pc.split_pattern(text, separator) if separator else _of_one(text)
+    if not separator:
+        return _of_one(text)
+    if len(separator.encode()) > 1:
+        return pc.split_pattern(text, separator)
+    # Arrow's takes five times as long.
+    offsets, data = string_buffers(text)
+    source = np.concatenate([data[offsets[0] : offsets[-1]], np.zeros(_WINDOW, np.uint8)])
+    rows, ends, spelled = (
+        np.zeros_like(offsets),
+        np.empty(len(source) + len(text), np.int32),
+        np.empty_like(source),
+    )
+    _split(offsets - offsets[0], source, ord(separator), rows, ends, spelled)
+    buffers = [None, pa.py_buffer(ends[: rows[-1] + 1]), pa.py_buffer(spelled[: ends[rows[-1]]])]
+    return lists_of(rows, pa.Array.from_buffers(pa.string(), rows[-1], buffers))
+
+
+@kernel
+def _split(
+    offsets: NDArray[Any],
+    source: NDArray[Any],
+    separator: int,
+    rows: NDArray[Any],
+    ends: NDArray[Any],
+    spelled: NDArray[Any],
+) -> None:
+    """Fill the offsets of the lists and of their items, and the items' text. An empty cell has no items."""
+    items = used = ends[0] = 0
+    for row in range(len(offsets) - 1):
+        start, stop = load32(offsets, 4 * row), load32(offsets, 4 * row + 4)
+        for window in range(start, stop + (start < stop), _WINDOW):
+            marks = bytes_equal(source, window, separator)
+            left = stop - window
+            if left < _WINDOW:  # the cell's end counts as a separator
+                marks = marks & ~(-1 << left) | 1 << left
+            while marks:
+                length = window + trailing_zeros(marks) - start
+                if length <= 16:  # a copy of a fixed size is no call
+                    copy_bytes(spelled, used, source, start, 16)
+                else:
+                    copy_bytes(spelled, used, source, start, length)
+                start, used, items = start + length + 1, used + length, items + 1
+                store32(ends, 4 * items, used)
+                marks &= wrapping_sum(marks, -1)
+        store32(rows, 4 * row + 4, items)
 
 
 def _printed_items(text: str, separator: str | None) -> list[Any] | None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_buffers
-from clickprep_core.kernels.intrinsics import load8, load32, load64, store8, store32, store64
+from clickprep_core.kernels.intrinsics import bytes_equal, load8, load32, load64, store8, store32, store64
 from clickprep_core.kernels.jit import inlined, kernel
 from clickprep_core.text.keys import ONE_PER_BYTE, is_long, long_length, long_start, low_bytes
 
@@ -95,7 +95,13 @@ def _is_unusual(text: NDArray[Any], start: int, stop: int, decimal: int) -> bool
 
 @kernel
 def _has_unusual_text(offsets: NDArray[Any], text: NDArray[Any], decimal: int) -> bool:
-    for row in range(len(offsets) - 1):
+    # Most columns have none of the bytes that matter, which a search of 64 at a time shows quickly.
+    first, stop = load32(offsets, 0), load32(offsets, 4 * len(offsets) - 4)
+    marks = 0 if stop - first >= 64 else 1
+    for window in range(first, first if marks else stop, 64):
+        for byte in (_SPACE, _DOT, decimal, _CAPITAL_T, _CAPITAL_F):
+            marks |= bytes_equal(text, min(window, stop - 64), byte)
+    for row in range(len(offsets) - 1 if marks else 0):
         if _is_unusual(text, load32(offsets, 4 * row), load32(offsets, 4 * row + 4), decimal):
             return True
     return False

@@ -28,7 +28,7 @@ from clickprep_core.arrow_arrays import (
     to_numpy,
     validity,
 )
-from clickprep_core.kernels.intrinsics import load8
+from clickprep_core.kernels.intrinsics import choose, load8, load64, store64
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text import number_kernels
 from clickprep_core.text.dialect import MAX_LINE_BYTES
@@ -42,6 +42,7 @@ Faults = dict[int, str]  # the first reason for each bad row
 EXACT_WHOLE = 2**53  # float64 holds every whole number below this
 _FLOAT_DIGITS = {16: 11, 32: 24, 64: 53}  # binary ones, by a float's width
 _UUID_BYTES = 16
+_NAN_BITS = 0x7FF8 << 48
 _TRAILING_ZEROS = r"(\.\d*[1-9])0+$|\.0+$"  # of a fraction
 
 
@@ -212,7 +213,7 @@ def _widened(column: pa.Array, is_exact: bool) -> Numbers:
         column = column.cast(pa.float64())
     numbers = to_numpy(column).astype(np.float64)
     if column.null_count:
-        _blank_nulls(np.frombuffer(column.buffers()[0], np.uint8).copy(), column.offset, numbers)
+        _blank_nulls(is_null(column), numbers)
     if column.type == pa.float32() and not is_exact:
         is_whole = (numbers == np.trunc(numbers)) & (np.abs(numbers) < 2 ** _FLOAT_DIGITS[32])
         rows = np.flatnonzero(~is_whole & np.isfinite(numbers))
@@ -288,8 +289,7 @@ def _number_cause(column: pa.Array, row: int, findings: Findings, is_label: bool
 
 
 @kernel
-def _blank_nulls(validity: NDArray[Any], first_bit: int, values: NDArray[Any]) -> None:
+def _blank_nulls(nulls: NDArray[Any], values: NDArray[Any]) -> None:
+    """NumPy would branch on each."""
     for row in range(len(values)):
-        bit = first_bit + row
-        is_valid = (load8(validity, bit >> 3) >> (bit & 7)) & 1
-        values[row] = (values[row] if is_valid else 0.0) / is_valid  # 0/0 is NaN, without a branch
+        store64(values, 8 * row, choose(load8(nulls, row) != 0, _NAN_BITS, load64(values, 8 * row)))

@@ -45,6 +45,10 @@ from preproc.work.sizing import Sizing, cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
 
 _BLOCK_BYTES = 8 << 20  # of a derived block, once its lists are padded
+_MOST_GROWTH, _BYTES_PER_GROWTH = (
+    3,
+    150_000_000,
+)  # a task with more memory takes larger blocks, which are quicker
 _SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five bytes
 
 
@@ -79,12 +83,12 @@ def derive_shards(
 ) -> ShardsRead[Derived]:
     """A shard's report counts its good rows, those that `where` drops included."""
     reports, kept_rows, tallies = [ShardReport() for _ in shards], [0] * len(shards), Tallies()
+    growth = min(1 + sizing.working_bytes // _BYTES_PER_GROWTH, _MOST_GROWTH)
 
     def read() -> Generator[pa.RecordBatch]:
         for at, shard in enumerate(shards):
-            with closing(
-                _derive_shard(plan, dense_type, shard, reports[at], task.draft / f"bad-{at}")
-            ) as blocks:
+            deriver = _Deriver(plan, dense_type, shard.log, growth * _BLOCK_BYTES)
+            with closing(deriver.blocks(shard, reports[at], task.draft / f"bad-{at}")) as blocks:
                 for block in blocks:
                     tallies.add(block.tallies)
                     kept_rows[at] += len(block.batch)
@@ -96,16 +100,8 @@ def derive_shards(
 
 
 def count_good_rows(plan: FeaturePlan, dense_type: str, shard: Shard) -> int:
-    return sum(map(len, _derive_shard(plan, dense_type, shard, ShardReport(), Path(os.devnull))))
-
-
-def _derive_shard(
-    plan: FeaturePlan, dense_type: str, shard: Shard, report: ShardReport, bad_rows_file: Path
-) -> Generator[DerivedBlock]:
-    deriver = _Deriver(plan, dense_type, shard.log)
-    with closing(shard.raw_blocks()) as blocks:
-        pieces = (piece for block in blocks for piece in block.cut(deriver.fitting_rows(block)))
-        yield from shard.good_rows((deriver.derive(each) for each in pieces), report, bad_rows_file)
+    deriver = _Deriver(plan, dense_type, shard.log, _BLOCK_BYTES)
+    return sum(map(len, deriver.blocks(shard, ShardReport(), Path(os.devnull))))
 
 
 @dataclass(frozen=True)
@@ -113,6 +109,12 @@ class _Deriver:
     plan: FeaturePlan
     dense_type: str
     log: Log
+    block_bytes: int
+
+    def blocks(self, shard: Shard, report: ShardReport, bad_rows_file: Path) -> Generator[DerivedBlock]:
+        with closing(shard.raw_blocks()) as blocks:
+            pieces = (piece for block in blocks for piece in block.cut(self.fitting_rows(block)))
+            yield from shard.good_rows((self.derive(each) for each in pieces), report, bad_rows_file)
 
     def derive(self, block: RawBlock) -> DerivedBlock:
         while True:
@@ -132,7 +134,7 @@ class _Deriver:
         sizes = np.full(len(block), 8 * self.plan.width)
         for column, copies in self._copies.items():
             sizes += copies * _row_bytes(block.arrays[self._indexes[column]])
-        return (rows.stop - rows.start for rows in cut_by_size(sizes, _BLOCK_BYTES))
+        return (rows.stop - rows.start for rows in cut_by_size(sizes, self.block_bytes))
 
     @cached_property
     def _copies(self) -> Counter[Column]:

@@ -21,7 +21,7 @@ from preproc.features.feature import Feature
 from preproc.features.moments import Moments
 from preproc.features.plan import FeaturePlan
 from preproc.logs.values import Findings, Numbers
-from preproc.pipeline.pieces import Segment, values_column, values_in
+from preproc.pipeline.pieces import Segment, values_column
 from preproc.work.sizing import group_by_size
 
 _HISTOGRAM_BITS, _FEWEST_BITS = 16, 8
@@ -106,8 +106,8 @@ def measure(
 
 def _waiting_values(feature: Feature, stored_steps: int, segment: Segment) -> Iterator[Numbers]:
     """Give the values as they reach the waiting step, less the missing ones. The pieces have some steps behind them."""
-    for batch in segment.read([values_column(feature)]):
-        values = feature.go_on(values_in(batch, feature), stored_steps, Findings())
+    for stored in segment.read_joined(values_column(feature)):
+        values = feature.go_on(stored, stored_steps, Findings())
         if np.isinf(values).any():
             raise InputError(f"{feature.name}: a step gives values beyond float64")
         yield values[~np.isnan(values)]

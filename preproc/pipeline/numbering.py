@@ -39,6 +39,7 @@ from preproc.work.sizing import Sizing, group_by_size
 from preproc.work.stages import Stages
 
 _STEP = 1 << 15  # tokens whose keys stay in the cache between the table's passes
+_MOST_TOKENS = 1 << 30  # in a chunk, as its counts are int32
 TokenColumns = Sequence[Sequence[str]]  # per vocabulary, its features' columns in a piece
 
 
@@ -58,7 +59,7 @@ def write_pieces(
         while batch is not None:
             numberer, writer = _Numberer(columns), None
             with ExitStack() as stack:
-                while batch is not None and sizing.chunk_goes_on(numberer.rows, numberer.bytes_after(batch)):
+                while batch is not None and numberer.takes(batch, sizing):
                     numbered = numberer.numbered(batch)
                     writer = writer or PieceWriter(task, f"rows-{len(pieces)}", numbered.schema, stack)
                     writer.write(numbered)
@@ -76,10 +77,10 @@ class _Numberer:
         self._columns, self._arena = columns, Arena.of_thread("count")
         self._tables = TokenTables.of_chunk(self._arena, len(columns))
 
-    def bytes_after(self, batch: pa.RecordBatch) -> int:
-        return self._tables.bytes_after(
-            sum(len(items_of(batch[name])) for name in own) for own in self._columns
-        )
+    def takes(self, batch: pa.RecordBatch, sizing: Sizing) -> bool:
+        more = (sum(len(items_of(batch[name])) for name in own) for own in self._columns)
+        goes_on = sizing.chunk_goes_on(self.rows, self._tables.bytes_after(more))
+        return goes_on and sum(self._tokens) < _MOST_TOKENS
 
     def numbered(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 # Tasks of the usual size are best: smaller ones lengthen the merge, and larger ones outgrow the cache.
 _FEWEST_TASK_FIELDS, _USUAL_TASK_FIELDS, _MOST_TASK_FIELDS = 4_000_000, 50_000_000, 300_000_000
 _FEWEST_TASK_ROWS = 16_384  # a task pays for each column, however few its rows
-_FEWEST_TASKS_PER_SLOT, _MOST_TASKS_PER_SLOT = 4, 8
+_FEWEST_TASKS_PER_SLOT, _MOST_TASKS_PER_SLOT = 2, 8
 _FIELD_BYTES = 16  # of a task's memory, at most, for each field of its rows
 _MOST_SHRINKING = 4
 _BUFFER_BYTES = 60_000_000  # a task's reader or writer

@@ -58,8 +58,11 @@ class Hash(Step):
         return 1 + (unsigned if unsigned < 2**63 else unsigned - 2**64) % (self.cardinality - 1)
 
     def ids_of(self, tokens: pa.Array) -> NDArray[np.int32]:
-        ids = 1 + xxh64(tokens, HASH_SEED) % (self.cardinality - 1)
-        return np.where(np.diff(string_offsets(tokens)) > 0, ids, 0).astype(np.int32)
+        hashes, buckets = xxh64(tokens, HASH_SEED), self.cardinality - 1
+        ids = (hashes - hashes // buckets * buckets).astype(
+            np.int32
+        )  # NumPy has vector code for //, but not for %
+        return (ids + 1) * (np.diff(string_offsets(tokens)) > 0)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from clickprep_core.xxh64 import xxh64
 from preproc.features.moments import Moments
 from preproc.features.steps.reading import Spell
 from preproc.features.steps.time import Clock
+from preproc.logs.lists import read_lists
 from preproc.logs.values import Findings
 from preproc.pipeline import fit
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
@@ -162,3 +163,12 @@ def test_chains_of_steps_in_tiny_tasks(run, chains, draw):
         found = read_columns(run({"x": fields}, recipe, split="0.8,0.2,0"))
     expected = run_features(recipe, [{"x": field} for field in fields], [row < 24 for row in range(30)])
     assert {name: found[name] for name in features} == {name: own[:24] for name, own in expected.items()}
+
+
+@given(
+    st.lists(st.none() | st.lists(st.text("aé", max_size=12), max_size=20).map("|".join)), st.integers(0, 3)
+)
+def test_text_is_split_as_python_splits_it(cells, skipped):
+    lists = read_lists(pa.array(cells, pa.string())[skipped:], Findings(), "|")
+    expected = [[item or None for item in cell.split("|")] if cell else [] for cell in cells[skipped:]]
+    assert lists.to_pylist() == expected
