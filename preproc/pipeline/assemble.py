@@ -34,6 +34,7 @@ from preproc.shuffle.ragged import CARRIED, as_columns, gather_columns, read_sch
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
 from preproc.vocabulary.dictionary import EntryIds
+from preproc.work.receipts import TaskFolder, release
 from transcode.batch import SPLITS
 from transcode.formats.files import whole_file
 from transcode.manifest import carry_name
@@ -88,7 +89,7 @@ def kept_rows(
     return plan.negatives.keeps(first_ordinal, values_in(batch, plan.labels[0]))
 
 
-def count_kept(plan: FeaturePlan, segment: Segment) -> int:
+def count_kept(plan: FeaturePlan, segment: Segment, _: TaskFolder) -> int:
     kept, ordinal = 0, segment.first_ordinal
     for batch in segment.read([values_column(plan.labels[0])]):
         kept += int(kept_rows(plan, segment, ordinal, batch).sum())
@@ -110,7 +111,9 @@ class AssembledPart:
         return self.assembler[0].read(self.segment, self.from_end)
 
     def release(self) -> None:
-        """Segments share their pieces, which stay until the job ends."""
+        """A piece that several segments share stays until the job ends."""
+        if self.segment.rows == self.segment.piece.rows:
+            release(self.segment.piece.path)
 
 
 def write_carried_columns(written: Written, rows: Mapping[str, int], run: Run) -> dict[str, Checksum]:

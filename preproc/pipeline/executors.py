@@ -6,8 +6,8 @@ from preproc.pipeline.fused import encode_in_one_pass, fused_job
 from preproc.pipeline.records import Encoded, Pipeline, Run
 from preproc.pipeline.staged import encode_in_stages
 
-_DERIVED_VALUE_BYTES = 12
-_ENCODED_VALUE_BYTES = 8  # 4 as an id and 4 in the shuffle
+_DERIVED_VALUE_BYTES = 8  # a float64, or a token's number and its share of the dictionaries
+_SHUFFLED_VALUE_BYTES = 4
 _TOKEN_BYTES = 4  # in one pass: its id, and its share of the dictionaries
 _COPIED_FIELD_BYTES = 7
 
@@ -22,6 +22,6 @@ def scratch_bytes_per_row(pipeline: Pipeline, copies_logs: bool) -> int:
     """An estimate, for logs like Criteo's. Lists take more."""
     if (job := fused_job(pipeline)) is None:
         split_bytes = _DERIVED_VALUE_BYTES if pipeline.features.split else 0  # rows may be written again
-        return (_DERIVED_VALUE_BYTES + split_bytes + _ENCODED_VALUE_BYTES) * pipeline.features.width
+        return (_DERIVED_VALUE_BYTES + split_bytes + _SHUFFLED_VALUE_BYTES) * pipeline.features.width
     copied = _COPIED_FIELD_BYTES * job.field_count if copies_logs else 0
     return 4 + job.features.value_bytes + _TOKEN_BYTES * job.token_count + copied

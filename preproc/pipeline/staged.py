@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from clickprep_core.errors import InputError
-from clickprep_core.tasks import SharedItems, Stage
+from clickprep_core.tasks import SharedItems
 from preproc.features.plan import FeaturePlan
 from preproc.logs.source import LogSource
 from preproc.pipeline.assemble import (
@@ -71,7 +71,10 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
 
     counts, from_end = gather_counts(fitted, segments, _counted(source, segments), stages)
     ranking, vocabularies = rank_tokens(counts, fitted, pipeline.saved, run)
-    kept, assembler = _kept_rows(fitted, segments, run), SharedItems([Assembler(fitted, so_far, ranking.ids)])
+    kept, assembler = (
+        _kept_rows(fitted, segments, stages),
+        SharedItems([Assembler(fitted, so_far, ranking.ids)]),
+    )
     parts = [
         AssembledPart(assembler, segment, from_end[segment.piece.chunk], first, kept[at])
         for at, (segment, first) in enumerate(
@@ -121,13 +124,10 @@ def _counted(source: LogSource, segments: Sequence[Segment]) -> list[Segment]:
     return [segment for segment in segments if source.fit_on == "all" or segment.split == "train"]
 
 
-def _kept_rows(plan: FeaturePlan, segments: Sequence[Segment], run: Run) -> list[int]:
-    rows = [segment.rows for segment in segments]
+def _kept_rows(plan: FeaturePlan, segments: Sequence[Segment], stages: Stages) -> list[int]:
     if plan.negatives is None:
-        return rows
-    return run.engine.run(
-        Stage("negatives", [partial(count_kept, plan, segment) for segment in segments], rows)
-    )
+        return [segment.rows for segment in segments]
+    return stages.run("negatives", [[partial(count_kept, plan, segment) for segment in segments]])[0]
 
 
 def _rows_by_split(source: LogSource, segments: Sequence[Segment], rows: Sequence[int]) -> dict[str, int]:

@@ -23,7 +23,6 @@ from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch, narrowest_id_type
 
 _WRITE_BYTES = 1 << 21  # the page cache takes large writes at half the cost
-_GUIDES_PER_BUCKET = 32
 _BATCH_BYTES = 12 << 20  # a usual bucket, as each column of a batch becomes one write
 _INDEX_BYTES = 8  # per record, while it is sorted
 
@@ -79,12 +78,11 @@ def _write_run(
     number: int,
 ) -> Path:
     name = f"run-{number}"
-    starts, order = np.zeros(len(plan.bounds) + 1, np.int64), np.empty(len(buckets), np.int32)
-    kernels.sort_by_bucket(buckets, starts, order)
+    order, starts = plan.sorted_by_bucket(buckets)
     step = max(1, _WRITE_BYTES // size)
     staged = np.empty(step * size, np.uint8)
     with task.create(name) as append:
-        append(starts[:-1])
+        append(starts)
         for first in range(0, len(order), step):
             own = order[first : first + step]
             kernels.take(records, size, own, staged)
@@ -160,8 +158,6 @@ class HostShuffler:
 
     def scatter(self, parts: Sequence[EncodedPart], plan: ShufflePlan, task: TaskFolder) -> Scattered:
         total, size = int(plan.bounds[-1]), self.layout.size
-        shift = (total // (_GUIDES_PER_BUCKET * len(plan.bounds))).bit_length()
-        guide = np.searchsorted(plan.bounds, np.arange(0, total, 1 << shift), side="right") - 1
         capacity = max(1, min(self._run_rows, sum(part.rows for part in parts)))
         arena = Arena.of_thread("shuffle")
         records, buckets = arena.empty(capacity * size + OVERRUN, np.uint8), arena.empty(capacity, np.int32)
@@ -174,7 +170,7 @@ class HostShuffler:
             if ordinals.min() < 0 or ordinals.max() >= total:
                 raise ClickprepError("the engine gave a row an ordinal beyond the rows that it counted")
             places = positions_of(ordinals, plan.shuffled_rows, plan.seed)
-            kernels.find_buckets(places, plan.bounds, guide, shift, buckets[held:])
+            plan.find_buckets(places, buckets[held:])
             ids = np.require(ids, np.int32, ["C", "W"])
             kernels.pack(places, values, ids, self.layout.offsets, records[held * size :])
             held += len(places)

@@ -18,7 +18,10 @@ _LOW_HALF = 0xFFFFFFFF
 def positions_of(ordinals: NDArray[np.int64], shuffled_rows: int, seed: int) -> NDArray[np.int64]:
     """Ordinals below `shuffled_rows` are permuted among themselves; the others keep their place."""
     positions = np.array(ordinals, np.int64)
-    _permute(positions, shuffled_rows, low_bits_of(shuffled_rows), round_keys(shuffled_rows, seed))
+    keys = tuple(
+        round_keys(shuffled_rows, seed).tolist()
+    )  # an array might overlap the values, and forbid vector code
+    _permute(positions, shuffled_rows, low_bits_of(shuffled_rows), keys)
     return positions
 
 
@@ -56,7 +59,7 @@ _encipher = inlined(encipher)
 
 
 @kernel
-def _permute(values: NDArray[Any], rows: int, low_bits: int, keys: NDArray[Any]) -> None:
+def _permute(values: NDArray[Any], rows: int, low_bits: int, keys: tuple[int, ...]) -> None:
     # The few values that land beyond `rows` are enciphered again in a second loop, so that the first has no branch.
     for index in range(len(values)):
         value = values[index]

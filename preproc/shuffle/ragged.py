@@ -15,7 +15,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import lists_of, to_arrow, to_numpy
+from clickprep_core.arrow_arrays import list_offsets, lists_of, offsets_of, to_arrow, to_numpy
+from clickprep_core.kernels.intrinsics import bytes_at, copy_bytes, prefetch
+from clickprep_core.kernels.jit import kernel
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import stored_list
 from preproc.shuffle.host import Scattered, require_each_row_once
@@ -28,7 +30,8 @@ from transcode.batch import Batch, MultiHot
 
 _COPIES = 6  # of its rows that a task holds at once: as read, joined, sorted, serialised, and freed but kept
 _MOST_RUN_BYTES = 64 << 20  # sorting more leaves the cache, and gains little
-_POSITION = "position"
+_AHEAD, _PREFETCHED_BYTES = 16, 192  # rows between a list's prefetch and its use, and how much of it
+_POSITION, _IDS = "position", "ids "
 CARRIED = "carried "
 
 
@@ -86,11 +89,10 @@ def gather_columns(
     for bucket, rows in enumerate(sizes):
         spans = [(run, own[bucket], own[bucket + 1]) for run, own in zip(runs, offsets, strict=True)]
         slices = [pa.ipc.read_record_batch(_read(*span), schema) for span in spans if span[1] < span[2]]
-        batch = _joined(slices, [_POSITION, *names])
-        order = np.full(rows, -1)
-        order[to_numpy(batch[_POSITION]) - plan.bounds[first + bucket]] = np.arange(len(batch))
-        require_each_row_once(len(batch) == rows and order.min() >= 0)
-        yield pa.RecordBatch.from_arrays([batch[name].take(to_arrow(order)) for name in names], names)
+        positions, order = _positions(slices), np.full(rows, -1)
+        order[positions - plan.bounds[first + bucket]] = np.arange(len(positions))
+        require_each_row_once(len(positions) == rows and order.min() >= 0)
+        yield _taken(slices, names, order)
         heartbeat(rows)
 
 
@@ -100,12 +102,11 @@ def read_schema(run: Path, plan: ShufflePlan) -> pa.Schema:
 
 def _write_run(held: list[pa.RecordBatch], plan: ShufflePlan, task: TaskFolder, name: str) -> Path:
     """Empties `held`."""
-    batch = _joined(held, held[0].schema.names)
+    buckets = np.empty(sum(map(len, held)), np.int32)
+    plan.find_buckets(_positions(held), buckets)
+    order, starts = plan.sorted_by_bucket(buckets)
+    batch = _taken(held, held[0].schema.names, order)
     held.clear()
-    buckets = np.searchsorted(plan.bounds, to_numpy(batch[_POSITION]), "right") - 1
-    order = np.argsort(buckets.astype(np.min_scalar_type(len(plan.bounds))), kind="stable")
-    starts = np.searchsorted(buckets[order], np.arange(len(plan.bounds)))
-    batch = batch.take(to_arrow(order))
     with task.create(name) as append:
         append(batch.schema.serialize())
         offsets = [append(batch[a:b].serialize() if a < b else b"") for a, b in pairwise(starts.tolist())]
@@ -113,10 +114,41 @@ def _write_run(held: list[pa.RecordBatch], plan: ShufflePlan, task: TaskFolder, 
     return task.final / name
 
 
-def _joined(batches: Sequence[pa.RecordBatch], names: Sequence[str]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(
-        [pa.concat_arrays([own[name] for own in batches]) for name in names], names
-    )
+def _positions(batches: Sequence[pa.RecordBatch]) -> NDArray[np.int64]:
+    return np.concatenate([np.empty(0, np.int64), *(to_numpy(own[_POSITION]) for own in batches)])
+
+
+def _taken(batches: Sequence[pa.RecordBatch], names: Sequence[str], order: NDArray[Any]) -> pa.RecordBatch:
+    """Join the batches' columns, with the rows in this order."""
+    arrays = []
+    for name in names:
+        parts = [own[name] for own in batches]
+        holds_id_lists = name.startswith(_IDS) and pa.types.is_list(parts[0].type)
+        arrays.append(
+            _taken_lists(parts, order) if holds_id_lists else pa.concat_arrays(parts).take(to_arrow(order))
+        )
+    return pa.RecordBatch.from_arrays(arrays, names)
+
+
+def _taken_lists(parts: Sequence[pa.Array], order: NDArray[Any]) -> pa.Array:
+    """Each row's ids move in one copy. Arrow would join the parts first, and then move id by id."""
+    items, offsets = [to_numpy(own.flatten()) for own in parts], list(map(list_offsets, parts))
+    addresses = [
+        own.ctypes.data + 4 * ends[:-1].astype(np.int64) for own, ends in zip(items, offsets, strict=True)
+    ]
+    new_offsets = offsets_of(np.concatenate(list(map(np.diff, offsets)))[order])
+    new_items = np.empty(new_offsets[-1], np.int32)
+    _copy_rows(np.concatenate(addresses)[order], new_offsets, new_items)
+    return lists_of(new_offsets, new_items)
+
+
+@kernel
+def _copy_rows(addresses: NDArray[Any], offsets: NDArray[Any], items: NDArray[Any]) -> None:
+    for row in range(len(addresses)):
+        for line in range(0, _PREFETCHED_BYTES, 64):
+            prefetch(bytes_at(addresses[min(row + _AHEAD, len(addresses) - 1)], 0), line)
+        size = 4 * (offsets[row + 1] - offsets[row])
+        copy_bytes(items, 4 * offsets[row], bytes_at(addresses[row], size), 0, size)
 
 
 def _read_offsets(run: Path, plan: ShufflePlan, first: int, count: int) -> list[int]:
@@ -137,9 +169,9 @@ def as_columns(batch: Batch, carried: Mapping[str, pa.Array]) -> pa.RecordBatch:
         columns["weights"] = to_arrow(batch.weights)
     for index, ids in enumerate(batch.ids):
         if isinstance(ids, MultiHot):
-            columns[f"ids {index}"] = lists_of(ids.offsets.astype(np.int32), ids.values)
+            columns[f"{_IDS}{index}"] = lists_of(ids.offsets.astype(np.int32), ids.values)
         else:
-            columns[f"ids {index}"] = to_arrow(ids)
+            columns[f"{_IDS}{index}"] = to_arrow(ids)
     columns |= carried
     return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
@@ -147,7 +179,7 @@ def as_columns(batch: Batch, carried: Mapping[str, pa.Array]) -> pa.RecordBatch:
 def _as_batch(rows: pa.RecordBatch) -> Batch:
     columns = dict(zip(rows.schema.names, rows.columns, strict=True))
     dense = _unpacked(columns["dense"]) if "dense" in columns else np.empty((len(rows), 0), np.float32)
-    slots = [array for name, array in columns.items() if name.startswith("ids ")]
+    slots = [array for name, array in columns.items() if name.startswith(_IDS)]
     ids = tuple(stored_list(array) if pa.types.is_list(array.type) else to_numpy(array) for array in slots)
     weights = to_numpy(columns["weights"]) if "weights" in columns else None
     return Batch(_unpacked(columns["labels"]), dense, ids, weights)

@@ -31,6 +31,7 @@ from transcode.batch import packed_id_bytes
 OVERRUN = 4  # bytes after the last record, as ids of any width are moved as four
 TILE_ROWS = 128
 _AHEAD = 16
+_GUIDES_PER_BUCKET = 32
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,22 @@ class ShufflePlan:
         first, last = np.searchsorted(self.bounds, (start, stop)).tolist()
         return np.diff(self.bounds[first : last + 1]).tolist()  # type: ignore[no-any-return]
 
+    def find_buckets(self, positions: NDArray[np.int64], buckets: NDArray[np.int32]) -> None:
+        """Fill `buckets`, and turn the positions into places within them."""
+        _find_buckets(positions, self.bounds, *self._guide, buckets)
+
+    def sorted_by_bucket(self, buckets: NDArray[np.int32]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """Give the rows in the order of their buckets, and where each bucket starts and the last one ends."""
+        starts, order = np.zeros(len(self.bounds) + 1, np.int64), np.empty(len(buckets), np.int32)
+        _sort_by_bucket(buckets, starts, order)
+        return order, starts[:-1]
+
+    @cached_property
+    def _guide(self) -> tuple[NDArray[np.intp], int]:
+        total = int(self.bounds[-1])
+        shift = (total // (_GUIDES_PER_BUCKET * len(self.bounds))).bit_length()
+        return np.searchsorted(self.bounds, np.arange(0, total, 1 << shift), side="right") - 1, shift
+
 
 @inlined
 def _copy(target: NDArray[Any], to: int, source: NDArray[Any], start: int, size: int) -> None:
@@ -78,10 +95,10 @@ def _fetch(records: NDArray[Any], at: int, size: int) -> None:
 
 
 @kernel
-def find_buckets(
+def _find_buckets(
     positions: NDArray[Any], bounds: NDArray[Any], guide: NDArray[Any], shift: int, buckets: NDArray[Any]
 ) -> None:
-    """Turn positions into places within buckets. guide[p >> shift] is at or just before p's bucket."""
+    """guide[p >> shift] is at or just before p's bucket."""
     for row in range(len(positions)):
         position = load64(positions, 8 * row)
         bucket = load64(guide, 8 * (position >> shift))
@@ -114,7 +131,7 @@ def pack(
 
 
 @kernel
-def sort_by_bucket(buckets: NDArray[Any], starts: NDArray[Any], order: NDArray[Any]) -> None:
+def _sort_by_bucket(buckets: NDArray[Any], starts: NDArray[Any], order: NDArray[Any]) -> None:
     """`starts` comes in as zeros, [buckets + 2]; bucket b ends up at order[starts[b]:starts[b + 1]]."""
     for row in range(len(buckets)):
         starts[buckets[row] + 2] += 1

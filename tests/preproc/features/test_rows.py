@@ -2,7 +2,8 @@
 
 import json
 from datetime import datetime
-from unittest.mock import patch
+from functools import partial
+from unittest.mock import DEFAULT, patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,7 @@ import pytest
 import clickprep
 from preproc.logs.log import Shard
 from preproc.pipeline import staged
+from preproc.shuffle import ragged
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.recipe_reference import (
     RECIPE,
@@ -219,6 +221,44 @@ def test_a_rerun_keeps_derived_rows_unless_the_recipe_changed(tmp_path):
         prepare(recipe, "clean")
         assert contents(tmp_path / "out") == contents(tmp_path / "clean")
     assert max(max(read_columns(tmp_path / "out", split)["url"]) for split in SPLITS) == 10
+
+
+# The tokens of `price_band` wait for a mean, so with it all tokens are numbered in a pass of their own.
+AT_ONCE = RECIPE | {
+    "features": {name: own for name, own in RECIPE["features"].items() if name != "price_band"}
+}
+
+
+@pytest.mark.parametrize("recipe", [RECIPE, AT_ONCE], ids=["numbered late", "numbered as read"])
+@pytest.mark.parametrize(
+    "sizes", [{}, {"task_rows": 100, "working_bytes": 10**6}], ids=["full tables", "mixed chunks"]
+)
+def test_chunks_of_any_size_give_the_same_ids(run, tmp_path, recipe, sizes):
+    with tiny_tasks(**sizes):
+        found = read_by_request(run(write_log(tmp_path / "log.tsv", as_rows(EVENTS)), recipe))
+    expected = expected_of_recipe(EVENTS)
+    for row in (row for split in expected.values() for row in split.values() if recipe is AT_ONCE):
+        del row["price_band"]
+    assert found == expected
+
+
+@pytest.mark.parametrize("recipe", [RECIPE, AT_ONCE], ids=["numbered late", "numbered as read"])
+@pytest.mark.parametrize("last", ["_write_run", "_as_batch"])
+def test_a_rerun_needs_no_piece_that_was_shuffled(tmp_path, recipe, last):
+    log, recipe = write_log(tmp_path / "log.tsv", as_rows(EVENTS)), recipe | {"negatives": 0.5}
+    prepare = partial(clickprep.prepare, log, recipe=recipe, format="parquet", workers=1)
+    with tiny_tasks(task_rows=50, working_bytes=10**6):
+        stop_at_the_third = [DEFAULT, DEFAULT, KeyboardInterrupt]
+        with (
+            patch.object(ragged, last, wraps=getattr(ragged, last), side_effect=stop_at_the_third),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            prepare(tmp_path / "out")
+        assert any((tmp_path / "out").rglob("released"))
+        with patch.object(Shard, "good_rows", side_effect=AssertionError("the log is read again")):
+            prepare(tmp_path / "out")
+    prepare(tmp_path / "clean")
+    assert contents(tmp_path / "out") == contents(tmp_path / "clean")
 
 
 def test_clicks_are_those_of_the_first_label(run):
