@@ -75,7 +75,7 @@ def cpu_seconds(work: Callable[[Any], object], groups: Sequence[Sequence[Any]]) 
     return min(times)
 
 
-def opening(folder: Path, small: Path) -> dict[str, float]:
+def opening(folder: Path, small: Path, tokens: int) -> dict[str, float]:
     """Open a transform in a new process. A tiny one goes first, to count imports and kernels apart."""
     process, started = psutil.Process(), time.perf_counter()
     clickprep.load_transform(small)
@@ -83,17 +83,17 @@ def opening(folder: Path, small: Path) -> dict[str, float]:
     transform = clickprep.load_transform(folder)
     opened, after = time.perf_counter(), process.memory_info()
     shared = getattr(after, "shared", 0) - getattr(before, "shared", 0)
-    tokens = sum(slot.cardinality - 1 for slot in transform.schema.slots)
+    del transform
     seconds = {"imports": imported - started, "open": opened - imported}
     return seconds | {"bytes": (after.rss - before.rss) / tokens, "shared": shared / tokens}
 
 
-def print_opening(folder: Path, small: Path) -> None:
+def print_opening(folder: Path, small: Path, tokens: int) -> None:
     print("| Load | Imports and kernels | Open | Bytes a token | Of them shared | Memory, the aim = 1 |")
     print("|---" * 6 + "|")
     for name in ("First", "Later"):
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            own = pool.submit(opening, folder, small).result()
+            own = pool.submit(opening, folder, small, tokens).result()
         figures = f"{own['imports']:.2f} s | {own['open']:.2f} s | {own['bytes']:.1f} | {own['shared']:.1f}"
         print(f"| {name} | {figures} | {own['bytes'] / (2 * TOKEN_BYTES + 16):.2f} |", flush=True)
 
@@ -140,7 +140,7 @@ def main() -> None:
         clickprep.load_transform(small)  # compiles the kernels
         remove_indexes(folder)  # of a run that was killed
         try:
-            print_opening(folder, small)
+            print_opening(folder, small, sum(sizes))
             print_encoding(folder, sizes)
         finally:
             remove_indexes(folder)

@@ -42,7 +42,7 @@ _TILE = 64  # tokens whose cache misses overlap
 SMALL_VOCABULARY = 1 << 14  # tokens, which each process may hold for itself
 _VERSION = 1
 _SEAL = struct.Struct("=16sIQII")
-_ZEROS = 1 << 20
+_ZEROS = 2 << 20  # written at once, so that the system can cache and map the index in huge pages
 
 
 def head_bytes(count: int) -> int:
