@@ -11,6 +11,7 @@ from unittest.mock import patch
 import pytest
 
 from clickprep.cli import cli
+from clickprep_core import process
 from clickprep_core.command_line import run_command
 from clickprep_core.progress import log
 
@@ -22,6 +23,7 @@ def run(*arguments, command=cli):
         patch.multiple(log, handlers=[], propagate=False),
         patch.object(signal, "signal"),
         patch.dict(os.environ),
+        patch.object(process, "_is_dedicated", True),  # so Polars reads Parquet, as in the command's own
         redirect_stdout(output),
         redirect_stderr(errors),
         pytest.raises(SystemExit) as stopped,

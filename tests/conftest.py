@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from clickprep_core import process
 from transcode import writer
 
 # No deadline: the first example of a test may compile kernels.
@@ -24,6 +25,12 @@ def many_parts():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(writer, "LEAST_SHARED_PART_ROWS", 1)
         yield
+
+
+@pytest.fixture(params=["arrow", "polars"])
+def each_parquet_reader(request, monkeypatch):
+    """A library call reads with Arrow, and the command with Polars where it can."""
+    monkeypatch.setattr(process, "_is_dedicated", request.param == "polars")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -27,4 +27,4 @@ def test_it_looks_for_every_dependency():
     required = {
         re.match(r"[\w-]+", line)[0] for line in metadata.requires("clickprep") if "extra ==" not in line
     }
-    assert required <= set(PACKAGES)
+    assert required - set(PACKAGES) == {"polars"}  # without it, Arrow reads Parquet

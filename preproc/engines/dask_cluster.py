@@ -65,7 +65,7 @@ def check_cluster(placement: Placement) -> None:
 def local_shape(placement: Placement) -> Placement:
     """The workers that fit in the limit when each has a process of its own."""
     per_worker = PROCESS_BYTES + LEAST_TASK_BYTES
-    workers = min(placement.workers, (placement.memory_limit - PROCESS_BYTES) // per_worker)
+    workers = min(placement.workers, (placement.engine_bytes - PROCESS_BYTES) // per_worker)
     if workers < 1:
         raise InputError(
             f"a memory limit of {format_size(placement.memory_limit)} is too small for a cluster; "

@@ -19,14 +19,17 @@ from typing import Any
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.location import local_path
 from clickprep_core.machine import format_size, parse_size, usable_memory, worker_count
+from clickprep_core.process import is_dedicated
 from clickprep_core.progress import log
 from clickprep_core.settings import checked_all
 from feature_spec.yaml_file import load_preset
 from preproc.engines.registry import ENGINES, EngineKind
+from preproc.logs.log import ReadBudget
 
 PROCESS_BYTES = 320_000_000  # Python, Numba with its compiler, and Arrow
 LEAST_TASK_BYTES = 160_000_000
 MOST_TASK_BYTES = 1_000_000_000  # larger tables and buffers gain no speed
+_LEAST_READ_BYTES, _MOST_READ_BYTES = 200_000_000, 600_000_000
 MOST_THREADS = 8
 FEWEST_PROCESS_FIELDS = 30_000_000  # a second or so of work, which is what a worker takes to start
 
@@ -58,16 +61,50 @@ class Placement:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the profile's section, and --conf
     cluster: Any = None  # a Spark master URL or SparkSession; a Dask scheduler address or Client
     uses_processes: bool = False  # the embedded engine's workers are processes, not threads
+    reader_bytes: int = 0  # set aside for each worker; see `for_parquet`
 
     @property
     def kind(self) -> EngineKind:
         return ENGINES[self.engine]
 
     @property
+    def engine_bytes(self) -> int:
+        """The limit, less what is set aside."""
+        return self.memory_limit - self.workers * self.reader_bytes
+
+    @property
     def task_bytes(self) -> int:
         """The memory that one task may use."""
+        return min(self._worker_bytes, MOST_TASK_BYTES)
+
+    @property
+    def _worker_bytes(self) -> int:
         processes = 1 + self.workers if self.uses_processes else 1
-        return min((self.memory_limit - processes * PROCESS_BYTES) // self.workers, MOST_TASK_BYTES)
+        return (self.engine_bytes - processes * PROCESS_BYTES) // self.workers
+
+    def with_footers(self, place: str, footer_bytes: int) -> Placement:
+        """Set memory aside for a large Parquet footer, which every task parses whole."""
+        workers = min(self.workers, (self.memory_limit - PROCESS_BYTES) // (LEAST_TASK_BYTES + footer_bytes))
+        if not workers:
+            least = format_size(PROCESS_BYTES + LEAST_TASK_BYTES + footer_bytes)
+            raise InputError(
+                f"{place}: has so many row groups that reading their list takes {format_size(footer_bytes)}; "
+                f"raise the memory limit above {least}, or save the file with larger row groups"
+            )
+        return replace(self, workers=workers, reader_bytes=footer_bytes)
+
+    def with_read_budget(self) -> tuple[Placement, ReadBudget]:
+        """Set memory aside for Polars' reader, if the embedded engine can spare it and has processes of its own.
+
+        In a caller's process, Polars' threads would not keep to the workers, and would deadlock a later fork.
+        """
+        spare = min(self._worker_bytes // 2, _MOST_READ_BYTES)
+        if not (
+            self.kind.is_embedded and (self.uses_processes or is_dedicated()) and spare >= _LEAST_READ_BYTES
+        ):
+            return self, ReadBudget()
+        budget = ReadBudget(spare, 1 if self.uses_processes else self.workers)
+        return replace(self, reader_bytes=self.reader_bytes + spare), budget
 
     def for_job(self, fields: int) -> Placement:
         """Threads start at once and share memory. Processes scale further, if the job repays their start."""

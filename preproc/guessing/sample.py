@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -65,7 +66,7 @@ class _Run(NamedTuple):
 
 
 def sample_rows(
-    logs: Sequence[Log], rows: int = SAMPLED_ROWS, scanned_bytes: int = _SCANNED_BYTES
+    logs: Sequence[Log], rows: int = SAMPLED_ROWS, scanned_bytes: int = _SCANNED_BYTES, workers: int = 1
 ) -> RowSample:
     """The logs want the same columns, in the same order. If they have at most `scanned_bytes`, all rows are read."""
     most_places, all_rows = rows // _ROWS_PER_PLACE, sum(log.estimated_rows for log in logs)
@@ -85,7 +86,9 @@ def sample_rows(
         count = most_places // len(shards)
         stretches = [own for shard in shards for own in _stretches(shard, count, rows // len(shards))]
         budget = max(rows // len(stretches), 1), _MOST_BYTES // len(stretches)
-        runs = [run for stretch in stretches for run in _first_rows(stretch, *budget, errors)]
+        with ThreadPoolExecutor(workers) as pool:
+            parts = list(pool.map(lambda stretch: _first_rows(stretch, *budget), stretches))
+        runs, errors = [run for own, _ in parts for run in own], [error for _, own in parts for error in own]
         is_whole, widest_gap = False, max(stretch.share for stretch in stretches) / len(shards)
     lengths = np.array([len(run.block) for run in runs], np.intp)
     return RowSample(
@@ -135,16 +138,18 @@ def _stretches(whole: Shard, count: int, rows: int) -> list[Shard]:
     ]
 
 
-def _first_rows(shard: Shard, rows: int, room: int, errors: list[InputError]) -> Iterator[_Run]:
+def _first_rows(shard: Shard, rows: int, room: int) -> tuple[list[_Run], list[InputError]]:
     """Up to so many rows and bytes, but one row at least."""
-    with closing(_blocks(shard, errors)) as blocks:
+    runs, errors = list[_Run](), list[InputError]()
+    with closing(_blocks(replace(shard, log=replace(shard.log, max_rows=rows)), errors)) as blocks:
         for block in filter(len, blocks):
             row_bytes = max(_bytes_of(block) // len(block), 1)
             taken = np.arange(min(len(block), rows, max(room // row_bytes, 1)))
-            yield _Run(_taken(block, taken), shard.log_index, taken)
+            runs.append(_Run(_taken(block, taken), shard.log_index, taken))
             rows, room = rows - len(taken), room - len(taken) * row_bytes
             if rows <= 0 or room < row_bytes:
-                return
+                break
+    return runs, errors
 
 
 def _blocks(shard: Shard, errors: list[InputError]) -> Generator[RawBlock]:

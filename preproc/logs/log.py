@@ -32,6 +32,7 @@ class LogReader(ABC):
     """Reads one file of some form. It is a frozen dataclass of what was found out about that file."""
 
     may_be_empty = False  # whether a file without rows is usual for the form
+    footer_bytes = 0  # the memory that every task needs for the file's description of itself
 
     @property
     @abstractmethod
@@ -73,6 +74,14 @@ class BadRowRule:
 
 
 @dataclass(frozen=True)
+class ReadBudget:
+    """What each task may spend on reading more quickly, beyond its usual buffers."""
+
+    bytes: int = 0
+    threads: int = 1  # of all the tasks in its process
+
+
+@dataclass(frozen=True)
 class Log:
     source: Source
     reader: LogReader
@@ -85,6 +94,7 @@ class Log:
     split: str | None = None  # if the user named one for it
     max_rows: int | None = None  # read no more than this
     marks_missing: bool = False  # whether reading notes which tokens are missing: see ShardReport
+    read_budget: ReadBudget = field(default_factory=ReadBudget, repr=False)  # the rows do not depend on it
 
     @property
     def form(self) -> str:

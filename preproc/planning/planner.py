@@ -25,13 +25,14 @@ from preproc.checks.files import FILE_CHECKS
 from preproc.checks.job import SampledJob
 from preproc.checks.rows import NAME_CHECKS, SAMPLED_ROW_CHECKS
 from preproc.engines.contract import check_engine
-from preproc.engines.placement import resolve_placement
+from preproc.engines.placement import Placement, resolve_placement
 from preproc.features.compiler import with_limits
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
 from preproc.guessing.sample import RowSample, sample_rows, usual_limit
 from preproc.logs.header import Header
 from preproc.logs.log import Log
+from preproc.logs.readers.parquet.file import LARGE_FOOTER_BYTES
 from preproc.logs.source import LogSource
 from preproc.logs.splits import choose_split_rule
 from preproc.logs.tables import SavedTables, is_table
@@ -106,15 +107,16 @@ def planning(
         gate.require(FILE_CHECKS, opened)
         recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
         binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved)
-        recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding)
+        placement = _with_footers(placement, binding.logs)
+        recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding, placement.workers)
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
         pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows)
         job = SampledJob.of(pipeline, recipe, sample)
         if recipe.max_rows is not None:
             logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, dense_type))
-            pipeline = replace(pipeline, source=_source(logs, recipe, saved))
-        placement = placement.for_job(sum(log.estimated_rows * log.width for log in logs))
+        placement, logs = _fitted_to(placement, logs)
+        pipeline = replace(pipeline, source=_source(logs, recipe, saved))
         planned = Plan(
             pipeline, recipe, header, sink, format, format_options, placement, table_digests, notes, gate
         )
@@ -124,6 +126,23 @@ def planning(
         del job, sample  # or they would stay in memory for the whole run
         pa.default_memory_pool().release_unused()
         yield planned
+
+
+def _with_footers(placement: Placement, logs: Sequence[Log]) -> Placement:
+    largest = max(logs, key=lambda log: log.reader.footer_bytes)
+    if largest.reader.footer_bytes > LARGE_FOOTER_BYTES:
+        placement = placement.with_footers(largest.source.name, largest.reader.footer_bytes)
+        check_engine(placement)
+    return placement
+
+
+def _fitted_to(placement: Placement, logs: list[Log]) -> tuple[Placement, list[Log]]:
+    """Choose threads or processes, and share out their memory."""
+    placement = placement.for_job(sum(log.estimated_rows * log.width for log in logs))
+    if not any(log.source.form == "parquet" for log in logs):
+        return placement, logs
+    placement, budget = placement.with_read_budget()
+    return placement, [replace(log, read_budget=budget) for log in logs]
 
 
 def _require_other_folder(inputs: _Inputs, output: Sink) -> None:
@@ -154,11 +173,15 @@ def _follows_criteo(header: Header, recipe: Recipe) -> bool:
     return header.is_criteo or recipe.built_in is not None or is_from_script
 
 
-def _with_sample(recipe: Recipe, binding: Binding) -> tuple[Recipe, Binding, RowSample]:
+def _with_sample(recipe: Recipe, binding: Binding, workers: int) -> tuple[Recipe, Binding, RowSample]:
     """Sample the logs for the checks. That also shows the size of a small log, which decides its frequency limit."""
     if not recipe.is_for_own_log:
-        return recipe, binding, sample_rows(binding.logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0)
-    sample = sample_rows(binding.logs)
+        return (
+            recipe,
+            binding,
+            sample_rows(binding.logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0, workers=workers),
+        )
+    sample = sample_rows(binding.logs, workers=workers)
     if recipe.stated.get("frequency_limit") is None:
         limit = usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))
         recipe = recipe.updated({"frequency_limit": limit})

@@ -72,7 +72,7 @@ def uses_sql(placement: Placement) -> bool:
 
 
 def memory_of(placement: Placement) -> SqlMemory | TaskMemory:
-    return SqlMemory(placement.memory_limit) if uses_sql(placement) else TaskMemory(placement.memory_limit)
+    return SqlMemory(placement.engine_bytes) if uses_sql(placement) else TaskMemory(placement.engine_bytes)
 
 
 def local_cores(placement: Placement) -> int:

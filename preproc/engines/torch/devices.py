@@ -76,7 +76,7 @@ def check_budget(placement: Placement) -> None:
         raise InputError("the torch engine runs on one machine, so leave out --cluster")
     _stated_memory(placement)
     least = _PROCESS_BYTES[placement.device] + LEAST_TASK_BYTES
-    if placement.memory_limit < least:
+    if placement.engine_bytes < least:
         raise InputError(
             f"a memory limit of {format_size(placement.memory_limit)} is too small for the torch engine; "
             f"the minimum is {format_size(least)}"
@@ -86,7 +86,7 @@ def check_budget(placement: Placement) -> None:
 
 
 def plan_budget(placement: Placement) -> Budget:
-    host_bytes, stated = placement.memory_limit - _PROCESS_BYTES[placement.device], _stated_memory(placement)
+    host_bytes, stated = placement.engine_bytes - _PROCESS_BYTES[placement.device], _stated_memory(placement)
     threads = min(placement.workers, host_bytes // LEAST_TASK_BYTES)
     if placement.device == "gpu":
         gpus = tuple(torch.device("cuda", index) for index in range(torch.cuda.device_count()))

@@ -35,12 +35,12 @@ class DeltaReader(ParquetReader):
     def describe(self) -> str:
         return f"a Delta table's version {self.version}"
 
-    def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
+    def stored_arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
         row = pa.ipc.open_stream(bytes.fromhex(self.constant_row)).read_all()
         constants = {self.names.index(name): row[name][0] for name in row.column_names}
         stored = [at for at in positions if at not in constants]
         # Any column tells how many rows there are.
-        blocks = super().arrays(shard, stored or [min(set(range(self.width)) - constants.keys())])
+        blocks = super().stored_arrays(shard, stored or [min(set(range(self.width)) - constants.keys())])
         return with_constants(blocks, shard.log, positions, constants)
 
 
@@ -65,7 +65,9 @@ def in_delta_table(file: LogFile, part: DeltaFile) -> LogFile:
     names = tuple(part.schema.names)
     row = _as_hex(pa.table({names[at]: value for at, value in constants.items()}))
     stored_names = tuple("" if at is None else reader.names[at] for at in places)
-    table_reader = DeltaReader(stored_names, reader.row_groups, names, row, part.version)
+    table_reader = DeltaReader(
+        stored_names, reader.row_groups, names, row, part.version, footer_bytes=reader.footer_bytes
+    )
     return replace(
         file,
         header=Header.of(file.header.place, len(names), names, sampler=sample),

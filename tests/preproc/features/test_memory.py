@@ -37,7 +37,7 @@ def sizes(monkeypatch):
 
     watch(batches, "_with_int32_indices", "read")
     watch(pieces.PieceWriter, "write", "derived")
-    watch(ragged, "_joined", "gathered")
+    watch(ragged, "_taken", "gathered")
     return seen
 
 
@@ -73,5 +73,19 @@ def test_small_steps_are_joined_again_beside_a_large_dictionary(tmp_path, monkey
     users = [f"user {row % 2000}" for row in range(8000)]
     pq.write_table(pa.table({"seen": [[1, 2]] * len(users), "user": users}), tmp_path / "log")
     with open_parquet(Source.at(tmp_path / "log")) as file:
-        lengths = [len(batch) for batch in batches.read_batches(file, file.groups, ["seen", "user"], 10**5)]
+        steps = batches.read_with_arrow(file, file.groups, ["seen", "user"], None)
+        lengths = [len(batch) for batch in batches.joined(steps, 10**5)]
     assert sum(lengths) == len(users) and len(lengths) < 30
+
+
+def test_memory_is_set_aside_for_a_large_footer(tmp_path):
+    log = tmp_path / "log.parquet"
+    pq.write_table(pa.table({f"c{at}": np.arange(400) % 2 for at in range(40)}), log, row_group_size=1)
+    options = {
+        "recipe": {"labels": ["c0"], "features": {"c1": ["vocab"]}},
+        "workers": 2,
+        "allow": ["label-leak"],
+    }
+    with pytest.raises(clickprep.InputError, match=r"log.parquet: has so many row groups .* above 49\d MB"):
+        clickprep.plan(log, tmp_path / "out", memory_limit="480MB", **options)
+    assert clickprep.plan(log, tmp_path / "out", memory_limit="650MB", **options).placement.workers == 1

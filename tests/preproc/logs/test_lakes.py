@@ -68,6 +68,7 @@ def counted(table):
     ],
     ids=["plain", "partitions", "the label as a partition", "column mapping", "no deletion vector yet"],
 )
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_the_rows_that_deltalake_reads(tmp_path, options):
     table = write(tmp_path / "lake", clicks(0, 100), clicks(100, 200), clicks(200, 300), **options)
     if "delta.columnMapping.mode" not in table.metadata().configuration:  # deltalake cannot compact those
@@ -79,6 +80,7 @@ def test_the_rows_that_deltalake_reads(tmp_path, options):
     assert len(found) == 270 and counted(found) == counted(expected)
 
 
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_partition_columns_and_later_ones_are_columns_like_any_other(tmp_path):
     parts = [clicks(0, 200).drop(["dt", "row"]), clicks(200, 400, site="s").drop(["dt", "row"])]
     table = write(tmp_path / "lake", *parts, partition_by=["country"], schema_mode="merge")

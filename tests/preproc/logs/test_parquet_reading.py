@@ -1,22 +1,28 @@
-"""However a file stores its columns, blocks hold the same tokens and stay small."""
+"""However a file stores its columns, and whoever reads them, blocks hold the same tokens and stay small."""
 
 from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import Clues, Columns, TextOptions
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
-from preproc.logs.log import Shard
-from preproc.logs.readers.parquet import batches, file, footer, reader
+from preproc.logs.log import ReadBudget, Shard
+from preproc.logs.readers.parquet import batches, polars_batches, reader
+from preproc.logs.readers.parquet.views import is_view
 from preproc.logs.readers.registry import open_log
 
-ROWS, BUDGET = 2000, 100_000
+ROWS, BUDGET, ROOMY = 2000, 100_000, ReadBudget(500_000_000)
 URLS = [f"{'u' * 1000}{row % 7}" for row in range(ROWS)]
 ENCODINGS = {
     "dictionary": {},
@@ -32,25 +38,45 @@ ENCODINGS = {
 def small_budgets(monkeypatch):
     monkeypatch.setattr(batches, "_BATCH_BYTES", BUDGET)
     monkeypatch.setattr(reader, "_BLOCK_BYTES", BUDGET)
+    monkeypatch.setattr(reader, "_ROOMY_GROWTH", 1)
 
 
-def shard_of(path):
+def shard_of(path, budget=ROOMY):
     log = open_log(Source.at(path), TextOptions(), Clues()).log
-    return Shard(replace(log, columns=Columns(tokens=tuple(range(log.width)))), 0)
+    return Shard(replace(log, columns=Columns(tokens=tuple(range(log.width))), read_budget=budget), 0)
+
+
+def with_arrow(shard):
+    return replace(shard, log=replace(shard.log, read_budget=ReadBudget()))
 
 
 def read_parquet(shard):
-    return shard.log.reader.arrays(shard, shard.log.positions)
+    return shard.log.reader.stored_arrays(shard, shard.log.positions)
+
+
+def rows_by_polars(shard):
+    """The last column must be text."""
+    return sum(len(block) for block in read_parquet(shard) if is_view(block.arrays[-1].type))
+
+
+def table_of(shard):
+    return pa.Table.from_batches(
+        [pa.record_batch(block.arrays, block.places) for block in shard.raw_blocks()]
+    )
 
 
 @pytest.fixture
-def shard(tmp_path):
-    def of(columns, **options):
-        table, path = pa.table(columns), tmp_path / "log.parquet"
-        pq.write_table(table, path, **options)
-        return shard_of(path)
+def written(tmp_path):
+    def of(columns, budget=ROOMY, name="log.parquet", **options):
+        pq.write_table(pa.table(columns), tmp_path / name, **options)
+        return shard_of(tmp_path / name, budget)
 
     return of
+
+
+@pytest.fixture(params=[ReadBudget(), ROOMY], ids=["arrow", "polars"])
+def shard(written, request):
+    return partial(written, budget=request.param)
 
 
 def tokens_and_faults(shard):
@@ -110,15 +136,17 @@ LARGE_WHEN_READ = {
 @pytest.mark.parametrize("case", LARGE_WHEN_READ)
 def test_blocks_stay_small(shard, case):
     columns, options = LARGE_WHEN_READ[case]
-    read = list(shard(columns, **options).raw_blocks())
-    assert max(sum(array.get_total_buffer_size() for array in block.arrays) for block in read) < 3 * BUDGET
+    read = list((whole := shard(columns, **options)).raw_blocks())
+    # Blocks share the buffers of what Polars has read at once, which its own budget bounds.
+    size_of = (lambda array: array.nbytes) if whole.log.read_budget.bytes else pa.Array.get_total_buffer_size
+    assert max(sum(map(size_of, block.arrays)) for block in read) < 3 * BUDGET
     assert [value for block in read for value in block.arrays[0].to_pylist()] == columns["a"]
 
 
-def test_dictionaries_that_do_not_fit_are_spelled_out_in_small_batches(shard, monkeypatch):
+def test_dictionaries_that_do_not_fit_are_spelled_out_in_small_batches(written, monkeypatch):
     monkeypatch.setattr(batches, "_DICTIONARY_BYTES", 1000)
     monkeypatch.setattr(batches, "_LONG_TEXT_BYTES", 1 << 20)  # or no dictionary is kept
-    read = list(read_parquet(shard({"a": URLS, "b": ["x"] * ROWS})))
+    read = list(read_parquet(with_arrow(written({"a": URLS, "b": ["x"] * ROWS}))))
     assert [pa.types.is_dictionary(array.type) for array in read[0].arrays] == [False, True]
     assert max(block.arrays[0].get_total_buffer_size() for block in read) < 3 * BUDGET
 
@@ -128,38 +156,98 @@ def test_small_row_groups_share_blocks(shard):
     assert len(read) < 10
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"write_page_index": True, "sorting_columns": [pq.SortingColumn(0)]}]
+TOKENS = st.none() | st.sampled_from(["7.0", "True", " a", '"b"']) | st.text("a#~!é", max_size=20)
+
+
+@given(
+    st.lists(TOKENS, min_size=1) | st.lists(st.none() | st.text("a#~", max_size=20), min_size=1),
+    st.booleans(),
 )
-@pytest.mark.parametrize("group_rows", [15, 200])
-def test_a_large_footer_is_parsed_in_sections(shard, monkeypatch, options, group_rows):
-    columns = {"a": np.arange(ROWS), "b": URLS, "c": [row % 2 == 0 for row in range(ROWS)]}
-    whole = shard(columns, row_group_size=group_rows, **options)
-    part = replace(whole, start=3, stop=9)
-
-    def read():
-        return (
-            shard_of(whole.log.source.location),
-            part.log.reader.lines_before(part),
-            *map(tokens_and_faults, (whole, part)),
-        )
-
-    expected = read()
-    monkeypatch.setattr(footer, "SECTION_BYTES", 10_000)
-    assert read() == expected
-    with file.open_parquet(whole.log.source) as opened:
-        assert 1 < opened._metadata.num_row_groups < 5
+def test_views_give_the_keys_that_strings_do(tmp_path_factory, tokens, has_dictionary):
+    path = tmp_path_factory.getbasetemp() / "views.parquet"
+    pq.write_table(pa.table({"a": pa.array(tokens, pa.string())}), path, use_dictionary=has_dictionary)
+    shard = shard_of(path)
+    assert rows_by_polars(shard) == len(tokens)
+    assert tokens_and_faults(shard) == tokens_and_faults(with_arrow(shard))
+    assert table_of(shard).column(0).to_pylist() == tokens
 
 
-def test_a_damaged_large_footer_is_read_or_refused(shard, monkeypatch):
-    monkeypatch.setattr(footer, "SECTION_BYTES", 300)
-    source = shard({"a": np.arange(ROWS)}, row_group_size=100).log.source
-    sound, random = Path(source.location.path).read_bytes(), np.random.default_rng(0)
-    refusals = set()
-    for at in random.integers(-2000, -8, 200):
-        Path(source.location.path).write_bytes(sound[:at] + random.bytes(3) + sound[at + 3 :])
-        try:
-            open_log(source, TextOptions(), Clues())
-        except InputError as error:
-            refusals.add(str(error).partition(" (")[0])
-    assert refusals == {f"{source.name}: the Parquet data is cut short or damaged"}
+USUAL = {
+    **{
+        str(kind): pa.array([0, None, 127], kind)
+        for kind in (pa.int8(), pa.uint16(), pa.int32(), pa.uint64())
+    },
+    "float32": pa.array([4.7, None, np.inf], pa.float32()),
+    "float64": [-0.0, None, 1e300],
+    "bool": [True, None, False],
+    "decimal": pa.array([Decimal("-1.50"), None, Decimal(10**20)], pa.decimal128(30, 2)),
+    "date": [date(1, 1, 1), None, date(9999, 12, 31)],
+    "zoned": pa.array([0, None, 1_800_000_000_000], pa.timestamp("ms", "Europe/Oslo")),
+    "nanoseconds": pa.array([-1, None, 2**62], pa.timestamp("ns")),
+    "binary": [b"\xff", None, b"\0" * 13],
+    "large": pa.array(["", None, "é" * 7], pa.large_string()),
+    "ids": [[1, None], None, []],
+    "words": [["a" * 13, None, ""], None, []],
+}
+UNUSUAL = {
+    "categories": pa.array(["a", None, "a"]).dictionary_encode(),
+    "uuids": pa.array([bytes(16), None, b"u" * 16], pa.binary(16)),
+    "nested lists": [[[1]], None, [[]]],
+    "structs": [{"a": 1}, None, {"a": None}],
+    "nulls": pa.nulls(3),
+    "an offset for a zone": pa.array([0, None, 1], pa.timestamp("ms", "+05:30")),
+}
+
+
+@pytest.mark.parametrize("name", [*USUAL, *UNUSUAL])
+def test_both_readers_give_the_same_arrays(written, name):
+    shard = written({"a": (USUAL | UNUSUAL)[name], "b": list("xyz")})
+    assert rows_by_polars(shard) == (3 if name in USUAL else 0)
+    assert table_of(shard).equals(table_of(with_arrow(shard)))
+
+
+def test_names_are_no_patterns(written):
+    written({"other": ["file"]}, name="l.parquet")
+    shard = written({"*": ["p"], "^.*$": ["q"], "c": ["r"]}, name="[l]*.parquet")
+    assert rows_by_polars(shard) == 1
+    assert tokens_and_faults(shard) == ([["p", "q", "r"]], [])
+
+
+def test_sparks_timestamps_do_not_wrap_around(shard):
+    times = [datetime(9999, 12, 31), datetime(2026, 1, 1), datetime(1, 1, 1)]
+    read = table_of(shard({"a": times}, use_deprecated_int96_timestamps=True, store_schema=False))
+    assert read.column(0).to_pylist() == times
+
+
+def test_a_wrong_checksum_is_damage(shard):
+    damaged = shard(
+        {"a": ["right", "other"]}, compression="none", write_statistics=False, write_page_checksum=True
+    )
+    path = Path(damaged.log.source.location.path)
+    path.write_bytes(path.read_bytes().replace(b"right", b"wrong"))
+    with pytest.raises(InputError, match="the Parquet data is cut short or damaged"):
+        tokens_and_faults(damaged)
+
+
+def test_arrow_goes_on_where_polars_fails(written, monkeypatch):
+    monkeypatch.setattr(polars_batches, "_JOINED_BYTES", 1)
+    monkeypatch.setattr(polars_batches, "_SLICE_BYTES", 4000)
+    tokens = [b"\xff" if row == 900 else b"%d" % row for row in range(ROWS)]
+    shard = written(
+        {"a": pa.array(tokens).view(pa.string())},
+        row_group_size=500,
+        use_dictionary=False,
+        write_statistics=False,
+    )
+    rows, faults = tokens_and_faults(shard)
+    assert 1500 <= rows_by_polars(shard) < ROWS
+    assert rows == [[str(row)] for row in range(ROWS) if row != 900]
+    assert [fault.line for fault in faults] == [901]
+
+
+@pytest.mark.parametrize(("room", "by_polars"), [(10**6, 1500), (60_000, 1500), (10_000, 0)])
+def test_polars_reads_what_fits_in_its_budget(written, room, by_polars):
+    columns = {"a": [[row] for row in range(ROWS)], "b": list(map(str, range(ROWS)))}
+    whole = written(columns, ReadBudget(polars_batches._POLARS_BYTES + room), row_group_size=500)
+    assert rows_by_polars(part := replace(whole, start=1)) == by_polars
+    assert [own.to_pylist() for own in table_of(part).columns] == [own[500:] for own in columns.values()]

@@ -22,6 +22,7 @@ def write_parquet(path, rows):
 
 
 @pytest.mark.parametrize("write", [write_log, write_parquet])
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_keys_as_columns(prepare, tmp_path, write):
     flat = [[*NAMES, "slot", "city"]]
     for seed, (folder, values) in enumerate(FOLDERS.items()):

@@ -141,6 +141,7 @@ def test_fault(refusal, tmp_path, fault):
         ({"C1": [[1], [2]]}, "log: column 'C1' has the type list"),
     ],
 )
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_parquet_fault(refusal, tmp_path, columns, message):
     pq.write_table(
         pa.table({"label": [0, 1], "I1": [1, 2], "C1": ["a", "b"]} | columns),
@@ -206,6 +207,7 @@ def test_skipping(prepare, refusal, tmp_path, notices):
     assert "2 of 302 rows are bad, more than the 0.5% that may be skipped" in message
 
 
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_skipping_in_parquet(prepare, tmp_path):
     (tmp_path / "log").write_bytes(
         parquet([*ROWS[:150], ["2", *ROWS[0][1:]], *ROWS[150:]], row_group_size=40)

@@ -131,6 +131,7 @@ def test_given_separator(prepare, clean, tmp_path, separator, stated):
     )
 
 
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_parquet_days_as_criteo_publishes_them(prepare, tmp_path):
     parts = [
         parquet(ROWS[:50]),
@@ -179,6 +180,7 @@ def test_tokens_stay_text(prepare, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [pa.int64(), pa.uint8(), pa.float64(), pa.decimal128(5)])
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_parquet_integers_are_their_decimal_text(prepare, tmp_path, kind):
     values = pa.array([10, None, 9, 0, 10], pa.int8()).cast(kind)
     pq.write_table(pa.table({"label": [True, False, True, False, False], "C1": values}), tmp_path / "log")

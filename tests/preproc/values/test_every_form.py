@@ -144,6 +144,7 @@ def logs_of(rows, folder):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_random_rows(tmp_path, seed):
     rows = random_rows(random.Random(seed))
     (tmp_path / "logs").mkdir()
@@ -170,6 +171,7 @@ def test_random_rows(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.usefixtures("each_parquet_reader")
 def test_random_rows_under_the_role_flags(tmp_path, seed):
     rows = random_rows(random.Random(seed))
     (tmp_path / "logs").mkdir()

@@ -1,4 +1,4 @@
-"""Reading row groups as batches that fit in memory, with text as dictionaries where it is stored so.
+"""Reading row groups with Arrow, as batches that fit in memory, with text as dictionaries where it is stored so.
 
 A column chunk's stored size says little of its size in memory, as one bit can stand for a long token or a list's
 element. So a batch's rows are chosen from the chunks' counts of values, and the lengths of their tokens.
@@ -6,14 +6,15 @@ element. So a batch's rows are chosen from the chunks' counts of values, and the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clickprep_core.arrow_arrays import is_list, is_text, plain_type
-from preproc.logs.readers.parquet.file import ParquetLog
+from preproc.logs.readers.parquet.file import Chunks, ParquetLog
 
 _BATCH_BYTES = 16 << 20
 _DICTIONARY_BYTES = 8 << 20  # for all columns together, as stored; Arrow holds several copies
@@ -21,52 +22,54 @@ _DICTIONARY_BYTES = 8 << 20  # for all columns together, as stored; Arrow holds 
 _INDEX_BYTES, _HEADER_BYTES = 3, 4096
 _VALUE_BYTES = {"INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 32}  # in memory; others take 4
 _LEVEL_BYTES = 4  # what Arrow holds for a list's element besides its value
-_PROBE_ROWS = 256
+_PROBE_ROWS, _SAMPLE_ROWS = 256, 32_000
 # Nothing says where in a chunk the long lists or texts lie. So a large one is read in steps that hold the longest.
 _UNEVEN_ROWS, _LONG_TEXT_BYTES = 256, 64
 
-_Chunks = Mapping[int, pq.ColumnChunkMetaData]  # a row group's, by leaf
 
-
-def read_batches(
-    file: ParquetLog, groups: Sequence[int], names: Sequence[str], usual_rows: int
+def read_with_arrow(
+    file: ParquetLog, groups: Sequence[int], names: Sequence[str], most_rows: int | None
 ) -> Iterator[pa.RecordBatch]:
-    """Read the named columns. Small row groups are joined into batches of up to `usual_rows`."""
-    wanted = set(names)
-    leaves = [leaf for leaf, path in enumerate(file.leaf_paths) if path[0] in wanted]
+    """Read the named columns. The row groups are not empty. `most_rows` is how many will be taken, if not all."""
+    leaves = file.leaves_of(names)
     text_names = {field.name for field in file.schema if is_text(plain_type(field.type))}
     text_leaves = [leaf for leaf in leaves if file.leaf_paths[leaf][0] in text_names]
-    batches = (batch for group in groups for batch in _read_group(file, group, leaves, text_leaves))
-    return _joined(batches, usual_rows)
+    for group in groups:
+        yield from _read_group(file, group, leaves, text_leaves, (most_rows or sys.maxsize) <= _SAMPLE_ROWS)
+
+
+def decoded_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    """Give the size of its values in memory, without their text."""
+    return int(chunk.num_values * _VALUE_BYTES.get(chunk.physical_type, 4))
 
 
 def _read_group(
-    file: ParquetLog, group: int, leaves: list[int], text_leaves: list[int]
+    file: ParquetLog, group: int, leaves: list[int], text_leaves: list[int], is_sample: bool
 ) -> Iterator[pa.RecordBatch]:
-    metadata = file.row_group(group)
-    if not (rows := metadata.num_rows):
-        return
-    chunks = {leaf: metadata.column(leaf) for leaf in leaves}
-    dictionaries = _fitting_dictionaries({leaf: chunks[leaf] for leaf in text_leaves})
+    rows, chunks = file.rows_in([group]), file.chunks(group, leaves)
+    # For a sample, a dictionary is worth neither converting nor probing, unless lists can repeat its tokens.
+    dictionaries = set() if is_sample else _fitting_dictionaries({leaf: chunks[leaf] for leaf in text_leaves})
 
     def size_of(leaf: int) -> int:
         chunk, is_nested = chunks[leaf], len(file.leaf_paths[leaf]) > 1
-        size = chunk.num_values * (_VALUE_BYTES.get(chunk.physical_type, 4) + _LEVEL_BYTES * is_nested)
+        size = decoded_bytes(chunk) + chunk.num_values * _LEVEL_BYTES * is_nested
         if chunk.physical_type == "BYTE_ARRAY" and leaf not in dictionaries:
-            size += chunk.total_uncompressed_size + _repeated_bytes(file, group, leaf, chunk, len(leaves))
+            size += chunk.total_uncompressed_size
+            if is_nested or not is_sample:
+                size += _repeated_bytes(file, group, leaf, chunk, len(leaves))
         return int(size)
 
-    sizes, most_rows = {leaf: size_of(leaf) for leaf in leaves}, rows
+    sizes, most_rows = {leaf: size_of(leaf) for leaf in leaves}, _UNEVEN_ROWS if is_sample else rows
     large = [leaf for leaf in leaves if sizes[leaf] > 2 * _BATCH_BYTES]
     if any(len(file.leaf_paths[leaf]) > 1 or sizes[leaf] > _LONG_TEXT_BYTES * rows for leaf in large):
         # Every step would bring its own copy of the dictionaries, so the tokens are spelled out.
         spelled, dictionaries, most_rows = dictionaries, set(), _UNEVEN_ROWS
         sizes |= {leaf: size_of(leaf) for leaf in spelled}
     step = min(-(-rows // (1 + sum(sizes.values()) // _BATCH_BYTES)), most_rows)
-    yield from map(_with_int32_indices, file.batches(group, leaves, step, sorted(dictionaries)))
+    yield from map(_with_int32_indices, file.batches([group], leaves, step, sorted(dictionaries)))
 
 
-def _fitting_dictionaries(chunks: _Chunks) -> set[int]:
+def _fitting_dictionaries(chunks: Chunks) -> set[int]:
     """Choose the chunks that hold only indices into their dictionary, from the smallest dictionary up."""
     sizes = {}
     for leaf, chunk in chunks.items():
@@ -99,7 +102,7 @@ def _repeated_bytes(
     if (most := chunk.num_values * chunk.total_uncompressed_size) <= _BATCH_BYTES // columns:
         return int(most)
     # The first batch with any value brings the whole dictionary page.
-    for batch in file.batches(group, [leaf], _PROBE_ROWS, [leaf] if is_dictionary else []):
+    for batch in file.batches([group], [leaf], _PROBE_ROWS, [leaf] if is_dictionary else []):
         values = batch.column(0)
         while is_list(values.type):
             values = values.flatten()
@@ -122,7 +125,8 @@ def _with_int32_indices(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, batch.schema.names)
 
 
-def _joined(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
+def joined(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
+    """Join small batches, as those of small row groups are, into ones of up to `most_rows`."""
     held: list[pa.RecordBatch] = []
     rows = size = 0
     for batch in batches:
@@ -131,6 +135,7 @@ def _joined(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.Re
             rows = size = 0
         held.append(batch)
         rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        del batch  # or it would stay while the next is read
         if 2 * rows > most_rows or 2 * size > _BATCH_BYTES:
             yield from _drained(held)
             rows = size = 0

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import pyarrow as pa
@@ -12,46 +14,53 @@ import pyarrow.parquet as pq
 from clickprep_core.arrow_arrays import PAGE_CHECKS
 from clickprep_core.errors import InputError
 from clickprep_core.text.source import Source
-from preproc.logs.readers.parquet.footer import LargeFooter
+
+LARGE_FOOTER_BYTES = 10 << 20  # as parsed; a smaller one is among a task's buffers
+_PARSED_PER_STORED_BYTE = 10
+# A page's header begins with three whole numbers. A fourth is its checksum.
+_HEADER_WITH_CHECKSUM = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
+_one_large_footer = threading.Lock()
+
+Chunks = dict[int, pq.ColumnChunkMetaData]  # a row group's, by leaf
 
 
 class ParquetLog:
     """A leaf is a column as Parquet stores it: a flat column, or the elements of a list."""
 
-    def __init__(self, stream: Any, file_bytes: int, buffer_size: int) -> None:
+    def __init__(self, stream: Any, buffer_size: int) -> None:
         self._stream = stream
-        self._settings = {"buffer_size": buffer_size, "pre_buffer": False, **PAGE_CHECKS}
-        self._footer = LargeFooter.find(stream, file_bytes)
-        # What Arrow has parsed of the footer, and the first row group in it.
-        self._metadata = self._footer.section(stream, 0) if self._footer else pq.ParquetFile(stream).metadata
-        self._first = 0
+        self._settings: dict[str, Any] = {"buffer_size": buffer_size, "pre_buffer": False, **PAGE_CHECKS}
+        # Spark's timestamps, which as nanoseconds would wrap around after the year 2262.
+        self._settings["coerce_int96_timestamp_unit"] = "us"
+        self._metadata = pq.ParquetFile(stream).metadata
         self._files: dict[tuple[int, ...], pq.ParquetFile] = {}
         self.rows: int = self._metadata.num_rows
-        self.groups = range(self._footer.groups if self._footer else self._metadata.num_row_groups)
+        self.groups = range(self._metadata.num_row_groups)
+        self.footer_bytes: int = _PARSED_PER_STORED_BYTE * self._metadata.serialized_size
         self.schema: pa.Schema = self._file(()).schema_arrow
         self.leaf_paths: list[list[str]] = self._file(()).reader.column_paths  # from the column's name down
 
-    def row_group(self, group: int) -> pq.RowGroupMetaData:
-        index = self._turn_to(group)
-        return self._metadata.row_group(index)
+    def rows_in(self, groups: Iterable[int]) -> int:
+        return sum(self._metadata.row_group(group).num_rows for group in groups)
+
+    def leaves_of(self, names: Iterable[str]) -> list[int]:
+        wanted = set(names)
+        return [leaf for leaf, path in enumerate(self.leaf_paths) if path[0] in wanted]
+
+    def chunks(self, group: int, leaves: Iterable[int]) -> Chunks:
+        metadata = self._metadata.row_group(group)
+        return {leaf: metadata.column(leaf) for leaf in leaves}
+
+    def has_checksums(self, chunk: pq.ColumnChunkMetaData) -> bool:
+        """The footer does not say. A writer gives one to every page or to none."""
+        self._stream.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
+        return bool(_HEADER_WITH_CHECKSUM.match(self._stream.read(20)))
 
     def batches(
-        self, group: int, leaves: Sequence[int], rows: int, dictionaries: Iterable[int] = ()
+        self, groups: Sequence[int], leaves: Sequence[int], rows: int, dictionaries: Iterable[int] = ()
     ) -> Iterator[pa.RecordBatch]:
-        index, file = self._turn_to(group), self._file(tuple(dictionaries))
-        yield from file.reader.iter_batches(rows, [index], leaves, use_threads=False)
-
-    def first_batch(self, leaves: Sequence[int], rows: int) -> pa.RecordBatch | None:
-        self._turn_to(0)
-        groups = range(self._metadata.num_row_groups)
-        return next(self._file(()).reader.iter_batches(rows, groups, leaves, use_threads=False), None)
-
-    def _turn_to(self, group: int) -> int:
-        """Parse the row group's section of the footer, and return its index there."""
-        if self._footer and (first := group - group % self._footer.section_groups) != self._first:
-            self._files.clear()
-            self._first, self._metadata = first, self._footer.section(self._stream, first)
-        return group - self._first
+        file = self._file(tuple(dictionaries))
+        yield from file.reader.iter_batches(rows, groups, leaves, use_threads=False)
 
     def _file(self, dictionaries: tuple[int, ...]) -> pq.ParquetFile:
         """Arrow fixes which leaves are read as dictionaries when it opens a file. The last one is kept."""
@@ -62,14 +71,25 @@ class ParquetLog:
 
 
 @contextmanager
-def open_parquet(source: Source, buffer_size: int = 0) -> Iterator[ParquetLog]:
-    """Open a log, and report what Arrow raises in the body as damage. `buffer_size` is for each column."""
+def open_parquet(
+    source: Source, buffer_size: int = 0, *, is_first_look: bool = False
+) -> Iterator[ParquetLog]:
+    """Open a log, and report what Arrow raises in the body as damage. `buffer_size` is for each column.
+
+    Many threads take a first look at once, before memory is set aside for footers. So large ones take turns.
+    """
     with source.open() as (stream, _), ExitStack() as stack:
         try:
             if not source.location.is_url:  # Arrow reads a local file itself, without the GIL
                 stream = stack.enter_context(pa.OSFile(source.location.path))
-            yield ParquetLog(stream, source.size, buffer_size)
+            with _one_large_footer if is_first_look and _has_large_footer(stream, source) else nullcontext():
+                yield ParquetLog(stream, buffer_size)
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None) is not None:  # the system's fault, not the file's
                 raise
             raise InputError(f"{source.name}: the Parquet data is cut short or damaged ({error})") from None
+
+
+def _has_large_footer(stream: Any, source: Source) -> bool:
+    stream.seek(max(source.size - 8, 0))
+    return _PARSED_PER_STORED_BYTE * int.from_bytes(stream.read(4), "little") > LARGE_FOOTER_BYTES

@@ -1,0 +1,165 @@
+"""Arrow's string views, as Polars gives them, made into plain strings or straight into keys.
+
+A view has 16 bytes. The first four are the text's length, and up to 12 bytes of text follow it. Longer text lies
+in one of the array's further buffers, whose number and offset are the view's last two int32.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import (
+    is_list,
+    is_null,
+    list_offsets,
+    plain_array,
+    plain_type,
+    to_arrow,
+    validity,
+)
+from clickprep_core.kernels.intrinsics import (
+    bytes_at,
+    choose,
+    copy_bytes,
+    load8,
+    load32,
+    load64,
+    store32,
+    store64,
+    wrapping_sum,
+)
+from clickprep_core.kernels.jit import inlined, kernel
+from clickprep_core.text.keys import ONE_PER_BYTE, long_key, low_bytes, short_key
+
+VIEW_BYTES, _INLINE_BYTES = 16, 12
+_VIEW_TYPES = {getattr(pa, name)().id for name in ("string_view", "binary_view") if hasattr(pa, name)}
+_QUOTE = ord('"')
+
+
+class Views(NamedTuple):
+    views: NDArray[np.uint8]  # of the array's own rows
+    is_null: NDArray[np.bool_]  # a null's view may hold anything
+    addresses: NDArray[np.int64]  # of the further buffers, which the array keeps alive
+
+    @classmethod
+    def of(cls, array: pa.Array) -> Views:
+        _, views, *further = array.buffers()
+        own = np.frombuffer(views or b"", np.uint8, VIEW_BYTES * len(array), VIEW_BYTES * array.offset)
+        own.flags.writeable = False  # or Numba would compile a kernel for each case
+        return cls(own, is_null(array), np.array([each.address for each in further], np.int64))
+
+    @property
+    def lengths(self) -> Any:
+        """Bound each row's bytes of text. If no text lies outside the views, one number stands for all rows."""
+        return self.views.view(np.int32)[::4].astype(np.int64) if len(self.addresses) else _INLINE_BYTES
+
+    @property
+    def room(self) -> int:
+        """The bytes that the text needs, with the slack for copying whole views."""
+        return VIEW_BYTES + (int(self.lengths.sum()) if len(self.addresses) else len(self.views))
+
+    def fill_keys(self, keys: NDArray[np.int64], text: NDArray[np.uint8], used: int) -> int | None:
+        """Append the long tokens to `text`, and return its bytes now used.
+
+        Gives None if any token has a space, a quote or a byte beyond ASCII, and so must be checked and trimmed.
+        """
+        used, is_plain = _make_keys(*self, keys, text, used)
+        return used if is_plain else None
+
+
+def is_view(kind: pa.DataType) -> bool:
+    return kind.id in _VIEW_TYPES
+
+
+def spelled_bytes(array: pa.Array) -> Any:
+    """Bound each row's size as plain strings, for views or lists of them. One number may stand for all rows."""
+    if not is_list(array.type):
+        return 4 + Views.of(array).lengths
+    items, offsets = spelled_bytes(array.flatten()), list_offsets(array).astype(np.int64)
+    return np.diff(np.append(0, np.cumsum(items))[offsets] if np.ndim(items) else items * offsets)
+
+
+def without_views(array: pa.Array) -> pa.Array:
+    """Do as `plain_array` does, which for views is slow or, in an older Arrow, impossible."""
+    if is_list(array.type) and is_view(array.type.value_type):
+        offsets, nulls = to_arrow(list_offsets(array)), array.is_null() if array.null_count else None
+        return pa.ListArray.from_arrays(offsets, without_views(array.flatten()), mask=nulls)
+    if not is_view(array.type):
+        return plain_array(array)
+    views = Views.of(array)
+    offsets, text = np.empty(len(array) + 1, np.int32), np.empty(views.room, np.uint8)
+    _spell(*views, offsets, text)
+    buffers = [
+        validity(~views.is_null) if array.null_count else None,
+        pa.py_buffer(offsets),
+        pa.py_buffer(text[: offsets[-1]]),
+    ]
+    return pa.Array.from_buffers(plain_type(array.type), len(array), buffers)
+
+
+@inlined
+def _length(views: NDArray[Any], nulls: NDArray[Any], row: int) -> int:
+    return load32(views, VIEW_BYTES * row) & (load8(nulls, row) - 1)
+
+
+@inlined
+def _copy(
+    views: NDArray[Any], addresses: NDArray[Any], row: int, length: int, text: NDArray[Any], to: int
+) -> None:
+    at = VIEW_BYTES * row
+    if length <= _INLINE_BYTES:
+        copy_bytes(text, to, views, at + 4, _INLINE_BYTES)
+    else:
+        address = load64(addresses, 8 * load32(views, at + 8)) + load32(views, at + 12)
+        copy_bytes(text, to, bytes_at(address, length), 0, length)
+
+
+@kernel
+def _spell(
+    views: NDArray[Any],
+    nulls: NDArray[Any],
+    addresses: NDArray[Any],
+    offsets: NDArray[Any],
+    text: NDArray[Any],
+) -> None:
+    used = offsets[0] = 0
+    for row in range(len(offsets) - 1):
+        length = _length(views, nulls, row)
+        _copy(views, addresses, row, length, text, used)
+        used += length
+        store32(offsets, 4 * row + 4, used)
+
+
+@inlined
+def _unplain_bits(word: int, mask: int) -> int:
+    """Set the top bit of some byte within `mask` if any is a quote, below one, or beyond ASCII."""
+    return (word | wrapping_sum(word, -(_QUOTE + 1) * ONE_PER_BYTE)) & mask
+
+
+@kernel
+def _make_keys(
+    views: NDArray[Any],
+    nulls: NDArray[Any],
+    addresses: NDArray[Any],
+    keys: NDArray[Any],
+    text: NDArray[Any],
+    used: int,
+) -> tuple[int, bool]:
+    first, longest, bits = used, 0, 0
+    for row in range(len(keys)):
+        length = _length(views, nulls, row)
+        word, mask = load64(views, VIEW_BYTES * row + 4), choose(length > 8, 0, low_bytes(length & 15))
+        store64(keys, 8 * row, short_key(word, length))
+        longest, bits = max(longest, length), bits | _unplain_bits(word, mask)
+    for row in range(len(keys) if longest > 8 else 0):
+        length = _length(views, nulls, row)
+        _copy(views, addresses, row, length, text, used)
+        store64(keys, 8 * row, choose(length > 8, long_key(used, length), load64(keys, 8 * row)))
+        used += choose(length > 8, length, 0)
+    for at in range(first, used, 8):
+        bits |= _unplain_bits(load64(text, at), low_bytes(min(used - at, 8)))
+    return used, bits & (ONE_PER_BYTE << 7) == 0
