@@ -71,9 +71,8 @@ def list_offsets(lists: pa.Array) -> NDArray[np.int32]:
     if pa.types.is_fixed_size_list(lists.type):
         offsets = np.arange(len(lists) + 1) * lists.type.list_size
     else:
-        offsets = _view(
-            lists, np.dtype(np.int32 if pa.types.is_list(lists.type) else np.int64), len(lists) + 1
-        )
+        dtype = np.dtype(np.int32 if pa.types.is_list(lists.type) else np.int64)
+        offsets = _view(lists, dtype, len(lists) + 1)
     if lists.null_count and (hidden := (offsets[1:] > offsets[:-1]) & is_null(lists)).any():
         return offsets_of(np.where(hidden, 0, np.diff(offsets)))  # a missing list may stand over items
     return (offsets - offsets[0]).astype(np.int32, copy=False)  # type: ignore[no-any-return]

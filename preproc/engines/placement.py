@@ -61,7 +61,7 @@ class Placement:
     settings: Mapping[str, Any] = field(default_factory=dict)  # the profile's section, and --conf
     cluster: Any = None  # a Spark master URL or SparkSession; a Dask scheduler address or Client
     uses_processes: bool = False  # the embedded engine's workers are processes, not threads
-    reader_bytes: int = 0  # set aside for each worker; see `for_parquet`
+    reader_bytes: int = 0  # set aside for each worker, to read Parquet
 
     @property
     def kind(self) -> EngineKind:
@@ -98,10 +98,9 @@ class Placement:
 
         In a caller's process, Polars' threads would not keep to the workers, and would deadlock a later fork.
         """
+        has_own_processes = self.kind.is_embedded and (self.uses_processes or is_dedicated())
         spare = min(self._worker_bytes // 2, _MOST_READ_BYTES)
-        if not (
-            self.kind.is_embedded and (self.uses_processes or is_dedicated()) and spare >= _LEAST_READ_BYTES
-        ):
+        if not has_own_processes or spare < _LEAST_READ_BYTES:
             return self, ReadBudget()
         budget = ReadBudget(spare, 1 if self.uses_processes else self.workers)
         return replace(self, reader_bytes=self.reader_bytes + spare), budget

@@ -176,11 +176,8 @@ def _follows_criteo(header: Header, recipe: Recipe) -> bool:
 def _with_sample(recipe: Recipe, binding: Binding, workers: int) -> tuple[Recipe, Binding, RowSample]:
     """Sample the logs for the checks. That also shows the size of a small log, which decides its frequency limit."""
     if not recipe.is_for_own_log:
-        return (
-            recipe,
-            binding,
-            sample_rows(binding.logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0, workers=workers),
-        )
+        sample = sample_rows(binding.logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0, workers=workers)
+        return recipe, binding, sample
     sample = sample_rows(binding.logs, workers=workers)
     if recipe.stated.get("frequency_limit") is None:
         limit = usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))

@@ -18,9 +18,8 @@ _LOW_HALF = 0xFFFFFFFF
 def positions_of(ordinals: NDArray[np.int64], shuffled_rows: int, seed: int) -> NDArray[np.int64]:
     """Ordinals below `shuffled_rows` are permuted among themselves; the others keep their place."""
     positions = np.array(ordinals, np.int64)
-    keys = tuple(
-        round_keys(shuffled_rows, seed).tolist()
-    )  # an array might overlap the values, and forbid vector code
+    # As an array the keys might overlap the values, and the kernel could not run as vector code.
+    keys = tuple(round_keys(shuffled_rows, seed).tolist())
     _permute(positions, shuffled_rows, low_bits_of(shuffled_rows), keys)
     return positions
 

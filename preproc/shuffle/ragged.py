@@ -123,10 +123,10 @@ def _taken(batches: Sequence[pa.RecordBatch], names: Sequence[str], order: NDArr
     arrays = []
     for name in names:
         parts = [own[name] for own in batches]
-        holds_id_lists = name.startswith(_IDS) and pa.types.is_list(parts[0].type)
-        arrays.append(
-            _taken_lists(parts, order) if holds_id_lists else pa.concat_arrays(parts).take(to_arrow(order))
-        )
+        if name.startswith(_IDS) and parts[0].type == pa.list_(pa.int32()):
+            arrays.append(_taken_lists(parts, order))
+        else:
+            arrays.append(pa.concat_arrays(parts).take(to_arrow(order)))
     return pa.RecordBatch.from_arrays(arrays, names)
 
 

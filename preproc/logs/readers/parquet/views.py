@@ -93,11 +93,7 @@ def without_views(array: pa.Array) -> pa.Array:
     views = Views.of(array)
     offsets, text = np.empty(len(array) + 1, np.int32), np.empty(views.room, np.uint8)
     _spell(*views, offsets, text)
-    buffers = [
-        validity(~views.is_null) if array.null_count else None,
-        pa.py_buffer(offsets),
-        pa.py_buffer(text[: offsets[-1]]),
-    ]
+    buffers = [validity(~views.is_null), pa.py_buffer(offsets), pa.py_buffer(text[: offsets[-1]])]
     return pa.Array.from_buffers(plain_type(array.type), len(array), buffers)
 
 
