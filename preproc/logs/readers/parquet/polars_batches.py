@@ -1,4 +1,4 @@
-"""Reading row groups with Polars, whose reader takes a third of Arrow's time and gives text as views.
+"""Reading row groups with Polars, whose reader is faster than Arrow's, mainly as it gives text as views.
 
 It holds a whole row group as stored, and all the rows that it is asked for. It checks no checksums, and explains
 no damage. So Arrow reads what is too large, has checksums or an unusual type, and whatever Polars fails on.
