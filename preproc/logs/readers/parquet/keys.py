@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from clickprep_core.arrow_arrays import is_null, to_numpy
 from clickprep_core.kernels.intrinsics import load8, load32, load64, store64
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.arrow_keys import fill_keys, keys_of
@@ -66,10 +67,10 @@ class BlockMaker:
         self, views: Views, keys: NDArray[np.int64], text: NDArray[np.uint8], used: int
     ) -> int | None:
         """Gives None if the rules might change a token."""
-        end, rules = views.fill_keys(keys, text, used), self._rules
-        return (
-            end if end is None or rules.is_exact or not has_unusual_key(keys, text, rules.decimal) else None
-        )
+        end = views.fill_keys(keys, text, used)
+        if end is None or self._rules.is_exact:
+            return end
+        return None if has_unusual_key(keys, text, self._rules.decimal) else end
 
     def _turn_to(self, dictionaries: dict[int, pa.Array]) -> None:
         if dictionaries == self._dictionaries:
@@ -90,18 +91,14 @@ def _look_up(table: NDArray[np.int64], tokens: pa.DictionaryArray, keys: NDArray
     if not len(table):
         keys[:] = 0
         return
-    validity, indices = (np.frombuffer(own or b"", np.uint8) for own in tokens.buffers()[:2])
-    # Read-only, or Numba would compile a kernel for each case.
-    validity.flags.writeable = indices.flags.writeable = False
-    _gather(table, indices, validity, tokens.offset, keys)
+    indices = to_numpy(tokens.indices)
+    indices.flags.writeable = False  # or Numba would compile a kernel for each case
+    _gather(table, indices, is_null(tokens), keys)
 
 
 @kernel
-def _gather(
-    table: NDArray[Any], indices: NDArray[Any], validity: NDArray[Any], first: int, keys: NDArray[Any]
-) -> None:
-    """Look up the indices from `first` on. A null gets the key 0; without `validity` there are none."""
+def _gather(table: NDArray[Any], indices: NDArray[Any], nulls: NDArray[Any], keys: NDArray[Any]) -> None:
+    """A null's index may be anything, and its key is 0."""
     for row in range(len(keys)):
-        at = first + row
-        mask = -((load8(validity, at >> 3) >> (at & 7)) & 1) if len(validity) else -1
-        store64(keys, 8 * row, load64(table, 8 * (load32(indices, 4 * at) & mask)) & mask)
+        mask = load8(nulls, row) - 1
+        store64(keys, 8 * row, load64(table, 8 * (load32(indices, 4 * row) & mask)) & mask)
