@@ -118,7 +118,7 @@ def _joined(text: pa.Array, separator: str | None) -> pa.Array:
         return _of_one(text)
     if len(separator.encode()) > 1:
         return pc.split_pattern(text, separator)
-    # Arrow's takes five times as long.
+    # Arrow's split costs over 20 ns an item.
     offsets, data = string_buffers(text)
     source = np.concatenate([data[offsets[0] : offsets[-1]], np.zeros(_WINDOW, np.uint8)])
     rows, ends, spelled = (

@@ -66,10 +66,8 @@ class Assembler:
                     tally[CLIPPED] = findings.clipped
                 else:
                     ids, is_unknown = look_up_ids(tables[feature.vocabulary], stored)
-                    values[feature.name], tally[UNKNOWN_ROWS] = (
-                        feature.finish(ids),
-                        int((is_unknown & is_kept).sum()),
-                    )
+                    values[feature.name] = feature.finish(ids)
+                    tally[UNKNOWN_ROWS] = int((is_unknown & is_kept).sum())
                 if feature.kind == Kind.ID_LIST:
                     tally[ITEMS] = int(list_lengths(stored)[is_kept].sum())
             for label in plan.labels[1:]:  # writing counts those of the first

@@ -45,10 +45,8 @@ from preproc.work.sizing import Sizing, cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
 
 _BLOCK_BYTES = 8 << 20  # of a derived block, once its lists are padded
-_MOST_GROWTH, _BYTES_PER_GROWTH = (
-    3,
-    150_000_000,
-)  # a task with more memory takes larger blocks, which are quicker
+# A task with more memory takes larger blocks, which are quicker.
+_MOST_GROWTH, _BYTES_PER_GROWTH = 3, 150_000_000
 _SPLIT_TEXT_GROWTH = 3  # an item of one character and its separator become five bytes
 
 

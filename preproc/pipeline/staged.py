@@ -71,10 +71,8 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
 
     counts, from_end = gather_counts(fitted, segments, _counted(source, segments), stages)
     ranking, vocabularies = rank_tokens(counts, fitted, pipeline.saved, run)
-    kept, assembler = (
-        _kept_rows(fitted, segments, stages),
-        SharedItems([Assembler(fitted, so_far, ranking.ids)]),
-    )
+    kept = _kept_rows(fitted, segments, stages)
+    assembler = SharedItems([Assembler(fitted, so_far, ranking.ids)])
     parts = [
         AssembledPart(assembler, segment, from_end[segment.piece.chunk], first, kept[at])
         for at, (segment, first) in enumerate(

@@ -59,9 +59,8 @@ class Hash(Step):
 
     def ids_of(self, tokens: pa.Array) -> NDArray[np.int32]:
         hashes, buckets = xxh64(tokens, HASH_SEED), self.cardinality - 1
-        ids = (hashes - hashes // buckets * buckets).astype(
-            np.int32
-        )  # NumPy has vector code for //, but not for %
+        # The remainder. NumPy has vector code for //, but not for %.
+        ids = (hashes - hashes // buckets * buckets).astype(np.int32)
         return (ids + 1) * (np.diff(string_offsets(tokens)) > 0)
 
 
