@@ -122,6 +122,8 @@ def _scan(shards: Sequence[Shard], rows: int, errors: list[InputError]) -> tuple
             while stride * _STRETCH_ROWS < read_rows and is_too_large():
                 stride *= 2
                 runs = [own for run in runs for own in thinned(run)]
+            while len(runs) > 1 and is_too_large():  # rows so long that not even one stretch fits
+                runs.pop()
     return runs, read_rows
 
 

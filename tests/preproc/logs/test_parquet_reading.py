@@ -17,8 +17,11 @@ from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import Clues, Columns, TextOptions
 from clickprep_core.text.keys import token_of
 from clickprep_core.text.source import Source
+from preproc.guessing import sample as sampling
+from preproc.logs.header import SAMPLE_ROWS
 from preproc.logs.log import ReadBudget, Shard
 from preproc.logs.readers.parquet import batches, polars_batches, reader
+from preproc.logs.readers.parquet.file import open_parquet
 from preproc.logs.readers.parquet.views import is_view
 from preproc.logs.readers.registry import open_log
 
@@ -141,6 +144,39 @@ def test_blocks_stay_small(shard, case):
     size_of = (lambda array: array.nbytes) if whole.log.read_budget.bytes else pa.Array.get_total_buffer_size
     assert max(sum(map(size_of, block.arrays)) for block in read) < 3 * BUDGET
     assert [value for block in read for value in block.arrays[0].to_pylist()] == columns["a"]
+
+
+PAGES = [letter * (BUDGET // 5) for letter in "abc"] * 100
+MANY_CATEGORIES = pa.array(map(str, range(BUDGET))).dictionary_encode()
+
+
+def test_a_sample_of_long_tokens_is_read_in_small_batches(written):
+    whole = written({"a": PAGES})
+    read = list(read_parquet(replace(whole, log=replace(whole.log, max_rows=len(PAGES)))))
+    assert max(block.arrays[0].get_total_buffer_size() for block in read) < 3 * BUDGET
+    assert [value for block in read for value in block.arrays[0].to_pylist()] == PAGES
+
+
+def test_the_batches_of_a_sample_grow(written):
+    with open_parquet(written({"a": ["x"] * 600}).log.source) as file:
+        assert list(map(len, batches.first_batches(file, [0], [0], 256))) == [1, 16, 256, 256, 71]
+
+
+@pytest.mark.parametrize(
+    ("column", "rows"),
+    [(PAGES, 5), (pa.array(PAGES).dictionary_encode(), 5), (MANY_CATEGORIES, SAMPLE_ROWS)],
+    ids=["long tokens", "long categories", "many categories"],
+)
+def test_the_first_look_at_a_column_is_bounded_in_rows_and_bytes(written, column, rows):
+    [sample] = open_log(written({"a": column}).log.source, TextOptions(), Clues()).header.sample()
+    assert sample.values == pa.array(column).to_pylist()[:rows]
+
+
+def test_a_scan_of_long_rows_keeps_what_fits(written, monkeypatch):
+    monkeypatch.setattr(sampling, "_MOST_BYTES", 2 * BUDGET)
+    sample = sampling.sample_rows([written({"a": PAGES}).log])
+    assert 0 < len(sample) <= 10
+    assert (sample.is_whole, sample.estimated_rows) == (False, len(PAGES))
 
 
 def test_dictionaries_that_do_not_fit_are_spelled_out_in_small_batches(written, monkeypatch):

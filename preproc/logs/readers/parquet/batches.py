@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from clickprep_core.arrow_arrays import is_list, is_text, plain_type
+from clickprep_core.arrow_arrays import is_list, is_text, plain_array, plain_type
 from preproc.logs.readers.parquet.file import Chunks, ParquetLog
 
 _BATCH_BYTES = 16 << 20
@@ -22,7 +22,8 @@ _DICTIONARY_BYTES = 8 << 20  # for all columns together, as stored; Arrow holds 
 _INDEX_BYTES, _HEADER_BYTES = 3, 4096
 _VALUE_BYTES = {"INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 32}  # in memory; others take 4
 _LEVEL_BYTES = 4  # what Arrow holds for a list's element besides its value
-_PROBE_ROWS, _SAMPLE_ROWS = 256, 32_000
+_PROBE_ROWS = 256
+_SAMPLE_ROWS, _SAMPLE_GROWTH = 32_000, 16
 # Nothing says where in a chunk the long lists or texts lie. So a large one is read in steps that hold the longest.
 _UNEVEN_ROWS, _LONG_TEXT_BYTES = 256, 64
 
@@ -36,6 +37,17 @@ def read_with_arrow(
     text_leaves = [leaf for leaf in leaves if file.leaf_paths[leaf][0] in text_names]
     for group in groups:
         yield from _read_group(file, group, leaves, text_leaves, (most_rows or sys.maxsize) <= _SAMPLE_ROWS)
+
+
+def first_batches(
+    file: ParquetLog, groups: Sequence[int], leaves: Sequence[int], most_rows: int
+) -> Iterator[pa.RecordBatch]:
+    """Read a sample, of tokens whose lengths are not known: from one row on, each batch sizes the next."""
+    for stored in file.batches(groups, leaves, 1):
+        batch = pa.RecordBatch.from_arrays(list(map(plain_array, stored.columns)), stored.schema.names)
+        fitting = len(batch) * _BATCH_BYTES // max(batch.get_total_buffer_size(), 1)
+        file.set_batch_rows(max(min(fitting, _SAMPLE_GROWTH * len(batch), most_rows), 1))
+        yield batch
 
 
 def decoded_bytes(chunk: pq.ColumnChunkMetaData) -> int:
@@ -66,7 +78,10 @@ def _read_group(
         spelled, dictionaries, most_rows = dictionaries, set(), _UNEVEN_ROWS
         sizes |= {leaf: size_of(leaf) for leaf in spelled}
     step = min(-(-rows // (1 + sum(sizes.values()) // _BATCH_BYTES)), most_rows)
-    yield from map(_with_int32_indices, file.batches([group], leaves, step, sorted(dictionaries)))
+    if is_sample:
+        yield from first_batches(file, [group], leaves, step)
+    else:
+        yield from map(_with_int32_indices, file.batches([group], leaves, step, sorted(dictionaries)))
 
 
 def _fitting_dictionaries(chunks: Chunks) -> set[int]:

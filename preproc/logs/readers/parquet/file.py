@@ -62,6 +62,11 @@ class ParquetLog:
         file = self._file(tuple(dictionaries))
         yield from file.reader.iter_batches(rows, groups, leaves, use_threads=False)
 
+    def set_batch_rows(self, rows: int) -> None:
+        """Change the size of the next batches of a read that is under way."""
+        for file in self._files.values():
+            file.reader.set_batch_size(rows)
+
     def _file(self, dictionaries: tuple[int, ...]) -> pq.ParquetFile:
         """Arrow fixes which leaves are read as dictionaries when it opens a file. The last one is kept."""
         if dictionaries not in self._files:

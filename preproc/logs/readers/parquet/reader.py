@@ -25,7 +25,7 @@ from preproc.logs.log import Log, LogReader, Shard
 from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile, NewFile
-from preproc.logs.readers.parquet.batches import joined
+from preproc.logs.readers.parquet.batches import first_batches, joined
 from preproc.logs.readers.parquet.file import open_parquet
 from preproc.logs.readers.parquet.keys import BlockMaker, plain_block
 from preproc.logs.readers.parquet.polars_batches import read_row_groups
@@ -128,9 +128,9 @@ def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
             zip(flat, (leaf for leaf, path in enumerate(file.leaf_paths) if len(path) == 1), strict=True)
         )
         wanted = sorted(leaves.keys() & set(positions))
-        batches = file.batches(file.groups, [leaves[at] for at in wanted], SAMPLE_ROWS)
-        first = next(batches, None) if wanted else None
-        arrays = dict(zip(wanted, first.columns, strict=True)) if first else {}
+        batches = first_batches(file, file.groups, [leaves[at] for at in wanted], SAMPLE_ROWS)
+        first = next(joined(batches, 2 * SAMPLE_ROWS), None) if wanted else None
+        arrays = dict(zip(wanted, first[:SAMPLE_ROWS].columns, strict=True)) if first else {}
         return [sample_of(plain_array(arrays.get(at, pa.nulls(0, types[at])))) for at in positions]
 
 
