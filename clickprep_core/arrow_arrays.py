@@ -99,6 +99,12 @@ def shaped_like(values: pa.Array, items: pa.Array | NDArray[Any]) -> Any:
     return lists_of(list_offsets(values), items) if is_list(values.type) else items
 
 
+def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
+    """Replace the items. A missing list stays missing, where `shaped_like` makes it empty."""
+    nulls = lists.is_null() if lists.null_count else None
+    return pa.ListArray.from_arrays(to_arrow(list_offsets(lists)), items, mask=nulls)
+
+
 def null_if_empty(strings: pa.Array) -> pa.Array:
     offsets = string_offsets(strings)
     buffers = [validity(offsets[1:] > offsets[:-1]), pa.py_buffer(offsets), strings.buffers()[2]]
@@ -158,8 +164,5 @@ def plain_array(array: pa.Array) -> pa.Array:
     if array.type == (kind := plain_type(array.type)):
         return array
     if is_list(kind):
-        nulls = array.is_null() if array.null_count else None
-        return pa.ListArray.from_arrays(
-            to_arrow(list_offsets(array)), plain_array(array.flatten()), mask=nulls
-        )
+        return with_items(array, plain_array(array.flatten()))
     return array.cast(kind)

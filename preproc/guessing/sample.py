@@ -19,10 +19,9 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.errors import InputError
 from preproc.features.settings import CRITEO_LIMIT
-from preproc.logs.log import Log, Shard
+from preproc.logs.log import SAMPLED_ROWS, Log, Shard
 from preproc.logs.raw_block import RawBlock
 
-SAMPLED_ROWS = 32_000
 _MOST_VALUES = 1_500_000  # in all columns
 _MOST_BYTES = 8 << 20
 _LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # by the rows that they have fewer than

@@ -25,6 +25,7 @@ from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, ValueRules
 from preproc.work.stages import ShardReport
 
+SAMPLED_ROWS = 32_000  # of all logs, for guesses and checks
 _BAD_ROWS_BEFORE_GIVING_UP = 10_000
 
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clickprep_core.arrow_arrays import is_list, is_text, plain_array, plain_type
+from preproc.logs.log import SAMPLED_ROWS
 from preproc.logs.readers.parquet.file import Chunks, ParquetLog
 
 _BATCH_BYTES = 16 << 20
@@ -23,7 +24,7 @@ _INDEX_BYTES, _HEADER_BYTES = 3, 4096
 _VALUE_BYTES = {"INT64": 8, "DOUBLE": 8, "INT96": 8, "FIXED_LEN_BYTE_ARRAY": 32}  # in memory; others take 4
 _LEVEL_BYTES = 4  # what Arrow holds for a list's element besides its value
 _PROBE_ROWS = 256
-_SAMPLE_ROWS, _SAMPLE_GROWTH = 32_000, 16
+_SAMPLE_GROWTH = 16
 # Nothing says where in a chunk the long lists or texts lie. So a large one is read in steps that hold the longest.
 _UNEVEN_ROWS, _LONG_TEXT_BYTES = 256, 64
 
@@ -36,7 +37,7 @@ def read_with_arrow(
     text_names = {field.name for field in file.schema if is_text(plain_type(field.type))}
     text_leaves = [leaf for leaf in leaves if file.leaf_paths[leaf][0] in text_names]
     for group in groups:
-        yield from _read_group(file, group, leaves, text_leaves, (most_rows or sys.maxsize) <= _SAMPLE_ROWS)
+        yield from _read_group(file, group, leaves, text_leaves, (most_rows or sys.maxsize) <= SAMPLED_ROWS)
 
 
 def first_batches(

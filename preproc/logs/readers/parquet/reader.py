@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_list, plain_array, plain_type, to_numpy
+from clickprep_core.arrow_arrays import is_list, plain_type, to_numpy
 from clickprep_core.errors import InputError
 from clickprep_core.text.dialect import MAX_COLUMNS, Columns
 from clickprep_core.text.reader import Block, block_rows
@@ -131,7 +131,7 @@ def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
         batches = first_batches(file, file.groups, [leaves[at] for at in wanted], SAMPLE_ROWS)
         first = next(joined(batches, 2 * SAMPLE_ROWS), None) if wanted else None
         arrays = dict(zip(wanted, first[:SAMPLE_ROWS].columns, strict=True)) if first else {}
-        return [sample_of(plain_array(arrays.get(at, pa.nulls(0, types[at])))) for at in positions]
+        return [sample_of(arrays.get(at, pa.nulls(0, plain_type(types[at])))) for at in positions]
 
 
 def sample_of(array: pa.Array) -> ColumnSample:

@@ -18,8 +18,8 @@ from clickprep_core.arrow_arrays import (
     list_offsets,
     plain_array,
     plain_type,
-    to_arrow,
     validity,
+    with_items,
 )
 from clickprep_core.kernels.intrinsics import (
     bytes_at,
@@ -86,8 +86,7 @@ def spelled_bytes(array: pa.Array) -> Any:
 def without_views(array: pa.Array) -> pa.Array:
     """Do as `plain_array` does, which for views is slow or, in an older Arrow, impossible."""
     if is_list(array.type) and is_view(array.type.value_type):
-        offsets, nulls = to_arrow(list_offsets(array)), array.is_null() if array.null_count else None
-        return pa.ListArray.from_arrays(offsets, without_views(array.flatten()), mask=nulls)
+        return with_items(array, without_views(array.flatten()))
     if not is_view(array.type):
         return plain_array(array)
     views = Views.of(array)
