@@ -1,6 +1,7 @@
 """What the torch engine leaves to the host, beside the embedded engine's whole job. It needs no GPU.
 
-The engine runs on CPU tensors with the blocks of a GPU, and the time inside tensor operations is taken out.
+The engine runs on CPU tensors with the sizes of a GPU, and the time inside tensor operations is taken out. Tensor
+code parses the text, as Triton's kernels would need its slow interpreter.
 """
 
 from __future__ import annotations
@@ -8,10 +9,10 @@ from __future__ import annotations
 import ctypes
 import shutil
 import sys
+import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import clickprep
@@ -21,7 +22,8 @@ from benchmarks.tensor_meter import Usage, metered
 from benchmarks.workload import arguments, day_files
 from preproc.engines.torch.engine import TorchEngine
 
-ON_CPU_TENSORS: dict[str, Any] = {"engine": "torch", "workers": 1, "conf": {"device_memory": "7GB"}}
+# Enough for the largest turns, as on a GPU of 40 GB or more. Only what is touched takes memory.
+ON_CPU_TENSORS: dict[str, Any] = {"engine": "torch", "workers": 1, "memory_limit": "40GB"}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
@@ -31,22 +33,36 @@ def _keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(setting, value)
 
 
-def _run_metered(days: Path, output: Path) -> tuple[dict[str, Usage], dict[str, float]]:
-    """By stage: what the device was asked for, and the process's CPU time."""
-    usages, seconds, run = defaultdict(Usage), defaultdict(float), TorchEngine.run
+class _Row(NamedTuple):
+    seconds: float  # of the host's CPU time
+    bus_bytes: int = 0
+    scratch_bytes: int = 0  # that the stage added
+    traffic: int = 0
+
+
+def _run_metered(days: Path, output: Path) -> dict[str, _Row]:
+    """Give a row for each stage, and one for the rest."""
+    rows, run, in_stages = {}, TorchEngine.run, 0.0
+
+    def scratch_bytes() -> int:
+        return sum(file.stat().st_size for file in scratch.rglob("*") if file.is_file())
 
     def run_stage(engine: TorchEngine, stage: Any) -> Any:
-        started = time.process_time()
-        with metered() as usage:
-            results = run(engine, stage)
-        usages[stage.name].add(usage)
-        seconds[stage.name] += time.process_time() - started
+        nonlocal in_stages
+        started, before, meter.usage = time.process_time(), scratch_bytes(), Usage()
+        results, seconds = with_cpu_seconds(lambda: run(engine, stage))
+        usage, added = meter.usage, max(scratch_bytes() - before, 0)
+        rows[stage.name] = _Row(seconds - usage.seconds, usage.bus_bytes, added, usage.traffic)
+        in_stages += time.process_time() - started
         return results
 
-    with patch.object(TorchEngine, "run", run_stage):
-        _, total = with_cpu_seconds(lambda: clickprep.prepare(days, output, **ON_CPU_TENSORS))
-    seconds["the rest"] = total - sum(seconds.values())
-    return usages, seconds
+    with tempfile.TemporaryDirectory(dir=output.parent) as folder, metered() as meter:
+        scratch = Path(folder)
+        with patch.object(TorchEngine, "run", run_stage):
+            _, total = with_cpu_seconds(
+                lambda: clickprep.prepare(days, output, scratch=scratch, **ON_CPU_TENSORS)
+            )
+    return rows | {"the rest": _Row(total - in_stages)}
 
 
 def main() -> None:
@@ -62,27 +78,21 @@ def main() -> None:
         _, whole = with_cpu_seconds(lambda: clickprep.prepare(days, output))
         expected = digests(output)
         shutil.rmtree(output)
-        usages, seconds = _run_metered(days, output)
+        rows = _run_metered(days, output)
         require_same_bytes(digests(output), expected)
     finally:
         shutil.rmtree(output, ignore_errors=True)
-    all_stages = Usage()
-    for usage in usages.values():
-        all_stages.add(usage)
-    usages["all"], seconds["all"] = all_stages, sum(seconds.values())
-    print("| Stage | Host CPU time | Traffic a row | Blocks | Operations a block | Waits a block |")
-    print("|---|---|---|---|---|---|")
-    for name, total in seconds.items():
-        usage = usages[name]
-        on_device = " | | |"
-        if blocks := usage.turns:
-            traffic = usage.traffic.total() / options.rows / 1000
-            on_device = (
-                f"{traffic:.1f} kB | {blocks} | {usage.operations / blocks:.0f} | {usage.waits / blocks:.1f}"
-            )
-        print(f"| {name} | {total - usage.seconds:.2f} s | {on_device} |")
-    share = (seconds["all"] - all_stages.seconds) / whole
-    print(f"\nThe embedded engine: {whole:.2f} s of CPU time, of which the host's is {share:.0%}.")
+    rows["all"] = _Row(*map(sum, zip(*rows.values(), strict=True)))
+    print(
+        "| Stage | The host's CPU time | On the bus | Into scratch | Within the device |\n|---|---|---|---|---|"
+    )
+    for name, (seconds, *sizes) in rows.items():
+        bus, scratch, traffic = (size / options.rows for size in sizes)
+        print(f"| {name} | {seconds:.2f} s | {bus:.0f} B | {scratch:.1f} B | {traffic / 1000:.1f} kB |")
+    print("\nSizes are for one row.")
+    print(
+        f"The embedded engine: {whole:.2f} s of CPU time, of which the host's is {rows['all'].seconds / whole:.0%}."
+    )
     importing = measure("importing PyTorch", [sys.executable, "-c", "import torch"]).cpu_seconds
     print(f"Neither includes starting Python. Importing PyTorch takes {importing:.2f} s.")
 

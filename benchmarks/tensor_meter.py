@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
@@ -16,93 +14,97 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from preproc.engines.torch.devices import Devices, Stream
+from preproc.engines.torch.budget import BUFFER_BYTES
+from preproc.engines.torch.devices import Device, Devices
 
-# The size of these operations' results depends on the data, so the host waits for it.
-_WAITING = ("nonzero", "unique", "bincount", "item", "_local_scalar_dense")
 _SECTOR_BYTES = 32
 
 
 @dataclass
 class Usage:
-    seconds: float = 0  # of CPU time inside tensor operations
-    operations: int = 0
-    waits: int = 0  # of the host for the device
-    turns: int = 0  # how often a stream was borrowed
-    traffic: Counter[str] = field(default_factory=Counter)  # bytes read and written, by operation
-    peak_bytes: int = 0  # the most that the tensors of one turn held at once
-
-    def add(self, other: Usage) -> None:
-        self.seconds += other.seconds
-        self.operations += other.operations
-        self.waits += other.waits
-        self.turns += other.turns
-        self.traffic += other.traffic
-        self.peak_bytes = max(self.peak_bytes, other.peak_bytes)
+    seconds: float = 0  # of CPU time inside tensor operations, and in metering them
+    traffic: int = 0  # bytes that CUDA would read and write on the device
+    bus_bytes: int = 0  # up and down
+    peak_bytes: int = 0  # the most that tensors held at once, the store's included
 
 
-class _Meter(TorchDispatchMode):
+class Meter(TorchDispatchMode):
+    """For one thread. Replace `usage` to start a new count."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.usage, self._held = Usage(turns=1), {}
+        self.usage, self._held_bytes = Usage(), 0
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        started = time.thread_time()
+        started, usage = time.thread_time(), self.usage
         result = operation(*args, **(kwargs or {}))
-        self.usage.seconds += time.thread_time() - started
-        name = operation.__name__.partition(".")[0]
+        name, _, overload = operation.__name__.partition(".")
         inputs, outputs = (
             [t for t in tree_leaves(own) if isinstance(t, torch.Tensor)] for own in (args, result)
         )
         known = {tensor.untyped_storage().data_ptr() for tensor in inputs}
         new = [tensor for tensor in outputs if tensor.untyped_storage().data_ptr() not in known]
-        has_mask = name == "index" and any(tensor.dtype == torch.bool for tensor in inputs[1:])
-        self.usage.waits += has_mask or any(word in name for word in _WAITING)
-        if new or name.endswith("_"):  # the others are views
-            self.usage.operations += 1
-            self.usage.traffic[name] += _traffic(name, inputs, outputs)
-        for storage in (tensor.untyped_storage() for tensor in new):
-            self._held[storage.data_ptr()] = storage.nbytes()
-            weakref.finalize(storage, self._held.pop, storage.data_ptr(), None)
-        self.usage.peak_bytes = max(self.usage.peak_bytes, sum(self._held.values()))
+        if (new and "empty" not in name) or name.endswith("_"):  # the others are views and allocations
+            usage.traffic += _traffic(name, inputs, outputs)
+        if new and name == "to" and overload != "dtype":  # a small copy to or from the device
+            usage.bus_bytes += result.nbytes
+        if not (name == "empty" and result.nbytes == BUFFER_BYTES):  # that is the host's
+            self._hold(new)
+        usage.seconds += time.thread_time() - started
         return result
+
+    def _hold(self, tensors: list[torch.Tensor]) -> None:
+        def free(size: int) -> None:
+            self._held_bytes -= size
+
+        for storage in (tensor.untyped_storage() for tensor in tensors):
+            self._held_bytes += storage.nbytes()
+            weakref.finalize(storage, free, storage.nbytes())
+        self.usage.peak_bytes = max(self.usage.peak_bytes, self._held_bytes)
 
 
 def _traffic(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> int:
-    """A radix sort makes a pass for each byte of its keys, and a gather reads at least a sector an index."""
+    """What CUDA moves, with the copies and passes that it makes inside an operation."""
     sizes = [tensor.nbytes for tensor in (*inputs, *outputs)]
-    if name in ("index", "index_select"):
+    if name in ("index", "index_select"):  # a gather reads at least a sector an index, and indices are int64
         sizes[0] = max(outputs[0].nbytes, _SECTOR_BYTES * inputs[-1].numel())
-    is_sort = name == "sort" or "unique" in name
-    return sum(sizes) * (inputs[0].element_size() if is_sort else 1)
+        sizes.append(0 if inputs[-1].element_size() != 4 else 16 * inputs[-1].numel())
+    elif name in ("count_nonzero", "sum", "cumsum") and inputs[0].dtype != outputs[0].dtype:
+        sizes.append(
+            2 * outputs[0].element_size() * inputs[0].numel()
+        )  # it first copies to the result's type
+    elif name == "nonzero":  # it counts, and then selects
+        sizes.append(inputs[0].nbytes)
+    elif name == "sort" or "unique" in name:  # a radix sort makes a pass for each byte of its keys
+        return sum(sizes) * inputs[0].element_size()
+    return sum(sizes)
 
 
 @contextmanager
-def metered() -> Iterator[Usage]:
-    """Adds up all that is done on the engine's streams."""
-    total, lock, current = Usage(), threading.Lock(), threading.local()
-    borrow, wait, tolist = Devices.stream, Stream.wait, torch.Tensor.tolist
+def metered() -> Iterator[Meter]:
+    """Meter the tasks of a job that has one worker."""
+    meter = Meter()
+    borrow, upload, download, tolist = Devices.borrow, Device.upload, Device.download, torch.Tensor.tolist
 
     @contextmanager
-    def stream(devices: Devices) -> Iterator[Stream]:
-        current.meter = _Meter()
-        try:
-            with borrow(devices) as own, current.meter:
-                yield own
-        finally:
-            with lock:
-                total.add(current.meter.usage)
+    def borrowed(devices: Devices, wanted: Device | None = None) -> Iterator[Device]:
+        with borrow(devices, wanted) as device, meter:
+            yield device
 
-    def counted(function: Any) -> Any:
-        def call(owner: Any) -> Any:
-            current.meter.usage.waits += 1
-            return function(owner)
+    def copying(copy: Any) -> Any:
+        def call(device: Device, data: Any) -> Any:
+            meter.usage.bus_bytes += data.nbytes
+            return copy(device, data)
 
         return call
 
+    def listed(tensor: torch.Tensor) -> Any:
+        meter.usage.bus_bytes += tensor.nbytes
+        return tolist(tensor)
+
     with (
-        patch.object(Devices, "stream", stream),
-        patch.object(Stream, "wait", counted(wait)),
-        patch.object(torch.Tensor, "tolist", counted(tolist)),
+        patch.object(Devices, "borrow", borrowed),
+        patch.multiple(Device, upload=copying(upload), download=copying(download)),
+        patch.object(torch.Tensor, "tolist", listed),
     ):
-        yield total
+        yield meter

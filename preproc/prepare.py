@@ -94,7 +94,7 @@ def _publish(planned: Plan, overwrite: bool) -> Manifest:
 
 def _build(planned: Plan, engine: Engine) -> Manifest:
     pipeline, placement, sink, gate = planned.pipeline, planned.placement, planned.output, planned.gate
-    sizes = (placement.engine, placement.device, engine.slots, engine.task_bytes)
+    sizes = (placement.engine, placement.device, *engine.sizes)
     run = Run(engine, Scratch(sink.scratch, fingerprint_of(planned.fingerprint, sizes)), sink.staging)
     run.scratch.open(engine.run)
     encoded = encode(pipeline, run)

@@ -3,7 +3,7 @@
 The module that an engine's record names has two functions: `check(placement)` and the context manager
 `start(placement)`, which yields an Engine. If it may keep a clean copy of the logs, `copies_logs(placement)` says
 when. All that it returns must be plain data (see `plain_data`), and refer only to files in the scratch folder: a
-resumed run takes it from a receipt.
+resumed run takes it from a receipt. An engine that keeps rows elsewhere overrides `encode_once`.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedPart, HostShuffler, Shuffler
 from preproc.shuffle.records import RecordLayout
 from preproc.vocabulary.dictionary import CountedColumn, EntryIds
+from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch
 from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardResult, TokenSource
@@ -93,9 +94,18 @@ class Ranking:
 
 
 class Engine(Runner, ABC):
+    @property
+    def sizes(self) -> tuple[object, ...]:
+        """All that decides how it cuts a job. Earlier work is kept only if that was the same."""
+        return self.slots, self.task_bytes
+
     @abstractmethod
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         """Count, rank and encode. Once rows are counted, call `job.counted_rows` before any long work."""
+
+    def encode_once(self, job: Job, scratch: Scratch) -> Encoding:
+        """Encode, unless an earlier run has left its encoding."""
+        return ResumableTask(scratch.of_job("encoding"), lambda _: self.encode(job, scratch))()
 
     @abstractmethod
     def rank(self, counts: Counts, scratch: Scratch) -> Ranking:

@@ -49,16 +49,10 @@ class StreamingEngine(Engine):
             limits = tuple(column.limit or TokenLimit(1) for column in columns)
             files = None if saved is None else tuple(saved[at] for at in group)
             job = Job(_Stream((*repeated, *once), len(repeated)), NoValues(), limits, files)
-            encoding = ResumableTask(
-                own_scratch.of_job("encoding"), partial(_encode, self, job, own_scratch)
-            )()
+            encoding = self.encode_once(job, own_scratch)
             ranked |= zip(group, encoding.columns, strict=False)
             ids |= zip(group, _entry_ids(encoding, len(repeated), len(group), self, own_scratch), strict=True)
         return Ranking([ranked[at] for at in sorted(ranked)], SharedItems([ids[at]] for at in sorted(ids)))
-
-
-def _encode(engine: Engine, job: Job, scratch: Scratch, _: TaskFolder) -> Encoding:
-    return engine.encode(job, scratch)
 
 
 @dataclass(frozen=True)

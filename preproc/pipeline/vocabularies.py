@@ -32,7 +32,7 @@ def encode_tokens(
     """For a job of one pass."""
 
     def encode(files: _Saved, scratch: Scratch) -> Encoding:
-        return run.engine.encode(replace(job, saved_vocabulary=files), scratch)
+        return run.engine.encode_once(replace(job, saved_vocabulary=files), scratch)
 
     return _stage(encode, lambda done: [job.counted_rows(done.shards)] * job.token_count, plan, saved, run)
 
@@ -43,7 +43,8 @@ def rank_tokens(
     """For derived rows."""
 
     def rank(files: _Saved, scratch: Scratch) -> Ranking:
-        return run.engine.rank(replace(counts, saved_vocabulary=files), scratch)
+        own = replace(counts, saved_vocabulary=files)
+        return ResumableTask(scratch.of_job("encoding"), lambda _: run.engine.rank(own, scratch))()
 
     return (
         _stage(rank, lambda _: counts.tokens, plan, saved, run) if counts.columns else (Ranking((), ()), {})
@@ -58,21 +59,17 @@ def _stage(
     run: Run,
 ) -> tuple[_Ranked, dict[str, StagedVocabulary]]:
     """The plan's vocabularies are fitted, or taken from `saved` and perhaps extended."""
-
-    def ranked(files: _Saved, scratch: Scratch) -> _Ranked:
-        return ResumableTask(scratch.of_job("encoding"), lambda _: rank(files, scratch))()
-
     files = {vocabulary_name(plan.slot_of(each)): each for each in plan.vocabularies}
     if saved is None:
-        result = ranked(None, run.scratch)
+        result = rank(None, run.scratch)
         staged = _write(result.columns, counted_tokens(result), files, run)
     else:
         if saved.is_extended and files:
-            (candidates := ranked(None, run.scratch.within("ranking"))).release()
+            (candidates := rank(None, run.scratch.within("ranking"))).release()
             staged = _extend(candidates.columns, files, saved, run)
         else:
             staged = _copy(files, saved, run)
-        result = ranked(tuple(run.staging / name for name in files), run.scratch)
+        result = rank(tuple(run.staging / name for name in files), run.scratch)
     return result, {each.name: own for each, own in zip(plan.vocabularies, staged, strict=True)}
 
 

@@ -114,20 +114,16 @@ class Unpacker:
         return self._features.batch(self._values[:rows], tuple(ids[:rows] for ids in self._id_views))
 
 
-def read_buckets(
-    runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int, records: NDArray[np.uint8], size: int
-) -> Iterator[int]:
-    """Fill `records`, of `size` bytes each, with each bucket of positions start:stop in turn, and yield its rows."""
+def locate_buckets(
+    runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int
+) -> Iterator[tuple[int, list[tuple[int, int]]]]:
+    """For each bucket of positions start:stop, give its rows, and which records of each run are its own."""
     first, sizes = int(np.searchsorted(plan.bounds, start)), plan.bucket_sizes(start, stop)
     starts = [read_into(run, 8 * first, np.empty(len(sizes) + 1, np.int64)).tolist() for run in runs]
     for bucket, rows in enumerate(sizes):
-        require_each_row_once(sum(own[bucket + 1] - own[bucket] for own in starts) == rows)
-        held = 0
-        for run, own in zip(runs, starts, strict=True):
-            target = records[held : held + size * (own[bucket + 1] - own[bucket])]
-            held += len(read_into(run, plan.bounds.nbytes + size * own[bucket], target))
-        yield rows
-        heartbeat(rows)
+        spans = [(own[bucket], own[bucket + 1]) for own in starts]
+        require_each_row_once(sum(last - first for first, last in spans) == rows)
+        yield rows, spans
 
 
 def require_each_row_once(holds: bool | np.bool_) -> None:
@@ -184,12 +180,17 @@ class HostShuffler:
         step = min(most, _BATCH_BYTES // (size + len(self.layout.cardinalities)))
         arena = Arena.of_thread("write")
         records, unpacker = arena.empty(most * size + OVERRUN, np.uint8), Unpacker(self.layout, step, arena)
-        for rows in read_buckets(runs, plan, start, stop, records, size):
+        for rows, spans in locate_buckets(runs, plan, start, stop):
+            held = 0
+            for run, (first, last) in zip(runs, spans, strict=True):
+                target = records[held : held + size * (last - first)]
+                held += len(read_into(run, plan.bounds.nbytes + size * first, target))
             order = np.full(rows, -1, np.int32)
             kernels.sort_by_place(records, size, order)
             require_each_row_once(order.min() >= 0)
             for at in range(0, rows, step):
                 yield unpacker.unpack(records, order[at : at + step])
+            heartbeat(rows)
 
     @property
     def _run_rows(self) -> int:

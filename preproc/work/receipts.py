@@ -1,7 +1,8 @@
 """Tasks that leave a receipt, so that a later run can keep their work.
 
 A task fills a folder of its own, which gets its final name only with a receipt inside: the task's result
-and its files' checksums. So a task may be killed, retried or run twice at once.
+and its files' checksums. So a task may be killed, retried or run twice at once. A volatile task gets a
+mark in place of a receipt, and a later run repeats it.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from clickprep_core.tasks import Result, heartbeat
 from preproc.work import plain_data
 from preproc.work.files import delete_file
 
-RECEIPT, RELEASED, DRAFT = "receipt", "released", ".draft-"
+RECEIPT, RELEASED, VOLATILE, DRAFT = "receipt", "released", "volatile", ".draft-"
 
 
 class TaskFolder:
@@ -29,6 +30,7 @@ class TaskFolder:
         self.final = final
         self.draft = final.with_name(f"{final.name}{DRAFT}{uuid.uuid4().hex}")
         self.checksums: dict[str, Checksum] = {}
+        self.is_volatile = False  # some of its output is in this process alone, such as on a GPU
 
     @contextmanager
     def create(self, name: str) -> Iterator[Callable[[Any], int]]:
@@ -59,7 +61,10 @@ class ResumableTask(Generic[Result]):
             task.draft.mkdir(parents=True)
             try:
                 result = self.work(task)
-                _write_receipt(task, result)
+                if task.is_volatile:
+                    (task.draft / VOLATILE).touch()
+                else:
+                    _write_receipt(task, result)
                 if _claim(task):
                     return result
             finally:

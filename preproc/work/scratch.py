@@ -18,7 +18,7 @@ from clickprep_core.errors import ClickprepError, plural
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
 from preproc.work.files import delete_folder
-from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, is_intact
+from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, VOLATILE, is_intact
 from transcode.fingerprint import fingerprint_of
 
 
@@ -50,12 +50,13 @@ class Scratch:
         return _InnerScratch(self.root, self.fingerprint, self, name)
 
     def open(self, run: Callable[[Stage[bool]], list[bool]]) -> None:
-        """Drop what an earlier run left unfinished, stale or damaged."""
+        """Drop what an earlier run left unfinished, volatile, stale or damaged."""
         job = self.of_job("any").parents[1]
         for folder in {*self.root.glob("job-*")} - {job}:
             shutil.rmtree(folder)
-        for folder in [*self.root.glob(f"inputs/*{DRAFT}*"), *job.glob(f"*/*{DRAFT}*")]:
-            shutil.rmtree(folder)
+        for folder in [*self.root.glob("inputs/*"), *job.glob("*/*")]:
+            if DRAFT in folder.name or (folder / VOLATILE).exists():
+                shutil.rmtree(folder)
         inputs = sorted(self.root.glob("inputs/*"))
         folders = inputs + sorted(job.glob("*/*"))
         checks = [partial(is_intact, folder) for folder in folders]

@@ -45,7 +45,7 @@ from preproc.work.scratch import Scratch
 from preproc.work.stages import Stages, estimated_rows
 
 
-class EncodedChunk(NumberedChunk[KernelChunk]):
+class EncodedChunk(NumberedChunk[KernelChunk, EntryIds]):
     def read(self) -> Iterator[EncodedRows]:
         columns = zip(self.chunk.dictionaries, self.ids, strict=True)
         return self.chunk.read(self.first_ordinal, (own.ranks(ids, self.from_end) for own, ids in columns))

@@ -131,15 +131,6 @@ class SortedTokens:
     tokens: int
     size: int  # bytes as a dictionary would hold them
 
-    @classmethod
-    def write(
-        cls, counts: NDArray[np.int64], offsets: Any, text: Any, size: int, task: TaskFolder
-    ) -> SortedTokens:
-        with task.create("tokens") as append:
-            for array in (counts, offsets, text):
-                append(array)
-        return cls(task.final / "tokens", len(counts), size)
-
     def text_before(self, place: int) -> int:
         """The bytes of text in so many of the first tokens."""
         return int(read_into(self.path, 8 * self.tokens + 4 * place, np.empty(1, np.int32))[0])
@@ -192,7 +183,10 @@ def write_sorted(
     keys: NDArray[np.int64], text: NDArray[np.uint8], counts: NDArray[np.int64], task: TaskFolder
 ) -> SortedTokens:
     _, offsets, data = arrow_tokens(keys, text).buffers()
-    return SortedTokens.write(counts, offsets, data, 12 * len(keys) + long_bytes(keys), task)
+    with task.create("tokens") as append:
+        for array in (counts, offsets, data):
+            append(array)
+    return SortedTokens(task.final / "tokens", len(keys), 12 * len(keys) + long_bytes(keys))
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Result
 from preproc.engines.contract import Job
-from preproc.vocabulary.dictionary import EntryIds
 from preproc.work.stages import AnyChunk, ShardResult, Stages
 
 MAX_ID = np.iinfo(np.int32).max - 2
+AnyIds = TypeVar("AnyIds")
 
 
 def joined_histogram(histograms: Iterable[dict[int, int]]) -> dict[int, int]:
@@ -35,14 +35,14 @@ def require_ids_fit(column: int, tokens: int) -> None:
 
 
 @dataclass(frozen=True)
-class NumberedChunk(Generic[AnyChunk]):
+class NumberedChunk(Generic[AnyChunk, AnyIds]):
     """A chunk, with the ids of the entries in its dictionaries."""
 
     chunk: AnyChunk
     rows: int
     first_ordinal: int
     from_end: int  # the chunks' dictionaries are the last of a column's; this one is so far from the end
-    ids: Sequence[Sequence[EntryIds]]  # per column, per partition
+    ids: Sequence[Sequence[AnyIds]]  # per column, per partition
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Count:
     dictionaries: list[list[Any]]  # per column, per chunk
     counted_chunks: int  # the first so many hold the rows that the vocabulary is counted over
 
-    def parts(self, kind: Callable[..., Result], ids: Sequence[Sequence[EntryIds]]) -> list[Result]:
+    def parts(self, kind: Callable[..., Result], ids: Sequence[Sequence[AnyIds]]) -> list[Result]:
         """`kind` is a NumberedChunk that can read its rows."""
         chunks = self.chunks
         return [

@@ -1,115 +1,104 @@
-"""A chunk: consecutive rows spilled to scratch, with tokens numbered within the chunk.
-
-Its file holds the rows' values, then the columns whose numbers take 1, 2 and 4 bytes.
-"""
+"""A chunk: consecutive rows in the store, with tokens numbered within the chunk."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from preproc.engines.torch.devices import Staging, Stream
-from preproc.engines.torch.dictionary import (
-    Dictionaries,
-    Dictionary,
-    Tokens,
-    dictionary_tensors,
-    number_tokens,
-)
-from preproc.work.files import ScratchFile
+from preproc.engines.torch.devices import Device
+from preproc.engines.torch.dictionary import Dictionary, NewDictionaries, entry_bounds
+from preproc.engines.torch.store import Store, Stored
+from preproc.engines.torch.tokens import Tokens, number_tokens
 from preproc.work.receipts import TaskFolder
 
-_NUMBER_TYPES = ((torch.uint8, np.uint8), (torch.int16, np.int16), (torch.int32, np.int32))
+_NUMBER_TYPES = (torch.uint8, torch.int16, torch.int32)
+ROW_BYTES = 16  # counted for each row beside its own, as even the narrowest gets a position in the shuffle
 
 
-@dataclass(frozen=True)
-class ChunkArrays:
-    """A chunk's rows on the host."""
+class DeviceRows(NamedTuple):
+    """Rows whose tokens are still to be counted."""
 
-    values: NDArray[np.uint8]  # [rows, value bytes]
-    numbers: Sequence[NDArray[Any]]  # [columns of that type, rows] for each of _NUMBER_TYPES
+    values: Tensor  # uint8 [rows, value bytes], as the FusedPlan makes them
+    tokens: Tokens  # row after row
+    tallies: NDArray[np.int64]
+    is_from_shared_reader: bool
+
+    @property
+    def size(self) -> int:
+        return self.values.nbytes + self.tokens.words.nbytes + ROW_BYTES * len(self.values)
 
 
 @dataclass(frozen=True)
 class TensorChunk:
-    path: Path
     rows: int
-    value_bytes: int
-    tallies: NDArray[np.int64]
+    values: Stored
+    numbers: tuple[Stored, ...]  # [columns of that type, rows] for each of _NUMBER_TYPES
     dictionaries: tuple[Dictionary, ...]
-    is_from_shared_reader: bool
-
-    @property
-    def bounds(self) -> list[int]:
-        """[columns + 1]: where each column's entries start."""
-        return [0, *(each.entries.stop for each in self.dictionaries)]
-
-    def read(self, staging: Staging) -> ChunkArrays:
-        shapes: list[tuple[tuple[int, int], Any]] = [((self.rows, self.value_bytes), np.uint8)]
-        for columns, (_, kind) in zip(_columns_by_type(self.bounds), _NUMBER_TYPES, strict=True):
-            shapes.append(((len(columns), self.rows), kind))
-        arrays, offset = [], 0
-        with ScratchFile(self.path) as file:
-            for shape, dtype in shapes:
-                arrays.append(file.read_into(offset, staging.empty(math.prod(shape), dtype)).reshape(shape))
-                offset += arrays[-1].nbytes
-        return ChunkArrays(arrays[0], arrays[1:])
-
-    def entries(self, arrays: ChunkArrays, stream: Stream) -> Tensor:
-        """int32 [columns, rows]: each token's place among the entries of all the chunk's dictionaries."""
-        entries = torch.empty((len(self.dictionaries), self.rows), dtype=torch.int32, device=stream.device)
-        for columns, numbers in zip(_columns_by_type(self.bounds), arrays.numbers, strict=True):
-            entries[stream.upload(columns)] = stream.upload(numbers).int()
-        return entries.add_(stream.upload(np.array(self.bounds[:-1], np.int32))[:, None])
-
-
-@dataclass(frozen=True)
-class NewChunk:
-    arrays: ChunkArrays
     tallies: NDArray[np.int64]
-    dictionaries: Dictionaries
-    is_from_shared_reader: bool
+    shared_reader_rows: int
 
-    def write(self, task: TaskFolder, number: int) -> TensorChunk:
-        rows_name, dictionaries_name = f"rows-{number}", f"dictionaries-{number}"
-        rows, value_bytes = self.arrays.values.shape
-        with task.create(rows_name) as append:
-            for array in (self.arrays.values, *self.arrays.numbers):
-                append(array)
-        with task.create(dictionaries_name) as append:
-            dictionaries = self.dictionaries.write(append, task.final / dictionaries_name)
-        return TensorChunk(
-            task.final / rows_name,
-            rows,
-            value_bytes,
-            self.tallies.copy(),
-            dictionaries,
-            self.is_from_shared_reader,
+    @classmethod
+    def count(
+        cls,
+        pieces: list[DeviceRows],
+        columns: int,
+        name: str,
+        store: Store,
+        device: Device,
+        task: TaskFolder,
+    ) -> TensorChunk:
+        """Number and count the tokens of consecutive pieces, and store them as one chunk. It empties `pieces`."""
+        tallies = np.sum([own.tallies for own in pieces], axis=0)
+        shared_reader_rows = sum(len(own.values) for own in pieces if own.is_from_shared_reader)
+        with device.turn:
+            values = torch.cat([own.values for own in pieces])
+            tokens = Tokens.joined([own.tokens for own in pieces])
+            pieces.clear()
+            numbers, dictionaries = _number(tokens, columns, device)
+            del tokens
+        return cls(
+            len(values),
+            store.put(values, f"values-{name}", device, task),
+            tuple(store.put(own, f"numbers{own.element_size()}-{name}", device, task) for own in numbers),
+            tuple(dictionaries.put(name, store, device, task)),
+            tallies,
+            shared_reader_rows,
         )
 
+    @property
+    def row_arrays(self) -> list[Stored]:
+        return [self.values, *self.numbers]
 
-def count_tokens(
-    tokens: Tokens, columns: int, rows: int, stream: Stream, staging: Staging
-) -> tuple[list[NDArray[Any]], Dictionaries]:
-    """`ChunkArrays.numbers` for tokens that come column after column, and the dictionaries that they refer to."""
-    numbered = number_tokens(tokens, columns, rows)
-    dictionaries = Dictionaries(*stream.download(staging, *dictionary_tensors(numbered)))
-    numbers = numbered.entries.sub_(numbered.bounds[:-1, None].int())
-    by_type = zip(_columns_by_type(dictionaries.bounds.tolist()), _NUMBER_TYPES, strict=True)
-    narrow = [numbers[stream.upload(own)].to(kind) for own, (kind, _) in by_type]
-    return stream.download(staging, *narrow), dictionaries
+    def load_values(self, store: Store, device: Device) -> Tensor:
+        return store.load([self.values], torch.uint8, device).view(self.rows, len(self.values) // self.rows)
+
+    def load_entries(self, store: Store, device: Device) -> Tensor:
+        """int32 [columns, rows]: each token's place among the entries of all the chunk's dictionaries."""
+        bounds = entry_bounds(self.dictionaries)
+        entries = torch.empty((len(self.dictionaries), self.rows), dtype=torch.int32, device=device.place)
+        for columns, stored, kind in zip(_columns_by_type(bounds), self.numbers, _NUMBER_TYPES, strict=True):
+            if len(columns):
+                entries[device.tensor(columns)] = store.load([stored], kind, device).view(-1, self.rows).int()
+        return entries.add_(device.tensor(bounds[:-1].astype(np.int32))[:, None])
 
 
-def _columns_by_type(bounds: Sequence[int]) -> list[NDArray[np.int64]]:
-    largest = [stop - start - 1 for start, stop in pairwise(bounds)]
-    types = np.searchsorted([np.iinfo(kind).max for _, kind in _NUMBER_TYPES], largest)
+def _number(tokens: Tokens, columns: int, device: Device) -> tuple[list[Tensor], NewDictionaries]:
+    """Give `TensorChunk.numbers`, and the dictionaries that they refer to."""
+    numbered = number_tokens(tokens, columns)
+    dictionaries, numbers = (
+        NewDictionaries.of(numbered),
+        numbered.entries.sub_(numbered.bounds[:-1, None].int()),
+    )
+    by_type = zip(_columns_by_type(dictionaries.bounds[:, 0]), _NUMBER_TYPES, strict=True)
+    return [numbers[device.tensor(own)].to(kind) for own, kind in by_type], dictionaries
+
+
+def _columns_by_type(bounds: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    """For each of _NUMBER_TYPES, the columns for whose entries it is the narrowest."""
+    types = np.searchsorted([torch.iinfo(kind).max + 1 for kind in _NUMBER_TYPES], np.diff(bounds))
     return [np.flatnonzero(types == at) for at in range(len(_NUMBER_TYPES))]

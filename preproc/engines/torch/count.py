@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,28 +14,24 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_offsets, to_numpy
 from clickprep_core.text.arrow_keys import arrow_tokens
-from preproc.engines.torch.chunk import ChunkArrays, NewChunk, TensorChunk, count_tokens
-from preproc.engines.torch.devices import Devices, Staging, Stream, chunk_cost
-from preproc.engines.torch.dictionary import (
-    Dictionaries,
-    Dictionary,
-    Stored,
-    Text,
-    Tokens,
-    dictionary_tensors,
-    number_tokens,
-)
-from preproc.engines.torch.reading import DenseTable, read_shard
-from preproc.features.fused import FusedPlan, Rows
+from preproc.engines.torch.chunk import ROW_BYTES, DeviceRows, TensorChunk
+from preproc.engines.torch.devices import Device
+from preproc.engines.torch.dictionary import Dictionary, NewDictionaries, entry_bounds
+from preproc.engines.torch.reading import DeviceReader
+from preproc.engines.torch.store import Store
+from preproc.engines.torch.tokens import Text, Tokens, number_tokens
+from preproc.features.fused import Rows
 from preproc.vocabulary.files import first_id
 from preproc.work.files import parquet_batches
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead, TokenShard
 
+_PADDING_BYTES = 8  # at most, when a token becomes whole words
+
 
 class _HostRows(NamedTuple):
-    """Rows from the shared reader, whose tokens are still to be counted."""
+    """Rows from the shared reader, on their way to the device."""
 
     values: NDArray[np.uint8]
     lengths: NDArray[np.int32]  # [rows, tokens]
@@ -43,69 +39,80 @@ class _HostRows(NamedTuple):
     tallies: NDArray[np.int64]  # [pieces, tallies]
 
     @property
-    def cost(self) -> int:
-        return chunk_cost(self.lengths.size, len(self.text) + self.values.size)
+    def size(self) -> int:
+        """At most, as DeviceRows."""
+        return (
+            self.values.size
+            + len(self.text)
+            + _PADDING_BYTES * self.lengths.size
+            + ROW_BYTES * len(self.values)
+        )
+
+
+_Piece = TypeVar("_Piece", _HostRows, DeviceRows)
 
 
 def count_shards(
-    features: FusedPlan, table: DenseTable, devices: Devices, shards: Sequence[TokenShard], task: TaskFolder
+    reader: DeviceReader, columns: int, store: Store, shards: Sequence[TokenShard], task: TaskFolder
 ) -> ShardsRead[TensorChunk]:
-    counted = ShardsRead[TensorChunk]([ShardReport() for _ in shards], [])
-    room = devices.budget.device_bytes // 2  # rows from the shared reader wait on the host, which has less
+    """Rows gather on the device until they make a chunk. The larger that is, the fewer entries there are to merge."""
+    counted, budget = ShardsRead[TensorChunk]([ShardReport() for _ in shards], []), store.devices.budget
 
-    def read(staging: Staging) -> Iterator[NewChunk | Rows]:
+    def read(device: Device) -> Iterator[DeviceRows | Rows]:
         for number, (shard, report) in enumerate(zip(shards, counted.reports, strict=True)):
-            yield from read_shard(
-                shard, features, report, task.draft / f"bad-{number}", table, devices, staging
-            )
+            yield from reader.read(shard, report, task.draft / f"bad-{number}", device)
 
-    def write(chunk: NewChunk) -> None:
-        counted.chunks.append(chunk.write(task, len(counted.chunks)))
-
-    with devices.staging() as staging, closing(read(staging)) as items:  # type: ignore[type-var]
-        groups: Iterator[tuple[type, Iterator[Any]]] = itertools.groupby(items, type)
-        for kind, group in groups:
-            if kind is NewChunk:
-                for chunk in group:
-                    write(chunk)
-                continue
-            pieces = (rows for block in group for rows in _cut(block, room))
-            for rows in _joined(pieces, room):
-                with staging.lending():
-                    write(_count_host_rows(rows, devices, staging))
+    with store.devices.borrow() as device, closing(read(device)) as items:  # type: ignore[type-var]
+        for pieces in _groups(_on_device(items, budget.window_bytes, device), budget.held_bytes):
+            name = str(len(counted.chunks))
+            counted.chunks.append(TensorChunk.count(pieces, columns, name, store, device, task))
     return counted
 
 
-def count_first_rows(
-    devices: Devices, chunk: TensorChunk, rows: int, task: TaskFolder
-) -> tuple[Dictionary, ...]:
+def count_first_rows(store: Store, chunk: TensorChunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
     """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
-    with devices.staging() as staging, task.create("counts") as append:
-        arrays = chunk.read(staging)
-        with devices.stream() as stream:
-            entries = chunk.entries(arrays, stream)[:, :rows].reshape(-1)
-            append(*stream.download(staging, torch.bincount(entries, minlength=chunk.bounds[-1]).int()))
-    counts = Stored(task.final / "counts", 0)
-    return tuple(each._replace(counts=counts) for each in chunk.dictionaries)
+    bounds = entry_bounds(chunk.dictionaries).tolist()
+    with store.devices.borrow() as device:
+        entries = chunk.load_entries(store, device)
+        with device.turn:
+            counted = torch.bincount(entries[:, :rows].reshape(-1), minlength=bounds[-1]).int()
+        counts = store.put(counted, "counts", device, task, made_from=chunk.row_arrays)
+    spans = zip(chunk.dictionaries, itertools.pairwise(bounds), strict=True)
+    return tuple(each._replace(counts=counts.cut(*span)) for each, span in spans)
 
 
-def load_vocabulary(path: Path, devices: Devices, task: TaskFolder) -> list[Dictionary]:
+def load_vocabulary(path: Path, store: Store, task: TaskFolder) -> list[Dictionary]:
     """A saved vocabulary as dictionaries that hold ranks in place of counts."""
     dictionaries: list[Dictionary] = []
     unknown = first_id(path) - 1
-    with devices.staging() as staging, task.create("dictionaries") as append:
+    with store.devices.borrow() as device:
         for batch in parquet_batches(path):
-            offsets, ids = string_offsets(batch["token"]), to_numpy(batch["id"]) - unknown
-            text = np.frombuffer(batch["token"].buffers()[2], np.uint8)
-            for start, stop in _fitting(offsets, 1, devices.budget.device_bytes):
-                own, lengths = text[offsets[start] : offsets[stop]].copy(), np.diff(offsets[start : stop + 1])
-                with staging.lending():
-                    with devices.stream() as stream:
-                        numbered = number_tokens(_upload(own, lengths[:, None], stream), 1, len(lengths))
-                        numbered.counts[numbered.entries[0]] = stream.upload(ids[start:stop].astype(np.int64))
-                        arrays = stream.download(staging, *dictionary_tensors(numbered))
-                    dictionaries += Dictionaries(*arrays).write(append, task.final / "dictionaries")
+            offsets, ids = string_offsets(batch["token"]), to_numpy(batch["id"]).astype(np.int64) - unknown
+            text, lengths = np.frombuffer(batch["token"].buffers()[2], np.uint8), np.diff(offsets)
+            for own in cut_by_size(lengths + _PADDING_BYTES, store.devices.budget.held_bytes):
+                tokens = _upload(text[offsets[own.start] : offsets[own.stop]].copy(), lengths[own], device)
+                with device.turn:
+                    numbered = number_tokens(tokens, 1)
+                    numbered.counts[numbered.entries[0]] = device.tensor(ids[own])
+                    new = NewDictionaries.of(numbered)
+                    del tokens, numbered
+                dictionaries += new.put(str(len(dictionaries)), store, device, task)
     return dictionaries
+
+
+def _on_device(items: Iterable[DeviceRows | Rows], room: int, device: Device) -> Iterator[DeviceRows]:
+    """Upload the shared reader's small blocks, as many at a time as fit in `room`."""
+    runs: Iterator[tuple[type, Iterator[Any]]] = itertools.groupby(items, type)
+    for kind, run in runs:
+        if kind is DeviceRows:
+            yield from run
+            continue
+        for pieces in _groups((piece for block in run for piece in _cut(block, room)), room):
+            rows = _HostRows(*map(np.concatenate, zip(*pieces, strict=True)))
+            tokens = _upload(rows.text, rows.lengths.reshape(-1), device)
+            yield DeviceRows(
+                device.upload(rows.values).view(rows.values.shape), tokens, rows.tallies.sum(0), True
+            )
 
 
 def _cut(block: Rows, room: int) -> Iterator[_HostRows]:
@@ -115,43 +122,31 @@ def _cut(block: Rows, room: int) -> Iterator[_HostRows]:
     offsets, text = string_offsets(strings), np.frombuffer(strings.buffers()[2], np.uint8)
     lengths, row_offsets = np.diff(offsets).reshape(rows, columns), offsets[np.arange(rows + 1) * columns]
     values, tallies = block.values
-    for start, stop in _fitting(row_offsets + np.arange(rows + 1) * values.shape[1], columns, room):
-        own_text = text[row_offsets[start] : row_offsets[stop]]
-        yield _HostRows(values[start:stop], lengths[start:stop], own_text, tallies[None])
+    for own in cut_by_size(
+        np.diff(row_offsets) + values.shape[1] + _PADDING_BYTES * columns + ROW_BYTES, room
+    ):
+        yield _HostRows(
+            values[own], lengths[own], text[row_offsets[own.start] : row_offsets[own.stop]], tallies[None]
+        )
         tallies = np.zeros_like(tallies)  # the first piece has taken them
 
 
-def _fitting(offsets: NDArray[Any], fields: int, room: int) -> Iterator[tuple[int, int]]:
-    """Ranges of rows that cost no more than `room`, or are one row. `offsets` are those of the rows' text."""
-    costs: Any = chunk_cost(fields, np.diff(offsets).astype(np.int64))  # type: ignore[arg-type]
-    return ((rows.start, rows.stop) for rows in cut_by_size(costs, room))
+def _groups(pieces: Iterable[_Piece], room: int) -> Iterator[list[_Piece]]:
+    """Group consecutive pieces that fit in `room` together."""
+    held: list[_Piece] = []
+    size = 0
+    for piece in pieces:
+        if held and size + piece.size > room:
+            yield held
+            held, size = [], 0
+        held.append(piece)
+        size += piece.size
+    if held:
+        yield held
 
 
-def _joined(pieces: Iterable[_HostRows], room: int) -> Iterator[_HostRows]:
-    held: list[_HostRows] = []
-    cost = 0
-    for piece in itertools.chain(pieces, [None]):
-        if held and (piece is None or cost + piece.cost > room):
-            yield _HostRows(*map(np.concatenate, zip(*held, strict=True)))
-            held, cost = [], 0
-        if piece is not None:
-            held.append(piece)
-            cost += piece.cost
-
-
-def _count_host_rows(rows: _HostRows, devices: Devices, staging: Staging) -> NewChunk:
-    count, columns = rows.lengths.shape
-    with devices.stream() as stream:
-        numbers, dictionaries = count_tokens(
-            _upload(rows.text, rows.lengths, stream), columns, count, stream, staging
-        )
-    return NewChunk(ChunkArrays(rows.values, numbers), rows.tallies.sum(0), dictionaries, True)
-
-
-def _upload(text: NDArray[np.uint8], lengths: NDArray[np.int32], stream: Stream) -> Tokens:
-    """Tokens that lie row after row, with `lengths` [rows, columns], as column after column."""
-    sizes = stream.upload(lengths).long()
-    starts = sizes.view(-1).cumsum(0).view_as(sizes) - sizes
-    return Text(stream.upload(text)).tokens(
-        starts.T.reshape(-1), sizes.T.reshape(-1), int(lengths.max(initial=0))
-    )
+def _upload(text: NDArray[np.uint8], lengths: NDArray[np.int32], device: Device) -> Tokens:
+    """Give the tokens that lie end to end in `text`."""
+    uploaded, sizes = device.upload(text), device.upload(lengths).view(torch.int32)
+    with device.turn:
+        return Text(uploaded).tokens(sizes.cumsum(0) - sizes, sizes, int(lengths.max(initial=0)))

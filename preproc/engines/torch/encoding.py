@@ -1,26 +1,23 @@
-"""Count and rank as a map-reduce over scratch files, with the work of every task on a device."""
+"""Count and rank as a map-reduce over the store, with the work of every task on a device."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from torch import Tensor
 
 from preproc.engines.contract import Encoding, Job, RankedColumn
-from preproc.engines.mapreduce.shared import (
-    NumberedChunk,
-    count_chunks,
-    joined_histogram,
-    require_ids_fit,
-)
+from preproc.engines.mapreduce.shared import NumberedChunk, count_chunks, joined_histogram, require_ids_fit
 from preproc.engines.torch.chunk import TensorChunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
-from preproc.engines.torch.devices import Devices, Staging, Stream
-from preproc.engines.torch.dictionary import Dictionary, partition
+from preproc.engines.torch.devices import Device, to_host
+from preproc.engines.torch.dictionary import Dictionary, EntryIds, find_cuts
+from preproc.engines.torch.parsing import Parse
 from preproc.engines.torch.ranking import (
     KeptTokens,
     match_partition,
@@ -28,52 +25,63 @@ from preproc.engines.torch.ranking import (
     number_partitions,
     resolve_ids,
 )
-from preproc.engines.torch.reading import DenseTable
+from preproc.engines.torch.reading import DeviceReader
+from preproc.engines.torch.store import Store
 from preproc.features.fused import Values
 from preproc.shuffle.host import EncodedRows
-from preproc.vocabulary.dictionary import EntryIds
-from preproc.work.receipts import release
 from preproc.work.stages import Stages
 
+_READ_FIELDS = 1 << 20  # at a time, by the host
 
-class EncodedTensorChunk(NumberedChunk[TensorChunk]):
-    def read_ids(self, staging: Staging) -> NDArray[np.int32]:
-        """The id of each entry of the chunk's dictionaries."""
-        ids, filled = staging.empty(self.chunk.bounds[-1], np.int32), 0
-        for each in itertools.chain(*self.ids):
-            filled += each.read_of(each.dictionaries - self.from_end, ids[filled:])
-        return ids
+
+@dataclass(frozen=True)
+class EncodedTensorChunk(NumberedChunk[TensorChunk, EntryIds]):
+    store: Store
+
+    def load(self, device: Device) -> tuple[Tensor, Tensor]:
+        """Give the values as uint8 [rows, value bytes], and the ids as int32 [columns, rows]."""
+        stored = [each.of_dictionary(self.from_end) for each in itertools.chain(*self.ids)]
+        ids, entries = (
+            self.store.load(stored, torch.int32, device),
+            self.chunk.load_entries(self.store, device),
+        )
+        values = self.chunk.load_values(self.store, device)
+        with device.turn:
+            return values, ids[entries]
 
     def read(self) -> Iterator[EncodedRows]:
         """For rows that the host puts together, such as those with lists."""
-        host, staging = Stream(torch.device("cpu"), None), Staging(0, is_pinned=False)
-        arrays = self.chunk.read(staging)
-        ids = self.read_ids(staging)[self.chunk.entries(arrays, host).numpy()]
-        ordinals = np.arange(self.first_ordinal, self.first_ordinal + self.rows)
-        yield EncodedRows(ordinals, Values(arrays.values, self.chunk.tallies), ids)
+        with self.store.devices.borrow() as device:
+            (values, ids), tallies = self.load(device), self.chunk.tallies
+            step = 1 + _READ_FIELDS // (1 + len(ids))
+            for start in range(0, self.rows, step):
+                own = slice(start, min(start + step, self.rows))
+                ordinals = self.first_ordinal + np.arange(own.start, own.stop)
+                yield EncodedRows(ordinals, Values(to_host(values[own]), tallies), to_host(ids[:, own]))
+                tallies = np.zeros_like(tallies)
 
     def release(self) -> None:
-        release(self.chunk.path, *{dictionary.words.path for dictionary in self.chunk.dictionaries})
+        dictionaries = (array for each in self.chunk.dictionaries for array in each.arrays)
+        self.store.release([*self.chunk.row_arrays, *dictionaries])
 
 
-def encode_with_tensors(job: Job, stages: Stages, devices: Devices) -> Encoding:
-    table = DenseTable.of(job.features.dense, devices.budget.window_bytes)
-    counting = partial(count_shards, job.features, table, devices)
-    count = count_chunks(job, stages, counting, partial(count_first_rows, devices))
+def encode_with_tensors(job: Job, stages: Stages, parse: Parse, store: Store) -> Encoding:
+    counting = partial(count_shards, DeviceReader(job.features, parse, store.devices), job.token_count, store)
+    count = count_chunks(job, stages, counting, partial(count_first_rows, store))
     if job.saved_vocabulary is None:
-        columns, ids = _rank(count.dictionaries, count.counted_chunks, job, stages, devices)
+        columns, ids = _rank(count.dictionaries, count.counted_chunks, job, stages, store)
     else:
-        columns, ids = [], _match(count.dictionaries, job, stages, devices)
-    shared_reader_rows = sum(chunk.rows for chunk in count.chunks if chunk.is_from_shared_reader)
-    return Encoding(count.shards, columns, count.parts(EncodedTensorChunk, ids), shared_reader_rows)
+        columns, ids = [], _match(count.dictionaries, job, stages, store)
+    parts = count.parts(partial(EncodedTensorChunk, store=store), ids)
+    return Encoding(count.shards, columns, parts, sum(chunk.shared_reader_rows for chunk in count.chunks))
 
 
 def _rank(
-    by_column: list[list[Dictionary]], counted: int, job: Job, stages: Stages, devices: Devices
+    by_column: list[list[Dictionary]], counted: int, job: Job, stages: Stages, store: Store
 ) -> tuple[list[RankedColumn], list[list[EntryIds]]]:
-    ranges, weights = _partitioned(by_column, devices)
+    ranges, weights = _partitioned(by_column, stages, store)
     merging = [
-        [partial(merge_partition, slices, counted, limit, devices) for slices in own]
+        [partial(merge_partition, slices, counted, limit, store) for slices in own]
         for own, limit in zip(ranges, job.limits, strict=True)
     ]
     columns, ids, resolving = [], [], []
@@ -83,29 +91,33 @@ def _rank(
         histogram = joined_histogram(each.histogram for each in partitions)
         columns.append(RankedColumn(histogram, KeptTokens(numberings)))
         ids.append([each.ranks for each in partitions])
-        tasks = [partial(resolve_ids, *own, devices) for own in zip(ids[-1], numberings, strict=True)]
+        tasks = [partial(resolve_ids, *own, store) for own in zip(ids[-1], numberings, strict=True)]
         resolving.append(tasks if len(tasks) > 1 else [])  # a sole partition's ranks are its ids
     return columns, [new or old for new, old in zip(stages.run("number", resolving), ids, strict=True)]
 
 
-def _match(
-    by_column: list[list[Dictionary]], job: Job, stages: Stages, devices: Devices
-) -> list[list[EntryIds]]:
-    loading = [partial(load_vocabulary, path, devices) for path in job.saved_vocabulary or ()]
+def _match(by_column: list[list[Dictionary]], job: Job, stages: Stages, store: Store) -> list[list[EntryIds]]:
+    loading = [partial(load_vocabulary, path, store) for path in job.saved_vocabulary or ()]
     [saved] = stages.run("load vocabulary", [loading])
-    ranges, weights = _partitioned(
-        [first + own for first, own in zip(saved, by_column, strict=True)], devices
-    )
+    joined = [first + own for first, own in zip(saved, by_column, strict=True)]
+    ranges, weights = _partitioned(joined, stages, store)
     matching = [
-        [partial(match_partition, slices, len(first), devices) for slices in own]
+        [partial(match_partition, slices, len(first), store) for slices in own]
         for first, own in zip(saved, ranges, strict=True)
     ]
     return stages.run("merge", matching, weights)
 
 
 def _partitioned(
-    by_column: list[list[Dictionary]], devices: Devices
+    by_column: list[list[Dictionary]], stages: Stages, store: Store
 ) -> tuple[list[list[list[Dictionary]]], list[int]]:
     """Per column, per partition, a slice of each dictionary; and the entries in each partition."""
-    ranges = [partition(own, devices.budget.partition_words) for own in by_column]
-    return ranges, [sum(len(each.entries) for each in slices) for slices in itertools.chain(*ranges)]
+    cutting = []
+    for column in by_column:
+        partitions = -(-sum(len(each.words) for each in column) // store.devices.budget.partition_words)
+        cutting.append([partial(find_cuts, column, partitions, store)] if partitions > 1 else [])
+    ranges = []
+    for column, cuts in zip(by_column, stages.run("cut", cutting), strict=True):
+        slices = zip(*map(Dictionary.split, column, cuts[0]), strict=True) if cuts else [column]
+        ranges.append([list(own) for own in slices if not cuts or any(each.entries for each in own)])
+    return ranges, [sum(each.entries for each in slices) for slices in itertools.chain(*ranges)]

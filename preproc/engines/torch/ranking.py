@@ -16,59 +16,86 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
-from preproc.engines.mapreduce.ranking import Partition, SortedTokens
-from preproc.engines.torch.devices import Devices, Stream
-from preproc.engines.torch.dictionary import MISSING, Dictionary, Entries, Tokens, number_tokens
+from preproc.engines.mapreduce.ranking import SortedTokens
+from preproc.engines.torch.devices import Device
+from preproc.engines.torch.dictionary import Dictionary, EntryIds, entry_bounds, load_tokens
+from preproc.engines.torch.store import Store, write_file
+from preproc.engines.torch.tokens import MISSING, Tokens, number_tokens
 from preproc.features.limits import TokenLimit
-from preproc.vocabulary.dictionary import EntryIds
 from preproc.work.receipts import TaskFolder
 
 _BATCH_TOKENS, _BATCH_BYTES = 1 << 19, 16 << 20
 
 
+@dataclass(frozen=True)
+class Partition:
+    kept: SortedTokens  # in scratch, as the host writes the vocabulary
+    ranks: EntryIds  # each entry's place in `kept`, from 1, or 0 if it is not kept
+    histogram: dict[int, int]
+
+
 def merge_partition(
-    slices: Sequence[Dictionary], counted: int, limit: TokenLimit, devices: Devices, task: TaskFolder
+    slices: Sequence[Dictionary], counted: int, limit: TokenLimit, store: Store, task: TaskFolder
 ) -> Partition:
-    with devices.staging() as staging:
-        entries = Entries.read(slices, counted, staging)
-        with devices.stream() as stream:
-            ranks, counts, offsets, text, occurring, tokens = stream.download(
-                staging, *_rank(entries, limit, stream)
-            )
-        return Partition(
-            SortedTokens.write(counts, offsets, text, 12 * len(counts) + len(text), task),
-            EntryIds.write(entries.bounds, [ranks], task),
-            {count: n for count, n in zip(occurring.tolist(), tokens.tolist(), strict=True) if count},
-        )
+    """Only the first `counted` dictionaries are added up."""
+    with store.devices.borrow() as device:
+        entries = _load(slices, counted, store, device)
+        with device.turn:
+            ranks, counts, offsets, text, histogram = _rank(*_add_up(*entries), limit)
+            del entries
+        write_file([counts, offsets, text], "tokens", device, task)
+        kept = SortedTokens(task.final / "tokens", len(counts), 12 * len(counts) + len(text))
+        return Partition(kept, _store_ids(ranks, slices, store, device, task), histogram)
 
 
-def match_partition(slices: Sequence[Dictionary], saved: int, devices: Devices, task: TaskFolder) -> EntryIds:
+def match_partition(slices: Sequence[Dictionary], saved: int, store: Store, task: TaskFolder) -> EntryIds:
     """Give every entry the id that its token has in the first `saved` dictionaries, or 0."""
-    with devices.staging() as staging:
-        entries = Entries.read(slices, saved, staging)
-        with devices.stream() as stream:
-            _, places, ids = _add_up(entries, stream)
-            [found] = stream.download(staging, ids.int()[places])
-        return EntryIds.write(entries.bounds, [found], task)
+    with store.devices.borrow() as device:
+        entries = _load(slices, saved, store, device)
+        with device.turn:
+            _, places, ids = _add_up(*entries)
+            found = ids.int()[places]
+        return _store_ids(found, slices, store, device, task)
 
 
-def _rank(entries: Entries, limit: TokenLimit, stream: Stream) -> tuple[Tensor, ...]:
-    """Each entry's rank; the kept tokens' counts, offsets and text; and the histogram's counts and tokens."""
-    distinct, places, totals = _add_up(entries, stream)
+def _load(slices: Sequence[Dictionary], counted: int, store: Store, device: Device) -> tuple[Tokens, Tensor]:
+    """Give the tokens of all entries, and the counts of those in the first `counted` dictionaries."""
+    return load_tokens(slices, store, device), store.load(
+        [own.counts for own in slices[:counted]], torch.int32, device
+    )
+
+
+def _store_ids(
+    ids: Tensor, slices: Sequence[Dictionary], store: Store, device: Device, task: TaskFolder
+) -> EntryIds:
+    sources = (array for each in slices for array in each.arrays)
+    return EntryIds(store.put(ids, "ids", device, task, made_from=sources), entry_bounds(slices))
+
+
+def _add_up(tokens: Tokens, counts: Tensor) -> tuple[Tokens, Tensor, Tensor]:
+    """The distinct tokens in order, each entry's place among them, and their counts; 0 for the missing token."""
+    [places], distinct, occurrences, _ = number_tokens(tokens, 1)
+    totals = torch.zeros_like(occurrences).index_add_(0, places[: len(counts)], counts.long())
+    totals[:1].masked_fill_(distinct.words[:1] == MISSING, 0)
+    return distinct, places, totals
+
+
+def _rank(
+    distinct: Tokens, places: Tensor, totals: Tensor, limit: TokenLimit
+) -> tuple[Tensor, Tensor, Tensor, Tensor, dict[int, int]]:
+    """Each entry's rank; the kept tokens' counts, offsets and text; and the histogram."""
     kept = (totals >= limit.min_count).nonzero().view(-1)
     counts, order = totals[kept].sort(descending=True, stable=True)  # ties stay in the order of their bytes
     counts, kept = counts[: limit.max_tokens], kept[order[: limit.max_tokens]]
     ranks = torch.zeros_like(totals, dtype=torch.int32)
-    ranks[kept] = torch.arange(1, len(kept) + 1, dtype=torch.int32, device=stream.device)
-    return ranks[places], counts, *distinct.take(kept).spelled(), *torch.unique(totals, return_counts=True)
-
-
-def _add_up(entries: Entries, stream: Stream) -> tuple[Tokens, Tensor, Tensor]:
-    """The distinct tokens in order, each entry's place among them, and their counts; 0 for the missing token."""
-    [places], distinct, occurrences, _ = number_tokens(entries.tokens(stream), 1, len(entries.counts))
-    totals = torch.zeros_like(occurrences).index_add_(0, places, stream.upload(entries.counts).long())
-    totals[:1].masked_fill_(distinct.words[:1] == MISSING, 0)
-    return distinct, places, totals
+    ranks[kept] = torch.arange(1, len(kept) + 1, dtype=torch.int32, device=kept.device)
+    histogram = torch.stack(torch.unique(totals, return_counts=True), 1).tolist()
+    return (
+        ranks[places],
+        counts,
+        *distinct.take(kept).spelled(),
+        {count: n for count, n in histogram if count},
+    )
 
 
 @dataclass(frozen=True)
@@ -100,18 +127,18 @@ def number_partitions(partitions: Sequence[Partition], limit: TokenLimit) -> lis
     ]
 
 
-def resolve_ids(ranks: EntryIds, numbering: Numbering, devices: Devices, task: TaskFolder) -> EntryIds:
+def resolve_ids(ranks: EntryIds, numbering: Numbering, store: Store, task: TaskFolder) -> EntryIds:
     """Turn a partition's ranks into ids."""
-    bounds, entry_ranks = ranks.read_all()
     tokens, lengths = int(numbering.lengths.sum()), numbering.lengths
     shifts = numbering.firsts - (np.cumsum(lengths) - lengths)  # from a place in the partition to an id
-    with devices.staging() as staging:
-        with devices.stream() as stream:
-            ids = torch.zeros(numbering.kept.tokens + 1, dtype=torch.int32, device=stream.device)
-            by_place = stream.upload(shifts).repeat_interleave(stream.upload(lengths), output_size=tokens)
-            ids[1 : 1 + tokens] = by_place + torch.arange(tokens, device=stream.device)
-            [entry_ids] = stream.download(staging, ids[stream.upload(entry_ranks)])
-        return EntryIds.write(bounds, [entry_ids], task)
+    with store.devices.borrow() as device:
+        entry_ranks = store.load([ranks.ids], torch.int32, device)
+        with device.turn:
+            ids = entry_ranks.new_zeros(numbering.kept.tokens + 1)
+            by_place = device.tensor(shifts).repeat_interleave(device.tensor(lengths), output_size=tokens)
+            ids[1 : 1 + tokens] = by_place + torch.arange(tokens, device=device.place)
+            entry_ids = ids[entry_ranks]
+        return ranks._replace(ids=store.put(entry_ids, "ids", device, task))
 
 
 @dataclass(frozen=True)

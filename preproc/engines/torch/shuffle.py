@@ -13,54 +13,66 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from preproc.engines.torch.chunk import ChunkArrays, TensorChunk
-from preproc.engines.torch.devices import Devices, Staging, Stream
+from clickprep_core.tasks import heartbeat
+from preproc.engines.torch.budget import BUFFER_BYTES
+from preproc.engines.torch.devices import Device, bytes_of, to_host
 from preproc.engines.torch.encoding import EncodedTensorChunk
-from preproc.shuffle.host import Scattered, read_buckets, require_each_row_once
+from preproc.engines.torch.store import Store, Stored
+from preproc.shuffle.host import Scattered, locate_buckets, require_each_row_once
 from preproc.shuffle.permutation import encipher, low_bits_of, round_keys
 from preproc.shuffle.records import RecordLayout, ShufflePlan
 from preproc.work.receipts import TaskFolder
-from preproc.work.sizing import group_by_size
 from transcode.batch import Batch, narrowest_id_type
 
-_ID_TYPES = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+_ID_TYPES = {4: torch.int32, 2: torch.int16, 1: torch.int8}  # the widest first, which keeps all aligned
+_RECORDS = "records"  # in the store. The run's file has only the starts of its buckets.
 
 
 @dataclass(frozen=True)
 class DeviceShuffler:
-    devices: Devices
+    store: Store
     layout: RecordLayout
 
     def divide(self, part_rows: Sequence[int]) -> tuple[list[slice], int]:
-        budget = self.devices.budget
-        rows = budget.run_rows(self.layout.features.number_count + len(self.layout.cardinalities))
-        return group_by_size(part_rows, min(rows, sum(part_rows) // budget.threads)), rows
+        """Each chunk becomes a run, on the device that keeps it."""
+        fields = self.layout.features.number_count + len(self.layout.cardinalities)
+        return [slice(at, at + 1) for at in range(len(part_rows))], self.store.devices.budget.bucket_rows(
+            fields
+        )
 
     def scatter(self, parts: Sequence[EncodedTensorChunk], plan: ShufflePlan, task: TaskFolder) -> Scattered:
-        """Consecutive chunks to one run."""
-        with self.devices.staging() as staging, task.create("run") as append:
-            with staging.lending():  # the run may overwrite these, as it is downloaded after their upload
-                inputs = [(part.chunk, part.chunk.read(staging), part.read_ids(staging)) for part in parts]
-            with self.devices.stream() as stream:
-                run = stream.download(
-                    staging, *_sorted_records(inputs, parts[0].first_ordinal, plan, self.layout, stream)
-                )
-            for array in run:
-                append(array)
-        return Scattered([task.final / "run"], np.sum([part.chunk.tallies for part in parts], axis=0))
+        [part] = parts
+        with (
+            self.store.devices.borrow(self.store.keeper(part.chunk.values)) as device,
+            task.create("run") as append,
+        ):
+            rows = part.load(device)
+            with device.turn:
+                starts, records = _sorted_records(*rows, part.first_ordinal, plan, self.layout, device)
+                del rows
+            append(to_host(starts))
+            self.store.put(records, _RECORDS, device, task, made_from=part.chunk.row_arrays)
+        return Scattered([task.final / "run"], part.chunk.tallies)
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:
-        """The rows at positions start:stop, a bucket at a time. Batches reuse their arrays."""
-        size = self.layout.size
-        with self.devices.staging() as staging:
-            records = staging.empty(max(plan.bucket_sizes(start, stop)) * size, np.uint8)
-            for rows in read_buckets(runs, plan, start, stop, records, size):
-                with staging.lending():
-                    with self.devices.stream() as stream:
-                        batch = _unpack(
-                            records[: rows * size].reshape(rows, size), self.layout, stream, staging
-                        )
-                    yield batch
+        """The rows at positions start:stop, as many at a time as fill a pinned buffer, which the next reuse."""
+        paths, size = [run.with_name(_RECORDS) for run in runs], self.layout.size
+        sizes = [narrowest_id_type(cardinality).itemsize for cardinality in self.layout.cardinalities]
+        step = BUFFER_BYTES // (sum(sizes) + self.layout.features.value_bytes)
+        with self.store.devices.borrow() as device:
+            for rows, spans in locate_buckets(runs, plan, start, stop):
+                stored = [Stored(path, size, *span) for path, span in zip(paths, spans, strict=True)]
+                records = self.store.load(stored, torch.uint8, device).view(rows, size)
+                with device.turn:
+                    steps = [
+                        _columns(own, self.layout, sizes, device)
+                        for own in torch.split(_in_order(records), step)
+                    ]
+                    del records
+                for columns in steps:
+                    for downloaded in device.download(columns):
+                        yield _batch(downloaded, self.layout, sizes)
+                heartbeat(rows)
 
 
 def positions_of(ordinals: range, shuffled_rows: int, seed: int, device: torch.device) -> Tensor:
@@ -75,59 +87,57 @@ def positions_of(ordinals: range, shuffled_rows: int, seed: int, device: torch.d
 
 
 def _sorted_records(
-    inputs: Sequence[tuple[TensorChunk, ChunkArrays, NDArray[np.int32]]],
-    first: int,
-    plan: ShufflePlan,
-    layout: RecordLayout,
-    stream: Stream,
+    values: Tensor, ids: Tensor, first: int, plan: ShufflePlan, layout: RecordLayout, device: Device
 ) -> tuple[Tensor, Tensor]:
-    """Where each bucket starts, and the records by bucket."""
-    sizes = [chunk.rows for chunk, _, _ in inputs]
-    positions = positions_of(range(first, first + sum(sizes)), plan.shuffled_rows, plan.seed, stream.device)
-    bounds = stream.upload(plan.bounds)
+    """Give where each bucket starts, and the records by bucket. `first` is the first row's ordinal."""
+    positions = positions_of(range(first, first + len(values)), plan.shuffled_rows, plan.seed, device.place)
+    bounds = device.tensor(plan.bounds)
     buckets = torch.searchsorted(bounds, positions, right=True, out_int32=True).sub_(1)
-    places = torch.split((positions - bounds[buckets]).int(), sizes)
-    records = torch.cat([_pack(*own, at, layout, stream) for own, at in zip(inputs, places, strict=True)])
+    records = _pack((positions - bounds[buckets]).int(), values, ids, layout, device)
     buckets, order = buckets.sort()
-    every_bucket = torch.arange(len(bounds), dtype=torch.int32, device=stream.device)
+    every_bucket = torch.arange(len(bounds), dtype=torch.int32, device=device.place)
     return torch.searchsorted(buckets, every_bucket), records.index_select(0, order)
 
 
-def _pack(
-    chunk: TensorChunk,
-    arrays: ChunkArrays,
-    ids: NDArray[np.int32],
-    places: Tensor,
-    layout: RecordLayout,
-    stream: Stream,
-) -> Tensor:
+def _pack(places: Tensor, values: Tensor, ids: Tensor, layout: RecordLayout, device: Device) -> Tensor:
     """uint8 [rows, record size]"""
-    words = torch.cat([places[None], stream.upload(ids)[chunk.entries(arrays, stream)]])
     widths = np.diff(layout.offsets, prepend=0)
     used_bytes = np.flatnonzero(np.arange(4) < widths[:, None])
-    packed = words.T.reshape(-1).view(torch.uint8).view(chunk.rows, -1)[:, stream.upload(used_bytes)]
-    return torch.cat([packed, stream.upload(arrays.values)], 1)
+    words = bytes_of(torch.cat([places[None], ids]).T).view(len(places), -1)
+    return torch.cat([words[:, device.tensor(used_bytes)], values], 1)
 
 
-def _unpack(bucket: NDArray[np.uint8], layout: RecordLayout, stream: Stream, staging: Staging) -> Batch:
-    rows, records = len(bucket), stream.upload(bucket)
-    places = _as(torch.int32, records[:, :4]).view(rows)
-    order = torch.full((rows + 1,), -1, device=stream.device)  # the last takes any place that is out of range
-    order[places.clamp_(0, rows)] = torch.arange(rows, device=stream.device)
-    lowest, order = order[:rows].min(), order[:rows].clamp_(min=0)
+def _in_order(records: Tensor) -> Tensor:
+    """Put each record of a bucket at the place that it names."""
+    rows = len(records)
+    places = bytes_of(records[:, :4].clone()).view(torch.int32)
+    order = torch.full(
+        (rows + 1,), -1, device=records.device
+    )  # the last takes any place that is out of range
+    order[places.clamp_(0, rows)] = torch.arange(rows, device=records.device)
+    require_each_row_once(bool(order[:rows].min() >= 0))
+    return records.index_select(0, order[:rows])
+
+
+def _columns(records: Tensor, layout: RecordLayout, sizes: Sequence[int], device: Device) -> Tensor:
+    """Give flat bytes: the columns of ids, by _ID_TYPES, and then the rows' values. `sizes` are the ids' bytes."""
     # A byte of 0 after each record fills up the ids that are stored narrower than their type.
-    records = torch.nn.functional.pad(records.index_select(0, order), (0, 1))
-    sizes = [narrowest_id_type(cardinality).itemsize for cardinality in layout.cardinalities]
-    by_type = [
-        _as(kind, records[:, stream.upload(_id_bytes(layout, sizes, size))]).T
-        for size, kind in _ID_TYPES.items()
-    ]
-    least, values, *ids = stream.download(
-        staging, lowest.view(1), records[:, int(layout.offsets[-1]) : -1], *by_type
-    )
-    require_each_row_once(least[0] >= 0)
-    columns = {size: iter(own) for size, own in zip(_ID_TYPES, ids, strict=True)}
-    return layout.features.batch(values, tuple(next(columns[size]) for size in sizes))
+    padded, pieces = torch.nn.functional.pad(records, (0, 1)), []
+    for size, kind in _ID_TYPES.items():
+        if size in sizes:
+            ids = bytes_of(padded[:, device.tensor(_id_bytes(layout, sizes, size))]).view(kind)
+            pieces.append(bytes_of(ids.view(len(records), -1).T))
+    return torch.cat([*pieces, bytes_of(records[:, int(layout.offsets[-1]) :])])
+
+
+def _batch(columns: NDArray[np.uint8], layout: RecordLayout, sizes: Sequence[int]) -> Batch:
+    """Take apart what `_columns` gave."""
+    rows = len(columns) // (sum(sizes) + layout.features.value_bytes)
+    ids, at = {}, 0
+    for column in sorted(range(len(sizes)), key=lambda column: -sizes[column]):
+        ids[column] = columns[at : at + rows * sizes[column]].view(f"i{sizes[column]}")
+        at += rows * sizes[column]
+    return layout.features.batch(columns[at:].reshape(rows, -1), tuple(own for _, own in sorted(ids.items())))
 
 
 def _id_bytes(layout: RecordLayout, sizes: Sequence[int], size: int) -> NDArray[Any]:
@@ -135,12 +145,3 @@ def _id_bytes(layout: RecordLayout, sizes: Sequence[int], size: int) -> NDArray[
     spans = [span for span, own in zip(pairwise(layout.offsets.tolist()), sizes, strict=True) if own == size]
     places = [at if at < stop else layout.size for start, stop in spans for at in range(start, start + size)]
     return np.array(places, np.int64)
-
-
-def _as(dtype: torch.dtype, columns: Tensor) -> Tensor:
-    """Columns of bytes as fewer columns of a wider type."""
-    values = torch.empty(
-        (len(columns), columns.shape[1] // dtype.itemsize), dtype=dtype, device=columns.device
-    )
-    values.view(-1).view(torch.uint8).view(columns.shape).copy_(columns)
-    return values
