@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import threading
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import numpy as np
 
 from clickprep_core.checksum import Checksum
 from clickprep_core.durable import sync_file
 
 # For all threads: a file per column on each of many would exhaust descriptors, of which macOS allows 256.
 _spare_descriptors = threading.Semaphore(128)
+_writing: weakref.WeakValueDictionary[Path, set[SharedRange]] = weakref.WeakValueDictionary()  # right now
+_MOST_QUEUEING_THREADS, _LEAST_MAPPED_BYTES = 2, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -52,12 +58,17 @@ def sync_pieces(folder: Path, pieces: Iterable[Piece]) -> None:
 
 
 class SharedRange:
-    """A stretch of a file that other tasks write too."""
+    """A stretch of a file that other tasks write too.
+
+    Linux lets one thread at a time write to a file. Any number can fill mappings of it side by side, each at a
+    third to half of that speed. So a thread that finds others queueing uses a mapping.
+    """
 
     def __init__(self, folder: Path, name: str, offset: int) -> None:
         self._path, self._name, self._offset = folder / name, name, offset
         self._checksum = Checksum()
         self._descriptor: int | None = None
+        self._writing = _writing.setdefault(self._path, set())
         self._path.parent.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
@@ -75,24 +86,47 @@ class SharedRange:
 
     def write(self, data: Any) -> None:
         """Append a C-contiguous buffer that is not empty."""
-        remaining = memoryview(data).cast("B")
-        position = self._offset + self._checksum.size
-        self._checksum = self._checksum.extended(remaining)
+        view, position = memoryview(data).cast("B"), self._offset + self._checksum.size
+        self._checksum = self._checksum.extended(view)
         descriptor = self._open() if self._descriptor is None else self._descriptor
+        self._writing.add(self)
         try:
-            while remaining:
-                written = os.pwrite(descriptor, remaining, position)
-                remaining, position = remaining[written:], position + written
+            is_crowded = len(self._writing) > _MOST_QUEUEING_THREADS
+            if not (is_crowded and _write_mapped(descriptor, view, position)):
+                _write_at(descriptor, view, position)
         finally:
+            self._writing.remove(self)
             if self._descriptor is None:
                 os.close(descriptor)
 
     def _open(self) -> int:
-        return os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+        return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
 
     @property
     def piece(self) -> Piece:
         return Piece(self._name, self._offset, self._checksum)
+
+
+def _write_at(descriptor: int, data: memoryview, position: int) -> None:
+    while data:
+        written = os.pwrite(descriptor, data, position)
+        data, position = data[written:], position + written
+
+
+def _write_mapped(descriptor: int, data: memoryview, position: int) -> bool:
+    """False if that is not worth it or fails. A plain write then does the work, or names the fault."""
+    if len(data) < _LEAST_MAPPED_BYTES or not hasattr(os, "posix_fallocate"):
+        return False
+    # Only whole pages: a network filesystem would send all of a page that is partly another machine's.
+    head, tail = -position % mmap.PAGESIZE, len(data) - (position + len(data)) % mmap.PAGESIZE
+    with suppress(OSError):
+        os.posix_fallocate(descriptor, position, len(data))  # or a full disk would kill the process
+        _write_at(descriptor, data[:head], position)
+        _write_at(descriptor, data[tail:], position + tail)
+        with mmap.mmap(descriptor, tail - head, offset=position + head) as pages:
+            np.copyto(np.frombuffer(pages, np.uint8), data[head:tail])  # NumPy releases the GIL
+        return True
+    return False
 
 
 class WholeFile:
