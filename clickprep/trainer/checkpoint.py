@@ -143,9 +143,9 @@ class Checkpoint:
         The tokens that an extended vocabulary in `fitted` adds start as the id that they had while they were unknown.
         """
         rows = self.layout.table_rows(self.inputs.cardinalities, settings)
-        tables = {f"embeddings.tables.{index}": index for index in range(len(rows))}
+        tables = {_table_name(index): index for index in range(len(rows))}
         with _archive(self.path) as archive:
-            for name, weights in model.state_dict().items():
+            for name, weights in _named_weights(model).items():
                 saved = torch.from_numpy(archive[name])
                 old = weights[: rows[tables[name]]] if name in tables else weights
                 if saved.shape != old.shape:
@@ -160,7 +160,7 @@ class Checkpoint:
         size, new_size = self.inputs.cardinalities[slots[0]], model.embeddings.slots[slots[0]].cardinality
         if new_size == size:
             return
-        weights = model.embeddings.tables[table].data
+        weights = model.embeddings.tables[table]
         former = torch.from_numpy(_unknown_ids(fitted, slots[0], range(size, new_size))).to(weights.device)
         if not trains:
             ids = torch.cat([torch.arange(size, device=weights.device), former])
@@ -184,7 +184,7 @@ def save(path: Path, model: Dlrm, settings: Settings, inputs: ModelInputs) -> No
         "inputs": asdict(inputs),
         "layout": asdict(model.layout),
     }
-    arrays = {name: weights.cpu().numpy() for name, weights in model.state_dict().items()}
+    arrays: dict[str, Any] = {name: weights.cpu().numpy() for name, weights in _named_weights(model).items()}
     with replacing(path, sync=settings.sync) as file:
         np.savez(file, header=np.array(json.dumps(header)), **arrays)
 
@@ -195,6 +195,17 @@ def is_checkpoint(path: Path) -> bool:
     except InputError:
         return False
     return True
+
+
+def _named_weights(model: Dlrm) -> dict[str, torch.Tensor]:
+    """Give views of the weights as a checkpoint holds them, with each table as an array of its own."""
+    weights = model.state_dict()
+    del weights["embeddings.weight"]
+    return weights | {_table_name(index): table for index, table in enumerate(model.embeddings.tables)}
+
+
+def _table_name(index: int) -> str:
+    return f"embeddings.tables.{index}"
 
 
 def _unknown_ids(fitted: Dataset | Transform | None, slot: int, ids: range) -> NDArray[np.int64]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
 
-from clickprep.trainer.batches import AnyBatch
+from clickprep.trainer.batches import AnyBatch, Bag
 from clickprep.trainer.layout import ModelLayout
 from clickprep.trainer.settings import Settings
 from transcode.batch import Schema
@@ -57,38 +57,61 @@ class Dlrm(nn.Module):
 
 
 class Embeddings(nn.Module):
-    """One table per vocabulary, with sparse gradients. The ids of a multi-hot slot are pooled by their sum."""
+    """One table per vocabulary, with sparse gradients. The ids of a multi-hot slot are pooled by their sum.
+
+    The tables are stretches of one parameter, as an optimizer waits for the GPU several times for each sparse one.
+    """
+
+    one_hot_starts: Tensor  # for each one-hot slot, its table's first row in `weight`
+    one_hot_sizes: Tensor
 
     def __init__(self, schema: Schema, settings: Settings, layout: ModelLayout) -> None:
         super().__init__()
         self.slots, self.layout, self.hash_indices = schema.slots, layout, settings.hash_indices
         # For scoring, by slot: the id that each id had before an extension that the model never saw.
         self.former_ids: dict[int, Tensor] = {}
-        self.tables = nn.ParameterList(
-            torch.empty(rows, settings.embedding_dim).uniform_(-(rows**-0.5), rows**-0.5)
-            for rows in layout.table_rows([slot.cardinality for slot in schema.slots], settings)
-        )
+        self.sizes = layout.table_rows([slot.cardinality for slot in schema.slots], settings)
+        self.starts = list(accumulate(self.sizes, initial=0))
+        self.weight = nn.Parameter(torch.empty(self.starts[-1], settings.embedding_dim))
+        for table in self.tables:
+            table.uniform_(-(len(table) ** -0.5), len(table) ** -0.5)
+        self.one_hot = [at for at, slot in enumerate(self.slots) if slot.is_one_hot]
+        for name, by_table in (("one_hot_starts", self.starts), ("one_hot_sizes", self.sizes)):
+            by_slot = torch.tensor([by_table[layout.tables[at]] for at in self.one_hot], dtype=torch.int64)
+            self.register_buffer(name, by_slot, persistent=False)
+
+    @property
+    def tables(self) -> list[Tensor]:
+        """Views of `weight`, without gradients."""
+        return [self.weight.detach()[start:stop] for start, stop in pairwise(self.starts)]
 
     def forward(self, batch: AnyBatch) -> list[Tensor]:
         """Look up each slot's vectors, [rows, embedding_dim]."""
-        columns, bags = iter(batch.ids.unbind(1)), iter(batch.multi_hot)
-        vectors = []
-        for at, slot in enumerate(self.slots):
-            table = self.tables[self.layout.tables[at]]
-            ids, offsets = (next(columns), None) if slot.is_one_hot else next(bags)
-            ids = self.former_ids[at][ids].to(ids.dtype) if at in self.former_ids else ids
-            rows = ids % len(table) if self.hash_indices else ids
-            if offsets is None:
-                vectors.append(nn.functional.embedding(rows, table, sparse=True))
-            else:
-                # `padding_idx` would also drop the ids that are hashed to row 0.
-                is_item = (ids != 0).to(table.dtype) if self.layout.padded[at] else None
-                vectors.append(
-                    nn.functional.embedding_bag(
-                        rows, table, offsets[:-1], mode="sum", sparse=True, per_sample_weights=is_item
-                    )
-                )
-        return vectors
+        looked_up, bags = iter(self._look_up(batch.ids) if self.one_hot else ()), iter(batch.multi_hot)
+        return [
+            next(looked_up) if slot.is_one_hot else self._pool(at, next(bags))
+            for at, slot in enumerate(self.slots)
+        ]
+
+    def _look_up(self, ids: Tensor) -> Sequence[Tensor]:
+        if self.former_ids:
+            ids = torch.stack(
+                [self._as_trained(*own) for own in zip(self.one_hot, ids.unbind(1), strict=True)], 1
+            )
+        rows = self.one_hot_starts + (ids % self.one_hot_sizes if self.hash_indices else ids)
+        return nn.functional.embedding(rows.T, self.weight, sparse=True).unbind()
+
+    def _pool(self, slot: int, bag: Bag) -> Tensor:
+        table, ids = self.layout.tables[slot], self._as_trained(slot, bag.values)
+        rows = self.starts[table] + (ids % self.sizes[table] if self.hash_indices else ids)
+        # `padding_idx` would also drop the ids that are hashed to row 0.
+        is_item = (ids != 0).to(self.weight.dtype) if self.layout.padded[slot] else None
+        return nn.functional.embedding_bag(
+            rows, self.weight, bag.offsets[:-1], mode="sum", sparse=True, per_sample_weights=is_item
+        )
+
+    def _as_trained(self, slot: int, ids: Tensor) -> Tensor:
+        return self.former_ids[slot][ids] if slot in self.former_ids else ids
 
 
 class DotInteraction(nn.Module):

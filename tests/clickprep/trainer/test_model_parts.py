@@ -127,8 +127,7 @@ def test_bags_are_summed_ids_are_hashed_and_gradients_are_sparse():
     assert torch.equal(pooled, torch.stack([first[1] + first[2], torch.zeros(16)]))
     assert torch.equal(looked_up, second[[2, 0]])
     (pooled + looked_up).sum().backward()
-    assert first.grad.is_sparse
-    assert second.grad.is_sparse
+    assert embeddings.weight.grad.coalesce().indices().tolist() == [[1, 2, 4 + 0, 4 + 2]]
 
 
 def test_id_0_is_padding_only_in_lists_of_a_fixed_length_and_a_vocabulary_has_one_table():
