@@ -84,8 +84,12 @@ def digests(dataset: Path) -> dict[str, bytes]:
         return dict(zip(names, pool.map(_digest, (dataset / name for name in names)), strict=True))
 
 
+def differing_files(ours: dict[str, bytes], expected: dict[str, bytes]) -> list[str]:
+    return sorted({name for name, _ in ours.items() ^ expected.items()})
+
+
 def require_same_bytes(ours: dict[str, bytes], expected: dict[str, bytes]) -> None:
-    if differing := sorted({name for name, _ in ours.items() ^ expected.items()}):
+    if differing := differing_files(ours, expected):
         sys.exit(f"the engines differ in {', '.join(differing)}")
     print(f"The engines' {len(ours)} files are equal.\n", flush=True)
 

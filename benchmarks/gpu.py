@@ -1,4 +1,4 @@
-"""The torch engine on a GPU beside the embedded engine on all cores: their bytes, their times and their stages."""
+"""The torch engine on a GPU beside the embedded engine on all cores: their rates, their stages and their bytes."""
 
 from __future__ import annotations
 
@@ -6,47 +6,84 @@ import logging
 import shutil
 import sys
 import time
+import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import clickprep
-from benchmarks.cases import Bench, digests, require_same_bytes
+from benchmarks.cases import Bench, differing_files, digests
 from benchmarks.measure import print_table
 from benchmarks.workload import arguments, day_files
 from clickprep_core.progress import log
 
+_START_UP_ROWS = 200_000
 
-def _run_here(days: Path, output: Path, rows: int, **options: Any) -> dict[str, bytes]:
-    """Prints each stage's time, and the speed in a process that has loaded its libraries."""
-    clickprep.prepare(days / "day_0", output, **options)
-    shutil.rmtree(output)
-    log.setLevel(logging.DEBUG)
+
+class _Run(NamedTuple):
+    rows_per_second: float
+    digests: dict[str, bytes]
+
+
+def _prepare(days: Path, output: Path, options: dict[str, Any]) -> float:
+    shutil.rmtree(output, ignore_errors=True)
     started = time.perf_counter()
-    manifest = clickprep.prepare(days, output, **options)
-    seconds = time.perf_counter() - started
-    log.setLevel(logging.WARNING)
-    print(
-        f"{manifest.engine}, without start-up: {seconds:.2f} s, {rows / seconds / 1e6:.1f} million rows/s\n"
-    )
+    clickprep.prepare(days, output, sync=False, **options)
+    return time.perf_counter() - started
+
+
+def _run_here(
+    name: str, few: Path, days: Path, rows: int, output: Path, options: dict[str, Any]
+) -> _Run | None:
+    """Print the start-up, then each stage's time and the rate. None if the engine fails."""
     try:
-        return digests(output)
+        first, second = (_prepare(few, output, options) for _ in range(2))
+        print(
+            f"{name}: {max(first - second, 0):.1f} s of start-up, which a second job in the process is spared"
+        )
+        log.setLevel(logging.DEBUG)
+        seconds = _prepare(days, output, options)
+        print(f"{name}: {seconds:.2f} s without start-up, {rows / seconds / 1e6:.2f} million rows/s\n")
+        return _Run(rows / seconds, digests(output))
+    except Exception:  # the other figures are still wanted
+        traceback.print_exc()
+        return None
     finally:
-        shutil.rmtree(output)
+        log.setLevel(logging.WARNING)
+        shutil.rmtree(output, ignore_errors=True)
+
+
+def _compare(name: str, ours: _Run | None, embedded: _Run | None) -> bool:
+    if ours is None or embedded is None:
+        return False
+    differing = differing_files(ours.digests, embedded.digests)
+    verdict = (
+        f"DIFFERS in {', '.join(differing)}" if differing else f"all {len(ours.digests)} files are equal"
+    )
+    print(
+        f"{name} is {ours.rows_per_second / embedded.rows_per_second:.2f} times as fast as embedded; {verdict}\n"
+    )
+    return not differing
 
 
 def main() -> None:
     options = arguments(__doc__, has_device=True)
-    bench, days = Bench(options), day_files(options.folder, options.rows)
+    bench, few, days = Bench(options), *(day_files(options.folder, n) for n in (_START_UP_ROWS, options.rows))
     log.addHandler(logging.StreamHandler(sys.stdout))
-    expected = _run_here(days, bench.output, options.rows)
-    require_same_bytes(
-        _run_here(days, bench.output, options.rows, engine="torch", device=options.device), expected
-    )
-    cases = {
-        "embedded": bench.clickprep(days),
-        "torch": bench.clickprep(days, "--engine", "torch", "--device", options.device),
-    }
+
+    def run(name: str, **keywords: Any) -> _Run | None:
+        return _run_here(name, few, days, options.rows, bench.output, keywords)
+
+    placement = {"engine": "torch", "device": options.device}
+    ours, embedded = run("torch", **placement), run("embedded")
+    are_equal = [_compare("torch", ours, embedded)]
+    if options.device == "gpu":
+        name = "torch with fused_parse=false"
+        are_equal.append(_compare(name, run(name, **placement, conf={"fused_parse": False}), embedded))
+    print("As commands, with start-up:")
+    flags = {"embedded": [], "torch": ["--engine", "torch", "--device", options.device]}
+    cases = {name: bench.clickprep(days, "--no-sync", *own) for name, own in flags.items()}
     print_table(bench.run(cases), baseline="embedded")
+    sys.exit(not all(are_equal))
 
 
 if __name__ == "__main__":

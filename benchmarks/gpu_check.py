@@ -1,6 +1,7 @@
 """Everything that needs a GPU, in under 10 minutes and with one report.
 
-It needs no network and no install. A step that fails or runs out of time does not stop the others.
+It needs no network and no install. Each figure is printed as it comes. A step that fails or runs out of time does
+not stop the others.
 """
 
 from __future__ import annotations
@@ -12,12 +13,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = (
@@ -26,6 +28,7 @@ PACKAGES = (
 )  # fmt: skip
 # Other tests import packages that a GPU machine may lack.
 GPU_TESTS = ("tests/preproc/engines", "tests/clickprep/trainer")
+KERNEL_CHECKS = "tests/preproc/engines/torch/check_parse_kernels.py"
 _SECONDS = 570
 _MOST_ROWS, _REHEARSAL_ROWS = 100_000_000, 400_000
 _BYTES_PER_ROW = 550  # of text, scratch and output together
@@ -56,9 +59,12 @@ class Outcome(NamedTuple):
 def steps(device: str, rows: int, folder: Path) -> list[Step]:
     """The most telling come first, in case time runs out."""
 
-    def tests(name: str, markers: str, most_seconds: int) -> Step:
+    def tests(name: str, most_seconds: int, *selection: str) -> Step:
         flags = ["-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", str(folder / "tests")]
-        return Step(name, ["-m", "pytest", *flags, "-m", f"gpu and {markers}", *GPU_TESTS], most_seconds)
+        return Step(name, ["-m", "pytest", *flags, *selection], most_seconds)
+
+    def gpu_tests(name: str, markers: str) -> Step:
+        return tests(name, 200, "-m", f"gpu and {markers}", *GPU_TESTS)
 
     def benchmark(name: str, module: str, rows: int, most_seconds: int, *flags: str) -> Step:
         sizes = ["--rows", str(rows), "--folder", str(folder), "--repeats", "1"]
@@ -68,11 +74,12 @@ def steps(device: str, rows: int, folder: Path) -> list[Step]:
     installed = [engine for engine, modules in needs.items() if all(map(find_spec, modules))]
     return [
         Step("The machine", ["-c", _MACHINE], 60),
-        tests("Tests of the torch engine and the trainer", "not spark and not nvtabular", 200),
-        benchmark("Both engines", "gpu", rows, 200, "--device", device),
-        benchmark("The trainer", "training", rows // 50 if device == "gpu" else rows // 4, 120),
+        benchmark("Both engines", "gpu", rows, 240, "--device", device),
+        *([tests("Triton's kernels beside the tensor code", 60, KERNEL_CHECKS)] if device == "gpu" else []),
+        benchmark("The trainer", "training", rows // 50 if device == "gpu" else rows // 4, 100),
+        gpu_tests("Tests of the torch engine and the trainer", "not spark and not nvtabular"),
         benchmark("The embedded engine's workers", "cores", rows // 4, 120),
-        *(tests(f"Tests of the {engine} engine", engine, 200) for engine in installed),
+        *(gpu_tests(f"Tests of the {engine} engine", engine) for engine in installed),
     ]
 
 
@@ -80,19 +87,29 @@ def run(step: Step, seconds_left: float) -> Outcome:
     started = time.monotonic()
     if seconds_left <= 0:
         return Outcome(step.name, "not run: out of time", 0, "")
-    with tempfile.TemporaryFile() as log:
-        command = [sys.executable, "-u", *step.arguments]
-        process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log, start_new_session=True)
-        try:
-            verdict = "failed" if process.wait(min(step.most_seconds, seconds_left)) else "passed"
-        except subprocess.TimeoutExpired:
-            verdict = "stopped: out of time"
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-        log.seek(0)
-        return Outcome(step.name, verdict, time.monotonic() - started, log.read().decode(errors="replace"))
+    print(f"## {step.name}", flush=True)
+    command, lines = [sys.executable, "-u", *step.arguments], list[str]()
+    piped = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
+    process = subprocess.Popen(command, cwd=ROOT, start_new_session=True, **piped)
+    echo = threading.Thread(target=_echo, args=(process.stdout, lines), daemon=True)
+    echo.start()
+    try:
+        verdict = "failed" if process.wait(min(step.most_seconds, seconds_left)) else "passed"
+    except subprocess.TimeoutExpired:
+        verdict = "stopped: out of time"
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    echo.join(1)  # a worker in a session of its own may keep the pipe open
+    return Outcome(step.name, verdict, time.monotonic() - started, "".join(lines))
+
+
+def _echo(pipe: IO[str], lines: list[str]) -> None:
+    with pipe:
+        for line in pipe:
+            lines.append(line)
+            print(line, end="", flush=True)
 
 
 def run_all(planned: list[Step], report: Path, title: str) -> list[Outcome]:

@@ -4,10 +4,10 @@ from importlib import metadata
 from benchmarks.gpu_check import GPU_TESTS, PACKAGES, ROOT, Step, run_all
 
 
-def test_it_goes_on_after_a_failure_and_a_hang(tmp_path):
+def test_it_goes_on_after_a_failure_and_a_hang(tmp_path, capsys):
     steps = [
         Step("fails", ["-c", "raise SystemExit('the cause')"], 60),
-        Step("hangs", ["-c", "import time; time.sleep(600)"], 0.2),
+        Step("hangs", ["-c", "import time; print('so far'); time.sleep(600)"], 2),
         Step("works", ["-c", "print('the figure')"], 60),
     ]
     outcomes = run_all(steps, tmp_path / "report.md", "Check")
@@ -15,6 +15,7 @@ def test_it_goes_on_after_a_failure_and_a_hang(tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert "## fails\n\n    the cause\n" in report
     assert "## works\n\n    the figure\n" in report
+    assert "## hangs\nso far\n| hangs | stopped" in capsys.readouterr().out
 
 
 def test_it_finds_every_test_that_needs_a_gpu():

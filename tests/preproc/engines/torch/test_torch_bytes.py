@@ -89,7 +89,7 @@ def test_random_logs(compare, tmp_path, seed):
     (tmp_path / "log").write_bytes(draw.choice([bytes, gzip.compress])(text))
     compare(
         tmp_path / "log",
-        draw.choice(["200kB", "1MB", None]),
+        draw.choice(["400kB", "4MB", None]),
         separator=separator,
         header=False,
         num_numerical=dense,

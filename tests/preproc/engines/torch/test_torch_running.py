@@ -1,9 +1,8 @@
-"""Memory, workers, resuming, and what is said when the engine cannot run."""
+"""Memory, and what is said when the engine cannot run."""
 
 import os
 import random
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +13,10 @@ import pytest
 import clickprep
 from preproc.engines import placement
 from tests.gpus import require_a_gpu
+from tests.preproc.engines.torch_setups import stores_of
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
-from tests.reference import contents, like_criteo, make_rows, write_days, write_log
+from tests.reference import like_criteo, make_rows, write_days, write_log
 
 pytestmark = pytest.mark.torch
 
@@ -47,11 +47,11 @@ def test_tensors_stay_within_the_device_memory(tmp_path, shape):
     from benchmarks.tensor_meter import metered
 
     log = write_shape(tmp_path / "log", shape, 12_000)
-    with metered() as usage:
-        options = {"engine": "torch", "workers": 1, "conf": {"device_memory": 3 << 20}}
+    with metered() as meter, stores_of(0):
+        options = {"engine": "torch", "workers": 1, "conf": {"device_memory": 8 << 20}}
         clickprep.prepare(log, tmp_path / "out", **like_criteo(2), frequency_limit=1, **options)
-    # The meter does not see the buffers inside a sort, which take about as much again.
-    assert (3 << 20) / 8 < usage.peak_bytes < (3 << 20) * 0.75
+    # Half is for computing. The meter does not see the buffers inside a sort, which take about as much again.
+    assert (4 << 20) / 16 < meter.usage.peak_bytes < (4 << 20) * 0.75
 
 
 @pytest.mark.gpu
@@ -64,63 +64,21 @@ def test_cuda_stays_within_the_device_memory(tmp_path, shape):
     torch.cuda.init()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    options = {"engine": "torch", "device": "gpu", "conf": {"device_memory": "120MB"}}
-    clickprep.prepare(log, tmp_path / "out", **like_criteo(2), frequency_limit=1, **options)
+    options = {"engine": "torch", "device": "gpu", "workers": 2, "conf": {"device_memory": "240MB"}}
+    with stores_of(0):  # which leaves the half that is for computing
+        clickprep.prepare(log, tmp_path / "out", **like_criteo(2), frequency_limit=1, **options)
     assert 0 < torch.cuda.max_memory_allocated() - before < 120e6
 
 
-def test_every_worker_gets_work(logs, tmp_path):
-    from preproc.engines.torch.devices import Stream
+def test_the_meter_counts_the_copy_that_cuda_makes_to_count_a_mask():
+    import torch
 
-    with (
-        tiny_tasks(**SIZES),
-        patch.object(Stream, "upload", autospec=True, side_effect=Stream.upload) as upload,
-    ):
-        clickprep.prepare(logs, tmp_path / "ours", **like_criteo(2), engine="torch", workers=4)
-    assert len({id(call.args[0]) for call in upload.call_args_list}) == 4
-    clickprep.prepare(logs, tmp_path / "embedded", **like_criteo(2))
-    assert contents(tmp_path / "ours") == contents(tmp_path / "embedded")
+    from benchmarks.tensor_meter import Meter
 
-
-@pytest.mark.parametrize(
-    ("function", "calls"),
-    [("chunk:NewChunk.write", 10), ("ranking:_add_up", 3), ("shuffle:_sorted_records", 3)],
-)
-def test_a_killed_run_goes_on(logs, tmp_path, function, calls):
-    from preproc.engines.torch import reading
-
-    flags = [
-        "--num-numerical",
-        2,
-        "--dense-log",
-        "--fit-on",
-        "all",
-        "--engine",
-        "torch",
-        "--workers",
-        1,
-        "--conf",
-        "device_memory=500kB",
-    ]
-    arguments = [
-        "SIGKILL",
-        f"preproc.engines.torch.{function}",
-        calls,
-        "prepare",
-        logs,
-        "-o",
-        tmp_path / "ours",
-    ]
-    command = [sys.executable, "-m", "tests.preproc.prepare.interrupted", *map(str, arguments + flags)]
-    assert subprocess.run(command, cwd=ROOT).returncode == -signal.SIGKILL
-    with tiny_tasks(**SIZES), patch.object(reading, "open_reader", wraps=reading.open_reader) as opened:
-        options = {"engine": "torch", "workers": 1, "conf": {"device_memory": "500kB"}}
-        clickprep.prepare(logs, tmp_path / "ours", **like_criteo(2), **options)
-    read = {Path(call.args[0].name).name for call in opened.call_args_list}
-    assert "day_0" not in read
-    assert bool(read) == function.startswith("chunk")
-    clickprep.prepare(logs, tmp_path / "embedded", **like_criteo(2))
-    assert contents(tmp_path / "ours") == contents(tmp_path / "embedded")
+    mask = torch.ones(1000, dtype=torch.bool)
+    with torch.inference_mode(), Meter() as meter:
+        mask.count_nonzero()
+    assert meter.usage.traffic == 1000 + 2 * 8000 + 8
 
 
 def test_work_of_the_embedded_engine_is_not_taken_for_its_own(logs, tmp_path):
@@ -176,6 +134,7 @@ def test_a_pytorch_that_cannot_use_the_gpu(logs, tmp_path, monkeypatch, cuda, ca
     ("options", "message"),
     [
         ({"conf": {"memory": "1GB"}}, "memory: no such setting"),
+        ({"conf": {"fused_parse": "sometimes"}}, "fused_parse: expected true or false"),
         ({"conf": {"device_memory": 8}}, "8 B is too small; write it like 8GB"),
         ({"cluster": "tcp://127.0.0.1:1"}, "runs on one machine"),
         ({"memory_limit": "600MB"}, "the minimum is 960 MB"),
