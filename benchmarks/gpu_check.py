@@ -29,6 +29,7 @@ PACKAGES = (
 # Other tests import packages that a GPU machine may lack.
 GPU_TESTS = ("tests/preproc/engines", "tests/clickprep/trainer")
 KERNEL_CHECKS = "tests/preproc/engines/torch/check_parse_kernels.py"
+_NEEDS = {"spark": ["pyspark"], "nvtabular": ["nvtabular", "cudf"]}
 _SECONDS = 570
 _MOST_ROWS, _REHEARSAL_ROWS = 100_000_000, 400_000
 _BYTES_PER_ROW = 550  # of text, scratch and output together
@@ -63,21 +64,25 @@ def steps(device: str, rows: int, folder: Path) -> list[Step]:
         flags = ["-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", str(folder / "tests")]
         return Step(name, ["-m", "pytest", *flags, *selection], most_seconds)
 
-    def gpu_tests(name: str, markers: str) -> Step:
-        return tests(name, 200, "-m", f"gpu and {markers}", *GPU_TESTS)
+    def gpu_tests(name: str, engine: str | None = None) -> Step:
+        """Of that engine, or else all the rest. The other engines' own tests may not even import."""
+        others = [own for own in _NEEDS if own != engine]
+        markers = " and ".join(["gpu", engine] if engine else ["gpu", *(f"not {own}" for own in others)])
+        return tests(
+            name, 200, "-m", markers, *(f"--ignore={GPU_TESTS[0]}/{own}" for own in others), *GPU_TESTS
+        )
 
     def benchmark(name: str, module: str, rows: int, most_seconds: int, *flags: str) -> Step:
         sizes = ["--rows", str(rows), "--folder", str(folder), "--repeats", "1"]
         return Step(f"{name}, {rows:,} rows", ["-m", f"benchmarks.{module}", *sizes, *flags], most_seconds)
 
-    needs = {"spark": ["pyspark"], "nvtabular": ["nvtabular", "cudf"]}
-    installed = [engine for engine, modules in needs.items() if all(map(find_spec, modules))]
+    installed = [engine for engine, modules in _NEEDS.items() if all(map(find_spec, modules))]
     return [
         Step("The machine", ["-c", _MACHINE], 60),
         benchmark("Both engines", "gpu", rows, 240, "--device", device),
         *([tests("Triton's kernels beside the tensor code", 60, KERNEL_CHECKS)] if device == "gpu" else []),
         benchmark("The trainer", "training", rows // 50 if device == "gpu" else rows // 4, 100),
-        gpu_tests("Tests of the torch engine and the trainer", "not spark and not nvtabular"),
+        gpu_tests("Tests of the torch engine and the trainer"),
         benchmark("The embedded engine's workers", "cores", rows // 4, 120),
         *(gpu_tests(f"Tests of the {engine} engine", engine) for engine in installed),
     ]
