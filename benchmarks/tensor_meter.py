@@ -88,7 +88,11 @@ def metered() -> Iterator[Meter]:
 
     @contextmanager
     def borrowed(devices: Devices, wanted: Device | None = None) -> Iterator[Device]:
-        with borrow(devices, wanted) as device, meter:
+        with (
+            borrow(devices, wanted) as device,
+            torch.inference_mode(),
+            meter,
+        ):  # it then sees `to` as one step
             yield device
 
     def copying(copy: Any) -> Any:

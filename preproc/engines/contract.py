@@ -3,13 +3,13 @@
 The module that an engine's record names has two functions: `check(placement)` and the context manager
 `start(placement)`, which yields an Engine. If it may keep a clean copy of the logs, `copies_logs(placement)` says
 when. All that it returns must be plain data (see `plain_data`), and refer only to files in the scratch folder: a
-resumed run takes it from a receipt. An engine that keeps rows elsewhere overrides `encode_once`.
+resumed run takes it from a receipt. An engine that keeps rows elsewhere overrides `resumable`.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
@@ -19,7 +19,7 @@ from typing import Any
 import pyarrow as pa
 
 from clickprep_core.errors import require_extra
-from clickprep_core.tasks import Runner
+from clickprep_core.tasks import Result, Runner
 from preproc.engines.placement import Placement
 from preproc.features.fused import FusedPlan
 from preproc.features.limits import TokenLimit
@@ -103,13 +103,13 @@ class Engine(Runner, ABC):
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         """Count, rank and encode. Once rows are counted, call `job.counted_rows` before any long work."""
 
-    def encode_once(self, job: Job, scratch: Scratch) -> Encoding:
-        """Encode, unless an earlier run has left its encoding."""
-        return ResumableTask(scratch.of_job("encoding"), lambda _: self.encode(job, scratch))()
-
     @abstractmethod
     def rank(self, counts: Counts, scratch: Scratch) -> Ranking:
         """Add up the chunks' counts, and rank. A StreamingEngine does it by way of `encode`."""
+
+    def resumable(self, work: Callable[[], Result], scratch: Scratch) -> Result:
+        """Make a call of `encode` or `rank`, unless an earlier run has left its result."""
+        return ResumableTask(scratch.of_job("encoding"), lambda _: work())()
 
     def shuffler(self, sizing: Sizing, layout: RecordLayout) -> Shuffler:
         """For the parts of a one-pass job."""

@@ -49,7 +49,7 @@ class StreamingEngine(Engine):
             limits = tuple(column.limit or TokenLimit(1) for column in columns)
             files = None if saved is None else tuple(saved[at] for at in group)
             job = Job(_Stream((*repeated, *once), len(repeated)), NoValues(), limits, files)
-            encoding = self.encode_once(job, own_scratch)
+            encoding = self.resumable(partial(self.encode, job, own_scratch), own_scratch)
             ranked |= zip(group, encoding.columns, strict=False)
             ids |= zip(group, _entry_ids(encoding, len(repeated), len(group), self, own_scratch), strict=True)
         return Ranking([ranked[at] for at in sorted(ranked)], SharedItems([ids[at]] for at in sorted(ids)))

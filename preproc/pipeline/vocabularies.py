@@ -16,7 +16,6 @@ from preproc.pipeline.records import Run, StagedVocabulary
 from preproc.pipeline.statistics import vocabulary_statistics
 from preproc.vocabulary.files import Extension, write_vocabulary
 from preproc.vocabulary.saved import SavedTransform
-from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch
 from transcode.manifest import vocabulary_name
 from transcode.statistics import VocabularyStatistics
@@ -32,7 +31,7 @@ def encode_tokens(
     """For a job of one pass."""
 
     def encode(files: _Saved, scratch: Scratch) -> Encoding:
-        return run.engine.encode_once(replace(job, saved_vocabulary=files), scratch)
+        return run.engine.encode(replace(job, saved_vocabulary=files), scratch)
 
     return _stage(encode, lambda done: [job.counted_rows(done.shards)] * job.token_count, plan, saved, run)
 
@@ -43,8 +42,7 @@ def rank_tokens(
     """For derived rows."""
 
     def rank(files: _Saved, scratch: Scratch) -> Ranking:
-        own = replace(counts, saved_vocabulary=files)
-        return ResumableTask(scratch.of_job("encoding"), lambda _: run.engine.rank(own, scratch))()
+        return run.engine.rank(replace(counts, saved_vocabulary=files), scratch)
 
     return (
         _stage(rank, lambda _: counts.tokens, plan, saved, run) if counts.columns else (Ranking((), ()), {})
@@ -59,17 +57,21 @@ def _stage(
     run: Run,
 ) -> tuple[_Ranked, dict[str, StagedVocabulary]]:
     """The plan's vocabularies are fitted, or taken from `saved` and perhaps extended."""
+
+    def ranked(files: _Saved, scratch: Scratch) -> _Ranked:
+        return run.engine.resumable(partial(rank, files, scratch), scratch)
+
     files = {vocabulary_name(plan.slot_of(each)): each for each in plan.vocabularies}
     if saved is None:
-        result = rank(None, run.scratch)
+        result = ranked(None, run.scratch)
         staged = _write(result.columns, counted_tokens(result), files, run)
     else:
         if saved.is_extended and files:
-            (candidates := rank(None, run.scratch.within("ranking"))).release()
+            (candidates := ranked(None, run.scratch.within("ranking"))).release()
             staged = _extend(candidates.columns, files, saved, run)
         else:
             staged = _copy(files, saved, run)
-        result = rank(tuple(run.staging / name for name in files), run.scratch)
+        result = ranked(tuple(run.staging / name for name in files), run.scratch)
     return result, {each.name: own for each, own in zip(plan.vocabularies, staged, strict=True)}
 
 

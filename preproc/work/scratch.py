@@ -18,7 +18,7 @@ from clickprep_core.errors import ClickprepError, plural
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage
 from preproc.work.files import delete_folder
-from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, VOLATILE, is_intact
+from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, VOLATILE, ResumableTask, is_intact
 from transcode.fingerprint import fingerprint_of
 
 
@@ -44,6 +44,12 @@ class Scratch:
 
     def forget(self, stage: str) -> None:
         shutil.rmtree(self.of_job(stage).parent, ignore_errors=True)
+
+    def require_as_before(self, name: str, cuts: list[int]) -> None:
+        """Check that volatile tasks have cut their work as in any earlier run, whose later tasks were kept."""
+        if ResumableTask(self.of_job(name), lambda _: cuts)() != cuts:
+            _drop_job(self.of_job(name).parents[1])
+            raise ClickprepError("an earlier run's work does not fit this one; run the same command again")
 
     def within(self, name: str) -> Scratch:
         """For one of several jobs that an engine runs on the way to one dataset."""

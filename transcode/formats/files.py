@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import threading
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,7 +22,9 @@ from clickprep_core.durable import sync_file
 # For all threads: a file per column on each of many would exhaust descriptors, of which macOS allows 256.
 _spare_descriptors = threading.Semaphore(128)
 _writing: weakref.WeakValueDictionary[Path, set[SharedRange]] = weakref.WeakValueDictionary()  # right now
-_MOST_QUEUEING_THREADS, _LEAST_MAPPED_BYTES = 2, 1 << 20
+_MOST_QUEUEING_THREADS = 2  # for so few, mappings gain nothing
+_LEAST_MAPPED_BYTES = 1 << 20
+_MADV_POPULATE_WRITE = 23  # Linux 5.14 and later
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,8 @@ def sync_pieces(folder: Path, pieces: Iterable[Piece]) -> None:
 class SharedRange:
     """A stretch of a file that other tasks write too.
 
-    Linux lets one thread at a time write to a file. Any number can fill mappings of it side by side, each at a
-    third to half of that speed. So a thread that finds others queueing uses a mapping.
+    Linux lets one thread at a time write to a file. Any number can fill mappings of it side by side, each at
+    about 60% of that speed. So a thread that finds others queueing uses a mapping.
     """
 
     def __init__(self, folder: Path, name: str, offset: int) -> None:
@@ -115,18 +118,21 @@ def _write_at(descriptor: int, data: memoryview, position: int) -> None:
 
 def _write_mapped(descriptor: int, data: memoryview, position: int) -> bool:
     """False if that is not worth it or fails. A plain write then does the work, or names the fault."""
-    if len(data) < _LEAST_MAPPED_BYTES or not hasattr(os, "posix_fallocate"):
+    if len(data) < _LEAST_MAPPED_BYTES:
         return False
-    # Only whole pages: a network filesystem would send all of a page that is partly another machine's.
-    head, tail = -position % mmap.PAGESIZE, len(data) - (position + len(data)) % mmap.PAGESIZE
-    with suppress(OSError):
-        os.posix_fallocate(descriptor, position, len(data))  # or a full disk would kill the process
-        _write_at(descriptor, data[:head], position)
-        _write_at(descriptor, data[tail:], position + tail)
-        with mmap.mmap(descriptor, tail - head, offset=position + head) as pages:
-            np.copyto(np.frombuffer(pages, np.uint8), data[head:tail])  # NumPy releases the GIL
-        return True
-    return False
+    # Only whole pages are mapped, as a network filesystem would send all of one that is partly another machine's.
+    head, tail = -position % mmap.PAGESIZE, len(data) - 1 - (position + len(data) - 1) % mmap.PAGESIZE
+    _write_at(descriptor, data[:head], position)
+    _write_at(descriptor, data[tail:], position + tail)  # never empty, so the file now reaches past the pages
+    try:
+        pages = np.frombuffer(mmap.mmap(descriptor, tail - head, offset=position + head), np.uint8)
+    except OSError:
+        return False
+    # Touching a page of a full disk would kill the process; this fails instead. Python's own call holds the GIL.
+    if ctypes.CDLL(None).madvise(pages.ctypes, ctypes.c_size_t(len(pages)), _MADV_POPULATE_WRITE):
+        return False
+    pages[:] = data[head:tail]
+    return True
 
 
 class WholeFile:

@@ -7,7 +7,7 @@ A span's first id is the number of tokens before its cuts, so spans are ranked i
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -131,6 +131,23 @@ class SortedTokens:
     tokens: int
     size: int  # bytes as a dictionary would hold them
 
+    @classmethod
+    def write(
+        cls,
+        counts: Any,
+        offsets: Any,
+        text: Any,
+        long_bytes: int,
+        task: TaskFolder,
+        as_buffers: Callable[[Any], Iterable[Any]] = lambda array: [array],
+    ) -> SortedTokens:
+        """`as_buffers` is for arrays that are not in the host's memory."""
+        with task.create("tokens") as append:
+            for array in (counts, offsets, text):
+                for buffer in as_buffers(array):
+                    append(buffer)
+        return cls(task.final / "tokens", len(counts), 12 * len(counts) + long_bytes)
+
     def text_before(self, place: int) -> int:
         """The bytes of text in so many of the first tokens."""
         return int(read_into(self.path, 8 * self.tokens + 4 * place, np.empty(1, np.int32))[0])
@@ -183,10 +200,7 @@ def write_sorted(
     keys: NDArray[np.int64], text: NDArray[np.uint8], counts: NDArray[np.int64], task: TaskFolder
 ) -> SortedTokens:
     _, offsets, data = arrow_tokens(keys, text).buffers()
-    with task.create("tokens") as append:
-        for array in (counts, offsets, data):
-            append(array)
-    return SortedTokens(task.final / "tokens", len(keys), 12 * len(keys) + long_bytes(keys))
+    return SortedTokens.write(counts, offsets, data, long_bytes(keys), task)
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,8 @@ _TURNS_PER_GPU = 2  # one queues work while the other waits for a result
 _MOST_THREADS_PER_GPU = 16
 _USABLE_SHARE = 0.9  # of a GPU's free memory; the rest is for what its allocator wastes
 _CPU_DEVICE_SHARE = 0.75  # of the host's memory, when that is the device
-_MOST_TURN_BYTES = (
-    4 << 30
-)  # it sorts 1.5 million rows like Criteo's; more would only take room from the store
+# It sorts 1.5 million rows like Criteo's. More would only take room from the store.
+_MOST_TURN_BYTES = 4 << 30
 _TURN_BYTES_PER_HELD_BYTE = 12  # sorting a word of 8 bytes takes up to 96, with CUDA's buffers
 _LEAST_DEVICE_MEMORY = 100_000
 _LEAST_FREE_BYTES = 500_000_000

@@ -116,7 +116,7 @@ def _on_device(items: Iterable[DeviceRows | Rows], room: int, device: Device) ->
 
 
 def _cut(block: Rows, room: int) -> Iterator[_HostRows]:
-    """Copies of the block's rows, in pieces that fit."""
+    """The block's rows in pieces that fit. They outlast it, as its tokens are copied and its values are new."""
     rows, columns = block.size, len(block.keys)
     strings = arrow_tokens(block.keys[:, :rows].T.ravel().copy(), block.text)
     offsets, text = string_offsets(strings), np.frombuffer(strings.buffers()[2], np.uint8)

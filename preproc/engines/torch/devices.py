@@ -9,7 +9,7 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -92,9 +92,9 @@ class Device:
 
     def fetch(self, tensor: Tensor, source: Device) -> Tensor:
         """Give a tensor of `source` as flat bytes here. It passes through the host, as every machine allows."""
-        return (
-            bytes_of(tensor) if source is self else torch.cat(list(map(self.upload, source.download(tensor))))
-        )
+        if source is self:
+            return bytes_of(tensor)
+        return torch.cat([self.upload(piece) for piece in source.download(tensor)])
 
 
 class Devices:
@@ -114,7 +114,7 @@ class Devices:
         size = format_size(self.budget.device_bytes // 2).replace(" ", "")
         remedy = f"stop what else is using it, or run the same command with --conf device_memory={size}"
         try:
-            with device.seat, memory_failures_explained(str(device.place), remedy), current(device):
+            with device.seat, memory_failures_explained(str(device.place), remedy):
                 yield device
         finally:
             self._idle.put(dealt)
@@ -125,21 +125,12 @@ class Devices:
             torch.cuda.empty_cache()
 
 
-@contextmanager
-def current(device: Device) -> Iterator[None]:
-    """Make it this thread's device, which is where Triton launches."""
-    is_gpu = device.place.type == "cuda"
-    with torch.cuda.device(device.place) if is_gpu else nullcontext(), torch.inference_mode():
-        yield
-
-
 def bytes_of(tensor: Tensor) -> Tensor:
     """Flat, and a view if the tensor is contiguous."""
     flat = tensor.reshape(-1)
-    # PyTorch keeps any stride for a tensor of fewer than two items, and then refuses the view.
-    return (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(
-        torch.uint8
-    )
+    if flat.stride() != (1,):  # as for one column of a table, which PyTorch refuses to view as bytes
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8)
 
 
 def to_host(tensor: Tensor) -> NDArray[Any]:

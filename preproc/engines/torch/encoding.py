@@ -68,6 +68,7 @@ class EncodedTensorChunk(NumberedChunk[TensorChunk, EntryIds]):
 def encode_with_tensors(job: Job, stages: Stages, parse: Parse, store: Store) -> Encoding:
     counting = partial(count_shards, DeviceReader(job.features, parse, store.devices), job.token_count, store)
     count = count_chunks(job, stages, counting, partial(count_first_rows, store))
+    stages.scratch.require_as_before("chunks", [chunk.rows for chunk in count.chunks])
     if job.saved_vocabulary is None:
         columns, ids = _rank(count.dictionaries, count.counted_chunks, job, stages, store)
     else:
@@ -115,6 +116,7 @@ def _partitioned(
     cutting = []
     for column in by_column:
         partitions = -(-sum(len(each.words) for each in column) // store.devices.budget.partition_words)
+        partitions = min(partitions, sum(each.entries for each in column))  # a few tokens may be huge
         cutting.append([partial(find_cuts, column, partitions, store)] if partitions > 1 else [])
     ranges = []
     for column, cuts in zip(by_column, stages.run("cut", cutting), strict=True):

@@ -12,12 +12,13 @@ Between the stages, arrays wait in the store.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import torch
 
+from clickprep_core.tasks import Result
 from preproc.engines.contract import Encoding, Job
 from preproc.engines.placement import Placement
 from preproc.engines.token_streams import StreamingEngine
@@ -48,9 +49,9 @@ class TorchEngine(StreamingEngine):
         sizing = Sizing.choose(estimated_rows(job.source), job.field_count, self.slots, turn_bytes)
         return encode_with_tensors(job, Stages(self, scratch, sizing), self.parse, self.store)
 
-    def encode_once(self, job: Job, scratch: Scratch) -> Encoding:
-        """The encoding may refer to a device's memory, so a resumed run goes through its stages again."""
-        return self.encode(job, scratch)
+    def resumable(self, work: Callable[[], Result], scratch: Scratch) -> Result:
+        """The result may rest on volatile tasks, so it gets no receipt. The other tasks have their own."""
+        return work()
 
     def shuffler(self, sizing: Sizing, layout: RecordLayout) -> DeviceShuffler:
         return DeviceShuffler(self.store, layout)

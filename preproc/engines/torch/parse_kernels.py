@@ -6,6 +6,7 @@ They take no shape of a log as a constant, so they are compiled once for all log
 from __future__ import annotations
 
 import threading
+from functools import partial
 
 import torch
 import triton
@@ -23,38 +24,42 @@ _ZERO, _MINUS, _POINT = map(tl.constexpr, (parsing.ZERO, parsing.MINUS, parsing.
 _T, _F, _E, _LOWER_CASE = map(tl.constexpr, b"TFe ")
 _LOWEST_INTEGER, _MAX_LINE_BYTES, _SIGN = map(tl.constexpr, (parsing.LOWEST_INTEGER, MAX_LINE_BYTES, SIGN))
 _BLOCK_BYTES, _BLOCK_FIELDS = tl.constexpr(4096), tl.constexpr(1024)  # for one program
-_launching = threading.Lock()  # Triton's interpreter keeps its state in globals
+_WARPS = 16  # with fewer threads to share a block, they run out of registers
+# For Triton's interpreter, which has global state. On a GPU a launch returns at once.
+_launching = threading.Lock()
 
 
 def parse_with_kernels(text: Tensor, layout: LineLayout) -> PlainLines | None:
-    def new(*shape: int, dtype: torch.dtype = torch.int32) -> Tensor:
-        return text.new_empty(shape, dtype=dtype)
-
-    counts = new(triton.cdiv(len(text), _BLOCK_BYTES.value))
-    with _launching:
-        count_fields[(len(counts),)](text, len(text), layout.separator, counts)
+    new_int32 = partial(text.new_empty, dtype=torch.int32)
+    byte_blocks, source = triton.cdiv(len(text), _BLOCK_BYTES.value), (text, len(text), layout.separator)
+    counts = new_int32(byte_blocks)
+    _launch(count_fields, byte_blocks, *source, counts)
     totals = counts.cumsum(0, dtype=torch.int32)
     fields, width = int(totals[-1]), layout.width
     if fields % width:
         return None
-    rows, numbers, tokens = fields // width, len(layout.numbers), len(layout.tokens)
+
     decimal = -1 if layout.decimal is None else layout.decimal
-    starts, lengths, places = new(fields + 1), new(rows, width), new(rows, numbers)
-    labels, has_fraction, words = (
-        text.new_zeros(rows),
-        text.new_zeros(fields),
-        new(rows * tokens, dtype=torch.int64),
+    starts, has_fraction, findings = new_int32(fields + 1), text.new_zeros(fields), new_int32(2).zero_()
+    _launch(find_fields, byte_blocks, *source, decimal, totals, starts, has_fraction, findings)
+
+    rows, numbers, tokens = fields // width, len(layout.numbers), len(layout.tokens)
+    lengths, places = new_int32((rows, width)), new_int32((rows, numbers))
+    labels, words = text.new_zeros(rows), text.new_empty(rows * tokens, dtype=torch.int64)
+    inputs = (
+        text,
+        starts,
+        has_fraction,
+        layout.slots,
+        fields,
+        width,
+        numbers,
+        tokens,
+        layout.integers,
+        decimal,
     )
-    findings = new(2).zero_()
-    with _launching:
-        find_fields[(len(counts),)](
-            text, len(text), layout.separator, decimal, totals, starts, has_fraction, findings
-        )
-        read_fields[(triton.cdiv(fields, _BLOCK_FIELDS.value),)](
-            *(text, starts, has_fraction, layout.slots),
-            *(fields, width, numbers, tokens, layout.integers, decimal),
-            *(lengths, labels, places, words, findings),
-        )
+    field_blocks = triton.cdiv(fields, _BLOCK_FIELDS.value)
+    _launch(read_fields, field_blocks, *inputs, lengths, labels, places, words, findings)
     is_unusual, longest = findings.tolist()
     if is_unusual:
         return None
@@ -62,6 +67,11 @@ def parse_with_kernels(text: Tensor, layout: LineLayout) -> PlainLines | None:
     if longest > 8:  # the kernel has read only each token's first word
         found = Text(text).tokens(starts[:, layout.tokens], lengths[:, layout.tokens], longest)
     return PlainLines(starts, lengths, labels, places, found)
+
+
+def _launch(kernel: triton.JITFunction, blocks: int, text: Tensor, *arguments: Tensor | int) -> None:
+    with _launching, torch.cuda.device(text.get_device()):  # -1, for the CPU, changes nothing
+        kernel[(blocks,)](text, *arguments, num_warps=_WARPS)
 
 
 @triton.jit(do_not_specialize=["size", "separator"])
@@ -96,9 +106,8 @@ def find_fields(
     tl.store(starts + field, at + 1, is_end)
     tl.store(starts, 0, block == 0)
     is_inner = is_text & ~is_end
-    tl.store(
-        has_fraction + field, 1, is_inner & ((byte == _POINT) | (byte == decimal)) & (following == _ZERO)
-    )
+    is_mark = is_inner & ((byte == _POINT) | (byte == decimal))
+    tl.store(has_fraction + field, 1, is_mark & (following == _ZERO))
     is_odd = is_inner & ((byte <= _QUOTE) | (byte > 127)) & ((byte != _CR) | (following != _LF))
     tl.store(findings, 1, tl.max(is_odd.to(tl.int32), 0) > 0)
 
@@ -140,9 +149,8 @@ def read_fields(
     is_unusual = is_field & (ends_line != (column == width - 1))
     is_unusual |= ends_line & ((line_bytes < width) | (line_bytes >= _MAX_LINE_BYTES))
     is_unusual |= is_label & ((length != 1) | (first >> 1 != _ZERO >> 1))
-    is_word = (((first == _T) & (length == 4)) | ((first == _F) & (length == 5))) & (
-        (last | _LOWER_CASE) == _E
-    )
+    is_word = ((first == _T) & (length == 4)) | ((first == _F) & (length == 5))
+    is_word &= (last | _LOWER_CASE) == _E
     is_whole = (tl.load(has_fraction + field, is_field, other=0) != 0) & (last == _ZERO)
     is_unusual |= (token_slot >= 0) & (decimal >= 0) & (is_word | is_whole)
     tl.store(findings, 1, tl.max(is_unusual.to(tl.int32), 0) > 0)

@@ -19,7 +19,7 @@ from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from preproc.engines.mapreduce.ranking import SortedTokens
 from preproc.engines.torch.devices import Device
 from preproc.engines.torch.dictionary import Dictionary, EntryIds, entry_bounds, load_tokens
-from preproc.engines.torch.store import Store, write_file
+from preproc.engines.torch.store import Store
 from preproc.engines.torch.tokens import MISSING, Tokens, number_tokens
 from preproc.features.limits import TokenLimit
 from preproc.work.receipts import TaskFolder
@@ -43,8 +43,7 @@ def merge_partition(
         with device.turn:
             ranks, counts, offsets, text, histogram = _rank(*_add_up(*entries), limit)
             del entries
-        write_file([counts, offsets, text], "tokens", device, task)
-        kept = SortedTokens(task.final / "tokens", len(counts), 12 * len(counts) + len(text))
+        kept = SortedTokens.write(counts, offsets, text, len(text), task, device.download)
         return Partition(kept, _store_ids(ranks, slices, store, device, task), histogram)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from clickprep_core.progress import log
 from clickprep_core.text.dialect import Columns
-from preproc.engines.torch.devices import Device, Devices, current
+from preproc.engines.torch.devices import Device, Devices
 from preproc.engines.torch.parsing import LineLayout, Parse, PlainLines, parse_with_tensors
 
 _NUMBERS = ("", "0", "7", "-1", "-16", "-17", "007", "983", "984", "99999999", "123456789", "2.5", "-", "NA")
@@ -49,14 +49,9 @@ def choose_parse(is_fused: bool, devices: Devices) -> Parse:
 
 
 def _agrees(parse: Parse, device: Device) -> bool:
-    with current(device):
-        layout = LineLayout.of("\t", 5, Columns(labels=(0,), numbers=(1,), tokens=(4, 3)), ".", 1000, device)
-        texts = (
-            device.tensor(np.frombuffer((_PLAIN + line).encode(), np.uint8).copy()) for line in _LAST_LINES
-        )
-        return all(
-            as_lists(parse(text, layout)) == as_lists(parse_with_tensors(text, layout)) for text in texts
-        )
+    layout = LineLayout.of("\t", 5, Columns(labels=(0,), numbers=(1,), tokens=(4, 3)), ".", 1000, device)
+    texts = (device.upload(np.frombuffer((_PLAIN + line).encode(), np.uint8).copy()) for line in _LAST_LINES)
+    return all(as_lists(parse(text, layout)) == as_lists(parse_with_tensors(text, layout)) for text in texts)
 
 
 def as_lists(lines: PlainLines | None) -> list[Any] | None:

@@ -60,7 +60,9 @@ class Store:
             self._held[stored.path] = keeper, keeper.empty(tensor.nbytes).copy_(keeper.fetch(tensor, device))
             task.is_volatile = True
         else:
-            write_file([tensor], name, device, task)
+            with task.create(name) as append:
+                for piece in device.download(tensor):
+                    append(piece)
         return stored
 
     def keeper(self, array: Stored) -> Device | None:
@@ -108,13 +110,6 @@ class Store:
                     self._room[device] -= size
                     return device
         return None
-
-
-def write_file(tensors: Iterable[Tensor], name: str, device: Device, task: TaskFolder) -> None:
-    with task.create(name) as append:
-        for tensor in tensors:
-            for piece in device.download(tensor):
-                append(piece)
 
 
 def _read_files(arrays: Sequence[Stored], device: Device) -> Tensor:

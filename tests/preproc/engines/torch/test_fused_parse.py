@@ -36,9 +36,10 @@ def test_they_compile_for_the_arguments_that_they_are_given(tmp_path, monkeypatc
 
     compiled = {}
 
-    def compile_in_place_of_launching(kernel, *arguments, **_):
+    def compile_in_place_of_launching(kernel, *arguments, num_warps, **_):
         signature = dict(zip(kernel.arg_names, map(mangle_type, arguments), strict=True))
-        made = triton.compile(ASTSource(kernel, signature), target=GPUTarget("cuda", capability, 32))
+        target = GPUTarget("cuda", capability, 32)
+        made = triton.compile(ASTSource(kernel, signature), target, {"num_warps": num_warps})
         compiled[made.name] = made.asm["cubin"][:4]
         if made.name == "count_fields":
             arguments[-1].fill_(3)

@@ -125,24 +125,42 @@ def test_a_stopped_run_goes_on_with_any_room(logs, expected, tmp_path, caplog, s
     assert ("day_2" in opened) == (before == ALL or stage == "count")
 
 
-@pytest.mark.parametrize("options", [{"fit_on": "train"}, "vocabulary", "extend"], ids=str)
-def test_other_jobs_go_on_after_two_stops(logs, tmp_path, options):
-    if isinstance(options, str):
+@pytest.mark.parametrize("job", ["fit on train", "recipe", "vocabulary", "extend"])
+def test_other_jobs_go_on_after_two_stops(logs, tmp_path, job):
+    options = like_criteo(2) | {"fit_on": "train"}
+    if job == "recipe":  # a carried column makes it a job of several stages
+        options = {
+            "recipe": {"label": 0, "numerical": [1, 2], "categorical": [4, 8], "carry": [3]},
+            "frequency_limit": 2,
+        }
+    elif job in ("vocabulary", "extend"):
         clickprep.prepare(logs / "day_0", tmp_path / "first", **like_criteo(2), frequency_limit=2)
-        options = {options: tmp_path / "first"}
-    else:
-        options = like_criteo(2) | options
+        options = {job: tmp_path / "first"}
 
     def prepare(room):
         with tiny_tasks(**SIZES), stores_of(room):
             clickprep.prepare(logs, tmp_path / "out", **options, **TINY)
 
     for stage, room in (("shuffle", SOME), ("write", 2 * SOME)):
-        with stopping_in(stage, 12):
+        with stopping_in(stage, 6):
             prepare(room)
     prepare(SOME // 2)
     clickprep.prepare(logs, tmp_path / "embedded", **options)
     assert contents(tmp_path / "out") == contents(tmp_path / "embedded")
+
+
+def test_kept_work_is_not_applied_to_chunks_that_were_cut_differently(logs, expected, tmp_path):
+    from preproc.engines.torch.budget import Budget
+
+    with stopping_in("shuffle", 9):
+        run(logs, tmp_path / "out", SOME)
+    with patch.object(Budget, "window_bytes", 3000):
+        with pytest.raises(
+            clickprep.ClickprepError, match="does not fit this one; run the same command again"
+        ):
+            run(logs, tmp_path / "out", SOME)
+        run(logs, tmp_path / "out", SOME)
+    assert contents(tmp_path / "out") == expected
 
 
 def test_a_killed_run_keeps_the_parts_that_it_wrote(logs, expected, tmp_path):
