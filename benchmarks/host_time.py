@@ -71,7 +71,7 @@ def main() -> None:
     days = day_files(options.folder, options.rows)
     output = options.folder / "output"
     try:
-        with metered():  # the meter imports much of PyTorch at its first use
+        with metered():  # loads what the engine and the meter use
             clickprep.prepare(days / "day_0", output, **ON_CPU_TENSORS)
         shutil.rmtree(output)
         warm_up_this_process(days, output)

@@ -31,6 +31,11 @@ class Usage:
 class Meter(TorchDispatchMode):
     """For one thread. Replace `usage` to start a new count."""
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or PyTorch would wrap every call, and the wrapper's time would count as the host's."""
+        return False
+
     def __init__(self) -> None:
         super().__init__()
         self.usage, self._held_bytes = Usage(), 0
