@@ -37,9 +37,7 @@ def _run_here(
     """Print the start-up, then each stage's time and the rate. None if the engine fails."""
     try:
         first, second = (_prepare(few, output, options) for _ in range(2))
-        print(
-            f"{name}: {max(first - second, 0):.1f} s of start-up, which a second job in the process is spared"
-        )
+        print(f"{name}: {max(first - second, 0):.1f} s of start-up, once in a process")
         log.setLevel(logging.DEBUG)
         seconds = _prepare(days, output, options)
         print(f"{name}: {seconds:.2f} s without start-up, {rows / seconds / 1e6:.2f} million rows/s\n")
@@ -56,12 +54,8 @@ def _compare(name: str, ours: _Run | None, embedded: _Run | None) -> bool:
     if ours is None or embedded is None:
         return False
     differing = differing_files(ours.digests, embedded.digests)
-    verdict = (
-        f"DIFFERS in {', '.join(differing)}" if differing else f"all {len(ours.digests)} files are equal"
-    )
-    print(
-        f"{name} is {ours.rows_per_second / embedded.rows_per_second:.2f} times as fast as embedded; {verdict}\n"
-    )
+    print(f"{name}: {ours.rows_per_second / embedded.rows_per_second:.2f} times the embedded engine's rate")
+    print(f"{name}: DIFFERS in {', '.join(differing)}\n" if differing else f"{name}: the same bytes\n")
     return not differing
 
 

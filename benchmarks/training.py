@@ -43,10 +43,8 @@ def main() -> None:
             started = time.perf_counter()
             result = clickprep.train(dataset, epochs=1, benchmark_warmup_steps=warmup_steps, **settings)
             seconds = time.perf_counter() - started
-            print(
-                f"| {name} | {result.test.auc_text} | {result.rows_per_second:,.0f} | {seconds:.1f} s |",
-                flush=True,
-            )
+            figures = f"{result.test.auc_text} | {result.rows_per_second:,.0f} | {seconds:.1f} s"
+            print(f"| {name} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -95,9 +95,7 @@ class Embeddings(nn.Module):
 
     def _look_up(self, ids: Tensor) -> Sequence[Tensor]:
         if self.former_ids:
-            ids = torch.stack(
-                [self._as_trained(*own) for own in zip(self.one_hot, ids.unbind(1), strict=True)], 1
-            )
+            ids = torch.stack(list(map(self._as_trained, self.one_hot, ids.unbind(1))), dim=1)
         rows = self.one_hot_starts + (ids % self.one_hot_sizes if self.hash_indices else ids)
         return nn.functional.embedding(rows.T, self.weight, sparse=True).unbind()
 

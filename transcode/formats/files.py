@@ -21,7 +21,8 @@ from clickprep_core.durable import sync_file
 
 # For all threads: a file per column on each of many would exhaust descriptors, of which macOS allows 256.
 _spare_descriptors = threading.Semaphore(128)
-_writing: weakref.WeakValueDictionary[Path, set[SharedRange]] = weakref.WeakValueDictionary()  # right now
+# For each file, the stretches that are being written at this moment.
+_writing: weakref.WeakValueDictionary[Path, set[SharedRange]] = weakref.WeakValueDictionary()
 _MOST_QUEUEING_THREADS = 2  # for so few, mappings gain nothing
 _LEAST_MAPPED_BYTES = 1 << 20
 _MADV_POPULATE_WRITE = 23  # Linux 5.14 and later

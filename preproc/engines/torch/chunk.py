@@ -90,10 +90,8 @@ class TensorChunk:
 def _number(tokens: Tokens, columns: int, device: Device) -> tuple[list[Tensor], NewDictionaries]:
     """Give `TensorChunk.numbers`, and the dictionaries that they refer to."""
     numbered = number_tokens(tokens, columns)
-    dictionaries, numbers = (
-        NewDictionaries.of(numbered),
-        numbered.entries.sub_(numbered.bounds[:-1, None].int()),
-    )
+    dictionaries = NewDictionaries.of(numbered)
+    numbers = numbered.entries.sub_(numbered.bounds[:-1, None].int())
     by_type = zip(_columns_by_type(dictionaries.bounds[:, 0]), _NUMBER_TYPES, strict=True)
     return [numbers[device.tensor(own)].to(kind) for own, kind in by_type], dictionaries
 

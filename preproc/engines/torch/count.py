@@ -41,12 +41,8 @@ class _HostRows(NamedTuple):
     @property
     def size(self) -> int:
         """At most, as DeviceRows."""
-        return (
-            self.values.size
-            + len(self.text)
-            + _PADDING_BYTES * self.lengths.size
-            + ROW_BYTES * len(self.values)
-        )
+        word_bytes = len(self.text) + _PADDING_BYTES * self.lengths.size
+        return self.values.size + word_bytes + ROW_BYTES * len(self.values)
 
 
 _Piece = TypeVar("_Piece", _HostRows, DeviceRows)
@@ -110,9 +106,8 @@ def _on_device(items: Iterable[DeviceRows | Rows], room: int, device: Device) ->
         for pieces in _groups((piece for block in run for piece in _cut(block, room)), room):
             rows = _HostRows(*map(np.concatenate, zip(*pieces, strict=True)))
             tokens = _upload(rows.text, rows.lengths.reshape(-1), device)
-            yield DeviceRows(
-                device.upload(rows.values).view(rows.values.shape), tokens, rows.tallies.sum(0), True
-            )
+            values = device.upload(rows.values).view(rows.values.shape)
+            yield DeviceRows(values, tokens, rows.tallies.sum(0), is_from_shared_reader=True)
 
 
 def _cut(block: Rows, room: int) -> Iterator[_HostRows]:
@@ -122,12 +117,10 @@ def _cut(block: Rows, room: int) -> Iterator[_HostRows]:
     offsets, text = string_offsets(strings), np.frombuffer(strings.buffers()[2], np.uint8)
     lengths, row_offsets = np.diff(offsets).reshape(rows, columns), offsets[np.arange(rows + 1) * columns]
     values, tallies = block.values
-    for own in cut_by_size(
-        np.diff(row_offsets) + values.shape[1] + _PADDING_BYTES * columns + ROW_BYTES, room
-    ):
-        yield _HostRows(
-            values[own], lengths[own], text[row_offsets[own.start] : row_offsets[own.stop]], tallies[None]
-        )
+    row_bytes = np.diff(row_offsets) + values.shape[1] + _PADDING_BYTES * columns + ROW_BYTES
+    for own in cut_by_size(row_bytes, room):
+        own_text = text[row_offsets[own.start] : row_offsets[own.stop]]
+        yield _HostRows(values[own], lengths[own], own_text, tallies[None])
         tallies = np.zeros_like(tallies)  # the first piece has taken them
 
 

@@ -43,9 +43,8 @@ class Dictionary(NamedTuple):
         for (first, first_word), (last, last_word) in itertools.pairwise(bounds.tolist()):
             has_long_tokens = last_word - first_word > last - first
             sizes = self.sizes.cut(first, last) if self.sizes and has_long_tokens else None
-            slices.append(
-                Dictionary(self.counts.cut(first, last), self.words.cut(first_word, last_word), sizes)
-            )
+            counts, words = self.counts.cut(first, last), self.words.cut(first_word, last_word)
+            slices.append(Dictionary(counts, words, sizes))
         return slices
 
 
@@ -86,13 +85,9 @@ def load_tokens(dictionaries: Sequence[Dictionary], store: Store, device: Device
     words = store.load([each.words for each in dictionaries], torch.int64, device)
     if not (stored := [each.sizes for each in dictionaries if each.sizes is not None]):
         return Tokens(words, None)
-    sizes = iter(store.load(stored, torch.int32, device).long().split_with_sizes(list(map(len, stored))))
-    return Tokens(
-        words,
-        torch.cat(
-            [words.new_ones(own.entries) if own.sizes is None else next(sizes) for own in dictionaries]
-        ),
-    )
+    loaded = iter(store.load(stored, torch.int32, device).long().split_with_sizes(list(map(len, stored))))
+    sizes = [words.new_ones(each.entries) if each.sizes is None else next(loaded) for each in dictionaries]
+    return Tokens(words, torch.cat(sizes))
 
 
 def entry_bounds(dictionaries: Sequence[Dictionary]) -> NDArray[np.int64]:

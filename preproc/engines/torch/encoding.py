@@ -41,16 +41,14 @@ class EncodedTensorChunk(NumberedChunk[TensorChunk, EntryIds]):
     def load(self, device: Device) -> tuple[Tensor, Tensor]:
         """Give the values as uint8 [rows, value bytes], and the ids as int32 [columns, rows]."""
         stored = [each.of_dictionary(self.from_end) for each in itertools.chain(*self.ids)]
-        ids, entries = (
-            self.store.load(stored, torch.int32, device),
-            self.chunk.load_entries(self.store, device),
-        )
+        ids = self.store.load(stored, torch.int32, device)
+        entries = self.chunk.load_entries(self.store, device)
         values = self.chunk.load_values(self.store, device)
         with device.turn:
             return values, ids[entries]
 
     def read(self) -> Iterator[EncodedRows]:
-        """For rows that the host puts together, such as those with lists."""
+        """For a stream of tokens, whose ids the host puts in order."""
         with self.store.devices.borrow() as device:
             (values, ids), tallies = self.load(device), self.chunk.tallies
             step = 1 + _READ_FIELDS // (1 + len(ids))

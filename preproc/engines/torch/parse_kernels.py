@@ -46,20 +46,9 @@ def parse_with_kernels(text: Tensor, layout: LineLayout) -> PlainLines | None:
     rows, numbers, tokens = fields // width, len(layout.numbers), len(layout.tokens)
     lengths, places = new_int32((rows, width)), new_int32((rows, numbers))
     labels, words = text.new_zeros(rows), text.new_empty(rows * tokens, dtype=torch.int64)
-    inputs = (
-        text,
-        starts,
-        has_fraction,
-        layout.slots,
-        fields,
-        width,
-        numbers,
-        tokens,
-        layout.integers,
-        decimal,
-    )
-    field_blocks = triton.cdiv(fields, _BLOCK_FIELDS.value)
-    _launch(read_fields, field_blocks, *inputs, lengths, labels, places, words, findings)
+    inputs, outputs = (text, starts, has_fraction, layout.slots), (lengths, labels, places, words, findings)
+    scalars = fields, width, numbers, tokens, layout.integers, decimal
+    _launch(read_fields, triton.cdiv(fields, _BLOCK_FIELDS.value), *inputs, *scalars, *outputs)
     is_unusual, longest = findings.tolist()
     if is_unusual:
         return None

@@ -59,9 +59,8 @@ def match_partition(slices: Sequence[Dictionary], saved: int, store: Store, task
 
 def _load(slices: Sequence[Dictionary], counted: int, store: Store, device: Device) -> tuple[Tokens, Tensor]:
     """Give the tokens of all entries, and the counts of those in the first `counted` dictionaries."""
-    return load_tokens(slices, store, device), store.load(
-        [own.counts for own in slices[:counted]], torch.int32, device
-    )
+    counts = store.load([each.counts for each in slices[:counted]], torch.int32, device)
+    return load_tokens(slices, store, device), counts
 
 
 def _store_ids(
@@ -88,13 +87,9 @@ def _rank(
     counts, kept = counts[: limit.max_tokens], kept[order[: limit.max_tokens]]
     ranks = torch.zeros_like(totals, dtype=torch.int32)
     ranks[kept] = torch.arange(1, len(kept) + 1, dtype=torch.int32, device=kept.device)
-    histogram = torch.stack(torch.unique(totals, return_counts=True), 1).tolist()
-    return (
-        ranks[places],
-        counts,
-        *distinct.take(kept).spelled(),
-        {count: n for count, n in histogram if count},
-    )
+    histogram = dict(torch.stack(torch.unique(totals, return_counts=True), 1).tolist())
+    histogram.pop(0, None)  # tokens that were not counted
+    return ranks[places], counts, *distinct.take(kept).spelled(), histogram
 
 
 @dataclass(frozen=True)

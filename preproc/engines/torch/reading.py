@@ -71,7 +71,7 @@ def _is_parsable(dialect: Dialect) -> bool:
 
 @dataclass(frozen=True)
 class _TextShard:
-    job: DeviceReader
+    device_reader: DeviceReader
     shard: Shard
     report: ShardReport
     bad_rows_file: Path
@@ -82,7 +82,7 @@ class _TextShard:
         log, start = self.shard.log, self.shard.start
         opened = open_reader(log.source, dialect, log.columns, start, self.shard.stop)
         with opened as reader, self.device.ring.buffer() as buffer:
-            for window in read_windows(reader.stream, buffer, reader.size, self.job.window_bytes):
+            for window in read_windows(reader.stream, buffer, reader.size, self.device_reader.window_bytes):
                 yield from self._read_lines(buffer[MARGIN : window.stop], window.is_unterminated, reader)
                 heartbeat(reader.stored.tell() - start)
                 start = reader.stored.tell()
@@ -103,31 +103,26 @@ class _TextShard:
             block = with_rules_applied(parsed, self.shard.log)
             self.shard.add_to_report(block, self.report, self.bad_rows_file)
             if len(block):
-                yield self.job.features.rows_of(block, self.shard)
+                yield self.device_reader.features.rows_of(block, self.shard)
 
     def _parse(self, text: NDArray[np.uint8], reader: TextReader) -> DeviceRows | None:
         """None if any line is not plain, good text."""
         device, numbers = self.device, self.layout.numbers
         uploaded = device.upload(text)
         with device.turn:
-            if (lines := self.job.parse(uploaded, self.layout)) is None:
+            if (lines := self.device_reader.parse(uploaded, self.layout)) is None:
                 return None
-            values, counted, odd_rows = self.job.look_up(lines, device)
-            sums = to_host(torch.cat([counted, lines.labels.sum(0, True, dtype=torch.int32)])).astype(
-                np.int64
-            )
-            tallies, clicks, tokens = sums[:-1], int(sums[-1]), lines.tokens
-            if len(odd_rows):
-                odd_fields = to_host(
-                    torch.stack([lines.starts[odd_rows], lines.lengths[odd_rows]])[:, :, numbers]
-                )
+            values, counted, odd_rows = self.device_reader.look_up(lines, device)
+            sums = to_host(torch.cat([counted, lines.labels.sum(0, keepdim=True, dtype=torch.int32)]))
+            tallies, clicks, tokens = sums[:-1].astype(np.int64), int(sums[-1]), lines.tokens
+            odd_fields = torch.stack([lines.starts[odd_rows], lines.lengths[odd_rows]])[:, :, numbers]
             del lines, uploaded
         if len(odd_rows):
-            raw = _read_numbers(text, odd_fields, reader.dialect.decimal)
+            raw = _read_numbers(text, to_host(odd_fields), reader.dialect.decimal)
             if np.isinf(raw).any():
                 return None
             try:
-                odd_values, odd_tallies = self.job.features.values(np.zeros((len(raw), 1)), raw)
+                odd_values, odd_tallies = self.device_reader.features.values(np.zeros((len(raw), 1)), raw)
             except TooLargeError:
                 return None
             values[odd_rows, 1:] = device.tensor(odd_values)[:, 1:]
@@ -136,7 +131,7 @@ class _TextShard:
         self.report.rows += len(values)
         self.report.clicks += clicks
         self.report.lines = reader.line - 1
-        return DeviceRows(values, tokens, tallies, False)
+        return DeviceRows(values, tokens, tallies, is_from_shared_reader=False)
 
 
 def _read_numbers(text: NDArray[np.uint8], fields: NDArray[Any], decimal: str) -> NDArray[np.float64]:

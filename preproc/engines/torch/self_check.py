@@ -39,9 +39,7 @@ def choose_parse(is_fused: bool, devices: Devices) -> Parse:
         if all(_agrees(parse_with_kernels, device) for device in devices.all):
             return parse_with_kernels
         cause = "Triton's kernels misread a test block"
-    except (
-        Exception
-    ) as error:  # Triton may be missing, or lack a C compiler, a driver or support for this GPU
+    except Exception as error:  # it may be missing, or lack a C compiler or support for this GPU
         first_line = f"{type(error).__name__}: {error}".splitlines()[0]
         cause = f"Triton cannot run here ({first_line})"
     log.warning(f"{cause}, so slower tensor code parses the text; --conf fused_parse=false skips this check")

@@ -36,16 +36,13 @@ class DeviceShuffler:
     def divide(self, part_rows: Sequence[int]) -> tuple[list[slice], int]:
         """Each chunk becomes a run, on the device that keeps it."""
         fields = self.layout.features.number_count + len(self.layout.cardinalities)
-        return [slice(at, at + 1) for at in range(len(part_rows))], self.store.devices.budget.bucket_rows(
-            fields
-        )
+        groups = [slice(at, at + 1) for at in range(len(part_rows))]
+        return groups, self.store.devices.budget.bucket_rows(fields)
 
     def scatter(self, parts: Sequence[EncodedTensorChunk], plan: ShufflePlan, task: TaskFolder) -> Scattered:
         [part] = parts
-        with (
-            self.store.devices.borrow(self.store.keeper(part.chunk.values)) as device,
-            task.create("run") as append,
-        ):
+        keeper = self.store.keeper(part.chunk.values)
+        with self.store.devices.borrow(keeper) as device, task.create("run") as append:
             rows = part.load(device)
             with device.turn:
                 starts, records = _sorted_records(*rows, part.first_ordinal, plan, self.layout, device)
@@ -55,7 +52,7 @@ class DeviceShuffler:
         return Scattered([task.final / "run"], part.chunk.tallies)
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:
-        """The rows at positions start:stop, as many at a time as fill a pinned buffer, which the next reuse."""
+        """The rows at positions start:stop, in batches that each fill, and reuse, one pinned buffer."""
         paths, size = [run.with_name(_RECORDS) for run in runs], self.layout.size
         sizes = [narrowest_id_type(cardinality).itemsize for cardinality in self.layout.cardinalities]
         step = BUFFER_BYTES // (sum(sizes) + self.layout.features.value_bytes)
@@ -64,11 +61,9 @@ class DeviceShuffler:
                 stored = [Stored(path, size, *span) for path, span in zip(paths, spans, strict=True)]
                 records = self.store.load(stored, torch.uint8, device).view(rows, size)
                 with device.turn:
-                    steps = [
-                        _columns(own, self.layout, sizes, device)
-                        for own in torch.split(_in_order(records), step)
-                    ]
-                    del records
+                    ordered = torch.split(_in_order(records), step)
+                    steps = [_columns(own, self.layout, sizes, device) for own in ordered]
+                    del records, ordered
                 for columns in steps:
                     for downloaded in device.download(columns):
                         yield _batch(downloaded, self.layout, sizes)
@@ -111,9 +106,8 @@ def _in_order(records: Tensor) -> Tensor:
     """Put each record of a bucket at the place that it names."""
     rows = len(records)
     places = bytes_of(records[:, :4].clone()).view(torch.int32)
-    order = torch.full(
-        (rows + 1,), -1, device=records.device
-    )  # the last takes any place that is out of range
+    # The last item takes any place that is out of range.
+    order = torch.full((rows + 1,), -1, device=records.device)
     order[places.clamp_(0, rows)] = torch.arange(rows, device=records.device)
     require_each_row_once(bool(order[:rows].min() >= 0))
     return records.index_select(0, order[:rows])

@@ -56,10 +56,8 @@ def test_they_compile_for_the_arguments_that_they_are_given(tmp_path, monkeypatc
 def prepare(tmp_path, device, caplog):
     def prepare_and_compare(fused_parse):
         """Give what was said about the parse."""
-        log, conf = (
-            write_log(tmp_path / "log", make_rows(300, 0, dense=2, tokens=3)),
-            {"fused_parse": fused_parse},
-        )
+        log = write_log(tmp_path / "log", make_rows(300, 0, dense=2, tokens=3))
+        conf = {"fused_parse": fused_parse}
         manifest = clickprep.prepare(
             log, tmp_path / "ours", **like_criteo(2), engine="torch", device=device, conf=conf
         )
