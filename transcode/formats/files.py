@@ -24,7 +24,7 @@ _spare_descriptors = threading.Semaphore(128)
 # For each file, the stretches that are being written at this moment.
 _writing: weakref.WeakValueDictionary[Path, set[SharedRange]] = weakref.WeakValueDictionary()
 _MOST_QUEUEING_THREADS = 2  # for so few, mappings gain nothing
-_LEAST_MAPPED_BYTES = 1 << 20
+_LEAST_MAPPED_BYTES = 1 << 20  # smaller mappings cost too much to make
 _MADV_POPULATE_WRITE = 23  # Linux 5.14 and later
 
 
