@@ -75,9 +75,8 @@ def _traffic(name: str, inputs: list[torch.Tensor], outputs: list[torch.Tensor])
         sizes[0] = max(outputs[0].nbytes, _SECTOR_BYTES * inputs[-1].numel())
         sizes.append(0 if inputs[-1].element_size() != 4 else 16 * inputs[-1].numel())
     elif name in ("count_nonzero", "sum", "cumsum") and inputs[0].dtype != outputs[0].dtype:
-        sizes.append(
-            2 * outputs[0].element_size() * inputs[0].numel()
-        )  # it first copies to the result's type
+        # It first copies them to the result's type.
+        sizes.append(2 * outputs[0].element_size() * inputs[0].numel())
     elif name == "nonzero":  # it counts, and then selects
         sizes.append(inputs[0].nbytes)
     elif name == "sort" or "unique" in name:  # a radix sort makes a pass for each byte of its keys
@@ -93,11 +92,8 @@ def metered() -> Iterator[Meter]:
 
     @contextmanager
     def borrowed(devices: Devices, wanted: Device | None = None) -> Iterator[Device]:
-        with (
-            borrow(devices, wanted) as device,
-            torch.inference_mode(),
-            meter,
-        ):  # it then sees `to` as one step
+        # In inference mode the meter sees `to` as one step.
+        with borrow(devices, wanted) as device, torch.inference_mode(), meter:
             yield device
 
     def copying(copy: Any) -> Any:

@@ -86,7 +86,7 @@ def _add_up(columns: Sequence[CountedColumn], saved: Sequence[Path] | None, stag
     return Ranking(ranked if saved is None else (), SharedItems(ids))
 
 
-def _merge(columns: Sequence[CountedColumn], stages: Stages) -> list[list[Partition]]:
+def _merge(columns: Sequence[CountedColumn], stages: Stages) -> list[list[Partition[EntryIds]]]:
     groups, weights = [], []
     for column in columns:
         size = sum(12 * dictionary.entries + dictionary.text_bytes for dictionary in column.dictionaries)
@@ -100,7 +100,7 @@ def _merge(columns: Sequence[CountedColumn], stages: Stages) -> list[list[Partit
 
 
 def _rank(
-    columns: Sequence[CountedColumn], partitions: list[list[Partition]], stages: Stages
+    columns: Sequence[CountedColumn], partitions: list[list[Partition[EntryIds]]], stages: Stages
 ) -> tuple[list[list[SortedTokens]], list[list[EntryIds]]]:
     """Per column, its kept tokens in id order and its entries' ids. A sole partition's ranks are its ids."""
     kept = [[partition.kept for partition in own] for own in partitions]
@@ -130,7 +130,9 @@ def _ranking(runs: list[SortedTokens], cuts: Any, limit: TokenLimit) -> list[Cal
     return [partial(rank_span, common, cuts[at : at + 2], limit) for at in range(len(cuts) - 1)]
 
 
-def _resolving(partitions: list[Partition], spans: Any, cuts: Any) -> list[Callable[[TaskFolder], EntryIds]]:
+def _resolving(
+    partitions: list[Partition[EntryIds]], spans: Any, cuts: Any
+) -> list[Callable[[TaskFolder], EntryIds]]:
     lengths = np.diff(cuts, axis=0)  # [spans, partitions]
     firsts = np.cumsum(lengths, axis=1) - lengths
     common = SharedItems(spans)

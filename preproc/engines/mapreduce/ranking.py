@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.arrow_keys import arrow_tokens, keys_of, long_bytes
+from preproc.engines.mapreduce.shared import AnyIds
 from preproc.features.limits import TokenLimit
 from preproc.vocabulary.dictionary import Dictionary, EntryIds, look_up, read_entries
 from preproc.vocabulary.table import TokenTables
@@ -32,9 +33,9 @@ Rank = tuple[int, bytes]  # minus the count, and the token
 
 
 @dataclass(frozen=True)
-class Partition:
+class Partition(Generic[AnyIds]):
     kept: SortedTokens
-    ranks: EntryIds  # each entry's place in `kept`, from 1, or 0 if it is not kept
+    ranks: AnyIds  # each entry's place in `kept`, from 1, or 0 if it is not kept
     histogram: dict[int, int]
 
 
@@ -44,7 +45,7 @@ def merge_partition(
     hashes: range,
     limit: TokenLimit | None,
     task: TaskFolder,
-) -> Partition:
+) -> Partition[EntryIds]:
     """Without a `limit` the counted dictionaries are a saved vocabulary, whose made-up counts need no histogram."""
     arena = Arena.of_thread("merge")
     entries = read_entries(dictionaries, counted, hashes, arena)
@@ -108,7 +109,7 @@ def rank_span(
 
 
 def resolve_ids(
-    partition: Partition,
+    partition: Partition[EntryIds],
     spans: Sequence[Span],
     cuts: NDArray[np.int64],
     firsts: NDArray[np.int64],

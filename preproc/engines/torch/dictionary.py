@@ -71,7 +71,7 @@ class NewDictionaries(NamedTuple):
         return whole.split(self.bounds)
 
 
-class EntryIds(NamedTuple):
+class StoredIds(NamedTuple):
     """An int32 for each entry of a partition; those of its dictionary d are at bounds[d]:bounds[d + 1]."""
 
     ids: Stored

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clickprep_core.text.dialect import Columns
+from clickprep_core.text.reader import block_rows
 from preproc.engines.contract import Encoding, Job, RankedColumn
 from preproc.engines.mapreduce.shared import NumberedChunk, count_chunks, joined_histogram, require_ids_fit
 from preproc.engines.torch.chunk import TensorChunk
 from preproc.engines.torch.count import count_first_rows, count_shards, load_vocabulary
 from preproc.engines.torch.devices import Device, to_host
-from preproc.engines.torch.dictionary import Dictionary, EntryIds, find_cuts
+from preproc.engines.torch.dictionary import Dictionary, StoredIds, find_cuts
 from preproc.engines.torch.parsing import Parse
 from preproc.engines.torch.ranking import (
     KeptTokens,
@@ -31,11 +33,9 @@ from preproc.features.fused import Values
 from preproc.shuffle.host import EncodedRows
 from preproc.work.stages import Stages
 
-_READ_FIELDS = 1 << 20  # at a time, by the host
-
 
 @dataclass(frozen=True)
-class EncodedTensorChunk(NumberedChunk[TensorChunk, EntryIds]):
+class EncodedTensorChunk(NumberedChunk[TensorChunk, StoredIds]):
     store: Store
 
     def load(self, device: Device) -> tuple[Tensor, Tensor]:
@@ -51,7 +51,7 @@ class EncodedTensorChunk(NumberedChunk[TensorChunk, EntryIds]):
         """For a stream of tokens, whose ids the host puts in order."""
         with self.store.devices.borrow() as device:
             (values, ids), tallies = self.load(device), self.chunk.tallies
-            step = 1 + _READ_FIELDS // (1 + len(ids))
+            step = block_rows(Columns(tokens=tuple(range(len(ids)))))
             for start in range(0, self.rows, step):
                 own = slice(start, min(start + step, self.rows))
                 ordinals = self.first_ordinal + np.arange(own.start, own.stop)
@@ -77,7 +77,7 @@ def encode_with_tensors(job: Job, stages: Stages, parse: Parse, store: Store) ->
 
 def _rank(
     by_column: list[list[Dictionary]], counted: int, job: Job, stages: Stages, store: Store
-) -> tuple[list[RankedColumn], list[list[EntryIds]]]:
+) -> tuple[list[RankedColumn], list[list[StoredIds]]]:
     ranges, weights = _partitioned(by_column, stages, store)
     merging = [
         [partial(merge_partition, slices, counted, limit, store) for slices in own]
@@ -95,7 +95,9 @@ def _rank(
     return columns, [new or old for new, old in zip(stages.run("number", resolving), ids, strict=True)]
 
 
-def _match(by_column: list[list[Dictionary]], job: Job, stages: Stages, store: Store) -> list[list[EntryIds]]:
+def _match(
+    by_column: list[list[Dictionary]], job: Job, stages: Stages, store: Store
+) -> list[list[StoredIds]]:
     loading = [partial(load_vocabulary, path, store) for path in job.saved_vocabulary or ()]
     [saved] = stages.run("load vocabulary", [loading])
     joined = [first + own for first, own in zip(saved, by_column, strict=True)]

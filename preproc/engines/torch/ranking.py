@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
-from preproc.engines.mapreduce.ranking import SortedTokens
+from preproc.engines.mapreduce.ranking import Partition, SortedTokens
 from preproc.engines.torch.devices import Device
-from preproc.engines.torch.dictionary import Dictionary, EntryIds, entry_bounds, load_tokens
+from preproc.engines.torch.dictionary import Dictionary, StoredIds, entry_bounds, load_tokens
 from preproc.engines.torch.store import Store
 from preproc.engines.torch.tokens import MISSING, Tokens, number_tokens
 from preproc.features.limits import TokenLimit
@@ -27,16 +27,9 @@ from preproc.work.receipts import TaskFolder
 _BATCH_TOKENS, _BATCH_BYTES = 1 << 19, 16 << 20
 
 
-@dataclass(frozen=True)
-class Partition:
-    kept: SortedTokens  # in scratch, as the host writes the vocabulary
-    ranks: EntryIds  # each entry's place in `kept`, from 1, or 0 if it is not kept
-    histogram: dict[int, int]
-
-
 def merge_partition(
     slices: Sequence[Dictionary], counted: int, limit: TokenLimit, store: Store, task: TaskFolder
-) -> Partition:
+) -> Partition[StoredIds]:
     """Only the first `counted` dictionaries are added up."""
     with store.devices.borrow() as device:
         entries = _load(slices, counted, store, device)
@@ -47,7 +40,7 @@ def merge_partition(
         return Partition(kept, _store_ids(ranks, slices, store, device, task), histogram)
 
 
-def match_partition(slices: Sequence[Dictionary], saved: int, store: Store, task: TaskFolder) -> EntryIds:
+def match_partition(slices: Sequence[Dictionary], saved: int, store: Store, task: TaskFolder) -> StoredIds:
     """Give every entry the id that its token has in the first `saved` dictionaries, or 0."""
     with store.devices.borrow() as device:
         entries = _load(slices, saved, store, device)
@@ -65,9 +58,9 @@ def _load(slices: Sequence[Dictionary], counted: int, store: Store, device: Devi
 
 def _store_ids(
     ids: Tensor, slices: Sequence[Dictionary], store: Store, device: Device, task: TaskFolder
-) -> EntryIds:
+) -> StoredIds:
     sources = (array for each in slices for array in each.arrays)
-    return EntryIds(store.put(ids, "ids", device, task, made_from=sources), entry_bounds(slices))
+    return StoredIds(store.put(ids, "ids", device, task, made_from=sources), entry_bounds(slices))
 
 
 def _add_up(tokens: Tokens, counts: Tensor) -> tuple[Tokens, Tensor, Tensor]:
@@ -104,7 +97,7 @@ class Numbering:
         return int(np.clip(id - self.firsts, 0, self.lengths).sum())
 
 
-def number_partitions(partitions: Sequence[Partition], limit: TokenLimit) -> list[Numbering]:
+def number_partitions(partitions: Sequence[Partition[StoredIds]], limit: TokenLimit) -> list[Numbering]:
     runs = [
         (-count, at, tokens)
         for at, partition in enumerate(partitions)
@@ -121,7 +114,7 @@ def number_partitions(partitions: Sequence[Partition], limit: TokenLimit) -> lis
     ]
 
 
-def resolve_ids(ranks: EntryIds, numbering: Numbering, store: Store, task: TaskFolder) -> EntryIds:
+def resolve_ids(ranks: StoredIds, numbering: Numbering, store: Store, task: TaskFolder) -> StoredIds:
     """Turn a partition's ranks into ids."""
     tokens, lengths = int(numbering.lengths.sum()), numbering.lengths
     shifts = numbering.firsts - (np.cumsum(lengths) - lengths)  # from a place in the partition to an id

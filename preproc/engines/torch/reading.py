@@ -36,7 +36,7 @@ class DeviceReader:
         self.features, self.parse, self.window_bytes = features, parse, devices.budget.window_bytes
         rule = features.dense
         most = _MOST_INTEGERS if rule.log else int(np.finfo(rule.dtype).max)
-        self.integers = min(self.window_bytes, _MOST_INTEGERS, most)
+        self.integers = min(self.window_bytes, _MOST_INTEGERS, most) if features.dense_count else 0
         # The dense rule's results for small integers, then for a missing value. CUDA's log may differ by a bit.
         table, counts = rule.apply(np.append(np.arange(self.integers) + LOWEST_INTEGER, np.nan)[:, None])
         self._tables = {device: device.tensor(table.reshape(-1)) for device in devices.all}
@@ -115,7 +115,8 @@ class _TextShard:
             values, counted, odd_rows = self.device_reader.look_up(lines, device)
             sums = to_host(torch.cat([counted, lines.labels.sum(0, keepdim=True, dtype=torch.int32)]))
             tallies, clicks, tokens = sums[:-1].astype(np.int64), int(sums[-1]), lines.tokens
-            odd_fields = torch.stack([lines.starts[odd_rows], lines.lengths[odd_rows]])[:, :, numbers]
+            if len(odd_rows):
+                odd_fields = torch.stack([lines.starts[odd_rows], lines.lengths[odd_rows]])[:, :, numbers]
             del lines, uploaded
         if len(odd_rows):
             raw = _read_numbers(text, to_host(odd_fields), reader.dialect.decimal)

@@ -71,11 +71,12 @@ class Store:
 
     def load(self, arrays: Sequence[Stored], dtype: torch.dtype, device: Device) -> Tensor:
         """Join copies of the arrays on `device`. Those that lie in one place are moved together."""
+        arrays = [each for each in arrays if each]
         by_keeper: dict[Device | None, dict[int, Stored]] = defaultdict(dict)
-        for at, each in enumerate(filter(None, arrays)):
+        for at, each in enumerate(arrays):
             by_keeper[self.keeper(each)][at] = each
         if len(by_keeper) < 2:
-            return self._join(list(filter(None, arrays)), device).view(dtype)
+            return self._join(arrays, device).view(dtype)
         pieces: dict[int, Tensor] = {}
         for own in by_keeper.values():
             sizes = [len(each) * each.item_bytes for each in own.values()]
