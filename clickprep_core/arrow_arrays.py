@@ -5,7 +5,7 @@ PyArrow's own conversions import pandas, which takes longer than a small job doe
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,15 @@ def to_numpy(numbers: pa.Array) -> NDArray[Any]:
     kind = numbers.type
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     return _view(numbers, np.dtype(f"{letter}{kind.bit_width // 8}"), len(numbers))
+
+
+def as_array(values: pa.Array | NDArray[Any]) -> pa.Array:
+    return to_arrow(values) if isinstance(values, np.ndarray) else values
+
+
+def as_values(array: pa.Array) -> Any:
+    """Give numbers as NumPy's, and leave all else as it is."""
+    return to_numpy(array) if pa.types.is_floating(array.type) or pa.types.is_integer(array.type) else array
 
 
 def string_offsets(strings: pa.Array) -> NDArray[np.int32]:
@@ -85,8 +94,7 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
 
 
 def lists_of(offsets: NDArray[np.int32], items: pa.Array | NDArray[Any]) -> pa.Array:
-    items = to_arrow(items) if isinstance(items, np.ndarray) else items
-    return pa.ListArray.from_arrays(to_arrow(offsets), items)
+    return pa.ListArray.from_arrays(to_arrow(offsets), as_array(items))
 
 
 def items_of(values: pa.Array) -> pa.Array:
@@ -131,16 +139,46 @@ def marks_per_list(offsets: NDArray[np.int32], is_marked: NDArray[np.bool_]) -> 
     return np.diff(np.searchsorted(np.flatnonzero(is_marked), offsets)).astype(np.int32)
 
 
-def without_null_items(lists: pa.Array) -> pa.Array:
+def is_missing(values: pa.Array) -> NDArray[np.bool_]:
+    """Find the nulls, and among floats also NaN."""
+    return (
+        is_null(values) | np.isnan(to_numpy(values)) if pa.types.is_floating(values.type) else is_null(values)
+    )
+
+
+def without_missing_items(lists: pa.Array) -> pa.Array:
     offsets, items = list_offsets(lists), lists.flatten()
-    if not items.null_count:
+    if not (is_dropped := is_missing(items)).any():
         return lists
-    return lists_of(offsets - offsets_of(marks_per_list(offsets, is_null(items))), items.drop_null())
+    kept = items.take(to_arrow(np.flatnonzero(~is_dropped)))
+    return lists_of(offsets - offsets_of(marks_per_list(offsets, is_dropped)), kept)
 
 
 def chosen(arrays: Sequence[pa.Array], choices: NDArray[Any]) -> pa.Array:
     """Take each row from the array that `choices` gives for it. The arrays have one type and length."""
     return pa.concat_arrays(arrays).take(to_arrow(choices * len(choices) + np.arange(len(choices))))
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], lengths: Iterable[int]) -> Iterator[pa.RecordBatch]:
+    """Give the same rows in batches of these lengths. The last may be shorter."""
+    held, lengths = list[pa.RecordBatch](), iter(lengths)
+    left = next(lengths)
+    for batch in batches:
+        while 0 < left <= len(batch):
+            yield joined_batches([*held, batch[:left]])
+            held, batch, left = [], batch[left:], next(lengths, 0)
+        if len(batch):
+            held.append(batch)
+            left -= len(batch)
+    if held:
+        yield joined_batches(held)
+
+
+def joined_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.RecordBatch.from_arrays(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -67,8 +67,9 @@ def annotations_of(kind: Any) -> dict[str, Any]:
 def require_known(names: Iterable[Any], known: Collection[str], what: str = "setting") -> None:
     for name in names:
         if name not in known:
-            close = difflib.get_close_matches(str(name).lower(), known, 1)
-            hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
+            lowered = {each.lower(): each for each in known}
+            close = difflib.get_close_matches(str(name).lower(), lowered, 1)
+            hint = f"did you mean {lowered[close[0]]}?" if close else f"choose from {', '.join(known):.600}"
             raise InputError(f"{name}: no such {what}; {hint}")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -18,7 +19,7 @@ from clickprep_core.errors import InputError
 from clickprep_core.location import Location
 from transcode.batch import PlanDigest
 from transcode.fingerprint import fingerprint_of
-from transcode.statistics import Statistics, StoredTransform, require_complete
+from transcode.statistics import Statistics, StoredTransform, require_complete, steps_by_value
 from transcode.upgrade import BAD_DOCUMENT, earlier_carry_name, upgraded_manifest
 
 MANIFEST_NAME = "manifest.json"
@@ -89,12 +90,14 @@ class Manifest:
             and len(self.statistics.get("tokens", ())) == 26
         )
 
-        def digests(features: dict[str, list[Any]]) -> tuple[str, ...]:
-            chains = json.loads(json.dumps(features), parse_int=float).values()  # `log: 3` is `log: 3.0`
+        def digests(features: Iterable[list[Any]]) -> tuple[str, ...]:
+            chains = json.loads(json.dumps(list(features)), parse_int=float)  # `log: 3` is `log: 3.0`
             own = ((None if is_criteo else str(first).lower(), steps) for first, *steps in chains)
             return tuple(fingerprint_of(*each)[:16] for each in own)
 
-        return replace(digest, labels=digests(transform["labels"]), features=digests(transform["features"]))
+        return replace(
+            digest, labels=digests(transform["labels"].values()), features=digests(steps_by_value(transform))
+        )
 
     def carried_file(self, split: str) -> str | None:
         """Name the file with a split's carried columns, if there is one."""

@@ -103,6 +103,13 @@ class StoredTransform(TypedDict):
     layout: StoredHeader  # of the logs that the steps' columns refer to
 
 
+def steps_by_value(transform: StoredTransform) -> list[list[Any]]:
+    """Give the steps of each dense value and then of each slot. A vector's stand once for each of its values."""
+    features = transform["features"].values()
+    sizes = (steps[-1].get("vector", 1) if isinstance(steps[-1], dict) else 1 for steps in features)
+    return [steps for steps, size in zip(features, sizes, strict=True) for _ in range(size)]
+
+
 def require_complete(statistics: Statistics, transform: StoredTransform | None) -> None:
     """Raise ValueError unless statistics of `prepare` have the keys that always come together."""
 

@@ -12,7 +12,7 @@ from transcode.batch import Schema, Slot, table_owners
 from transcode.dataset import Dataset
 from transcode.formats.base import feature_names
 from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
-from transcode.statistics import DenseStatistics, SlotStatistics, Statistics
+from transcode.statistics import DenseStatistics, SlotStatistics, Statistics, steps_by_value
 
 FIT_COMMAND = "fit"  # it writes a manifest and vocabularies, with no rows and no spec
 
@@ -81,7 +81,7 @@ def _steps(manifest: Manifest, schema: Schema) -> dict[str, list[Any]]:
     if manifest.transform is None or manifest.transform["has_roles"]:
         return {}
     features = (*schema.dense, *(slot.name for slot in schema.slots))
-    steps = dict(zip(features, map(list, manifest.transform["features"].values()), strict=True))
+    steps = dict(zip(features, map(list, steps_by_value(manifest.transform)), strict=True))
     if manifest.labelled and (labels := manifest.transform["labels"]):
         steps = dict(zip(schema.labels, map(list, labels.values()), strict=True)) | steps
     return steps

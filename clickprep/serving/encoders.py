@@ -15,11 +15,12 @@ from clickprep.serving.keys import Keys
 from clickprep.serving.token_index import SMALL_VOCABULARY, TokenIndex
 from clickprep_core.arrow_arrays import items_of, plain_array, shaped_like
 from clickprep_core.errors import InputError
-from preproc.features.feature import CROSS_SEPARATOR, FLOAT32_MAX, Feature, too_large, too_long
+from preproc.features.feature import CROSS_SEPARATOR, Feature, too_long
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.lists import MOST_ITEMS
+from preproc.features.steps.numbers import FLOAT32_MAX, too_large
 from preproc.features.steps.reading import Token
 from preproc.logs.header import Column
 from preproc.logs.python_values import column_of
@@ -90,7 +91,9 @@ class RowEncoder:
             value = pick(values)
             for step in steps:
                 value = step(value, findings)
-            if -FLOAT32_MAX <= value <= FLOAT32_MAX:
+            if type(value) is list:
+                dense += value
+            elif -FLOAT32_MAX <= value <= FLOAT32_MAX:
                 dense.append(value + 0.0)  # turns -0 into 0
             elif value != value:
                 dense.append(0.0)

@@ -17,6 +17,8 @@ from clickprep.serving.keys import Keys
 from clickprep.serving.token_index import open_index
 from clickprep_core.errors import InputError, errors_in
 from preproc.features.feature import Feature
+from preproc.features.steps.lists import places_in
+from preproc.features.steps.reductions import Ranges
 from preproc.logs.lists import read_lists
 from preproc.logs.tables import is_table
 from preproc.logs.values import Findings, ValueRules, parse_numbers
@@ -104,6 +106,7 @@ class Transform:
         for column in (pa.array(["1.0", None]), pa.array([1.0, None])):
             parse_numbers(column, Findings(rules=rules))
             read_lists(column, Findings(), "|")
+        places_in(Ranges.between(np.arange(2)))
         with suppress(InputError):  # what is filled in may be out of range
             self._batch.encode_rows([dict.fromkeys(self._keys.columns)])
 

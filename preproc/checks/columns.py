@@ -151,7 +151,7 @@ def _joined_as_printed(job: SampledJob) -> Iterator[Facts]:
 def _two_spellings(job: SampledJob) -> Iterator[Facts]:
     """Files, or the end of the one file, write the same tokens in another letter case or with leading zeros."""
     for feature in job.new_features:
-        if feature.is_exact or not isinstance(feature.steps[0], Token | Split | Items):
+        if feature.is_exact or Token() not in feature.parts[:2] or not _gives_tokens_ids(feature):
             continue
         if pair := find_other_spelling(*_tokens(job, feature)):
             one, other = (each[:_SHOWN_CHARACTERS] for each in pair)
@@ -317,6 +317,10 @@ def _tokens(job: SampledJob, feature: Feature) -> tuple[pa.Array, NDArray[np.int
     steps += (First(_SAMPLED_ITEMS),) * is_listed
     values, logs = job.ready_values(replace(feature, steps=steps)), job.sample.log_indexes
     return (values.flatten(), np.repeat(logs, list_lengths(values))) if is_listed else (values, logs)
+
+
+def _gives_tokens_ids(feature: Feature) -> bool:
+    return any(isinstance(step, Vocab | Hash) for step in feature.steps)
 
 
 def _counted(job: SampledJob) -> list[Feature]:

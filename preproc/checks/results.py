@@ -14,7 +14,7 @@ from transcode.batch import Schema
 from transcode.checks import OUTPUT_CHECKS, Output
 from transcode.formats.registry import FORMATS
 from transcode.manifest import Manifest
-from transcode.statistics import SlotStatistics
+from transcode.statistics import SlotStatistics, steps_by_value
 
 RESULT_CHECKS = Checks[Manifest]()
 # With fewer rows, a sound column may well be empty or have no token twice, and a label one class.
@@ -150,8 +150,11 @@ def _all_unknown(manifest: Manifest) -> Iterator[Facts]:
 )
 def _nothing_to_scale(manifest: Manifest) -> Iterator[Facts]:
     """A feature that is standardized has one value or none in train."""
-    statistics, features = manifest.statistics, manifest.transform["features"] if manifest.transform else {}
-    for dense, steps in zip(statistics["dense"], features.values(), strict=False):
+    statistics, features = (
+        manifest.statistics,
+        steps_by_value(manifest.transform) if manifest.transform else [],
+    )
+    for dense, steps in zip(statistics["dense"], features, strict=False):
         is_flat = any(isinstance(step, dict) and step.get("scale", (0, 1))[1] == 0 for step in steps)
         if (
             is_flat

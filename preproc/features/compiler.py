@@ -184,7 +184,9 @@ def _completed(plan: FeaturePlan, recipe: Recipe, header: Header) -> FeaturePlan
         raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
     if plan.width > MOST_VALUES:
         raise InputError(f"features: a padded row has {plan.width:,} values; the limit is {MOST_VALUES:,}")
-    for name, count in Counter(feature.name for feature in plan.features).items():
+    for name, count in Counter(
+        name for each in plan.features for name in {each.name, *each.dense_names}
+    ).items():
         if count > 1:
             raise InputError(f"{name}: two features have this name; rename one, and give it `from`")
     return plan
@@ -202,7 +204,7 @@ def _plan_of_features(labels: Any, features: Mapping[Any, Any], header: Header |
     with errors_in("features"):
         if not (compiled := _features(features, header, False)):
             raise InputError("name at least one, as in `user_id: [vocab]`")
-    dense = tuple(feature for feature in compiled if feature.kind in (Kind.NUMBER, Kind.LABEL))
+    dense = tuple(feature for feature in compiled if feature.kind in (Kind.NUMBER, Kind.LABEL, Kind.VECTOR))
     return FeaturePlan(
         own_labels, dense, tuple(each for each in compiled if each.kind in (Kind.ID, Kind.ID_LIST))
     )

@@ -14,14 +14,13 @@ import pyarrow.compute as pc
 from clickprep_core.arrow_arrays import list_lengths, list_offsets, to_numpy
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.ids import Buckets, Hash, Quantiles, Vocab
-from preproc.features.steps.lists import MOST_ITEMS, Pad
+from preproc.features.steps.lists import MOST_ITEMS, Pad, Vector
+from preproc.features.steps.numbers import FLOAT32_MAX, too_large
 from preproc.logs.header import Column
 from preproc.logs.values import Findings, ValueRules, read_tokens
 from transcode.batch import MultiHot
-from transcode.formats.registry import Holds, suggest_formats
 
 CROSS_SEPARATOR = "\x1f"
-FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,33 @@ class Feature:
         return kind
 
     @cached_property
+    def parts(self) -> tuple[Step, ...]:
+        """Its steps, with those that stand for several taken apart."""
+        return tuple(part for step in self.steps for part in step.parts)
+
+    @cached_property
     def vocabulary(self) -> str | None:
         return next((step.vocabulary or self.name for step in self.steps if isinstance(step, Vocab)), None)
 
     @property
     def fixed_cardinality(self) -> int:
         """Of ids that come from no vocabulary."""
-        return next(step.cardinality for step in self.steps if isinstance(step, Hash | Buckets | Quantiles))
+        return next(step.cardinality for step in self.parts if isinstance(step, Hash | Buckets | Quantiles))
 
     @property
     def padded_length(self) -> int | None:
         last = self.steps[-1]
-        return last.count if isinstance(last, Pad) else None
+        return last.cut.count if isinstance(last, Pad) else None
+
+    @property
+    def dense_names(self) -> tuple[str, ...]:
+        """A vector has one for each of its values."""
+        last = self.steps[-1]
+        return (
+            tuple(f"{self.name}_{at}" for at in range(last.size))
+            if isinstance(last, Vector)
+            else (self.name,)
+        )
 
     @cached_property
     def ready_steps(self) -> int:
@@ -100,11 +114,6 @@ def run_steps(steps: Sequence[Step], values: Any, findings: Findings) -> Any:
 
 def too_long(items: int) -> str:
     return f"{items:,} items, and the limit is {MOST_ITEMS:,}; keep fewer with `first: N` or `last: N`"
-
-
-def too_large(value: float, dtype: str = "float32") -> str:
-    wider = f", or {suggest_formats(Holds.FLOAT32_DENSE)}" if dtype == "float16" else ""
-    return f"{value:g} is beyond {dtype}; take its log, as --dense-log does{wider}"
 
 
 def stored_list(lists: pa.Array) -> MultiHot:

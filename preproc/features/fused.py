@@ -18,11 +18,10 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.reader import Block
-from preproc.features.feature import too_large
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Step
 from preproc.features.steps.labels import Binary
-from preproc.features.steps.numbers import Fill, Logarithm
+from preproc.features.steps.numbers import Fill, Logarithm, too_large
 from preproc.features.steps.reading import Number, Token
 from preproc.logs.log import Shard
 from preproc.work.stages import ShardReport, TokenShard

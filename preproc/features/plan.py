@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_arrow
+from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.text.dialect import Columns
 from preproc.features.feature import Feature, stored_list
 from preproc.features.limits import TokenLimit
@@ -19,7 +20,7 @@ from preproc.features.row_splits import RowSplit
 from preproc.features.steps.base import Kind
 from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
-from preproc.features.steps.lists import First, Last
+from preproc.features.steps.lists import Cut
 from preproc.features.steps.reading import Number, NumberAsToken
 from preproc.features.steps.time import Time
 from preproc.logs.header import Column
@@ -92,9 +93,13 @@ class FeaturePlan:
         return {role: [feature.columns[0] for feature in own] for role, own in roles.items()}
 
     @property
+    def dense_names(self) -> tuple[str, ...]:
+        return tuple(name for feature in self.dense for name in feature.dense_names)
+
+    @property
     def width(self) -> int:
         """The values in a row, counting a list that is not padded as one."""
-        return len(self.carry) + sum(feature.padded_length or 1 for feature in self.features)
+        return len(self.carry) + sum(each.padded_length or len(each.dense_names) for each in self.features)
 
     @property
     def counts_unknown_rows(self) -> bool:
@@ -113,7 +118,7 @@ class FeaturePlan:
         labels = ", ".join(repr(self.shown_name(feature)) for feature in self.labels)
         named = f"{'labels' if self.labels[1:] else 'label'} {labels}" if labels else "no label"
         kind = "token columns" if self.has_roles else "categorical features"
-        return f"{named}, {len(self.dense)} dense, {len(self.categorical)} {kind}"
+        return f"{named}, {len(self.dense_names)} dense, {len(self.categorical)} {kind}"
 
     def shown_name(self, feature: Feature) -> Column:
         """The name by which the user knows a feature: under the role flags, its column's."""
@@ -155,21 +160,25 @@ class FeaturePlan:
             is_shared = feature.vocabulary and len(self.features_of(self.vocabulary_of(feature))) > 1
             hotness = (feature.padded_length or 1,) * 2
             if feature.kind == Kind.ID_LIST and not feature.padded_length:
-                cuts = [step.count for step in feature.steps if isinstance(step, First | Last)]
+                cuts = [step.count for step in feature.parts if isinstance(step, Cut)]
                 hotness = 0, min(cuts, default=max(longest.get(feature.name, 1), 1))
             slots.append(
                 Slot(feature.name, size, *hotness, vocabulary=feature.vocabulary if is_shared else None)
             )
-        labels, dense = (tuple(feature.name for feature in role) for role in (self.labels, self.dense))
-        schema = Schema(labels or _UNLABELLED, dense, tuple(slots), weight)
+        labels = tuple(feature.name for feature in self.labels)
+        schema = Schema(labels or _UNLABELLED, self.dense_names, tuple(slots), weight)
         return schema.renamed_by_default() if self.has_roles else schema
 
 
-def _stored_numbers(columns: Sequence[Numbers], rows: int) -> NDArray[np.float32]:
-    """[rows, columns], with 0 for what is still missing. Adding 0 turns -0 into 0."""
-    table = np.empty((rows, len(columns)), np.float32)
-    for index, column in enumerate(columns):
-        table[:, index] = np.where(np.isnan(column), 0, column + 0.0)
+def _stored_numbers(columns: Sequence[Numbers | pa.Array], rows: int) -> NDArray[np.float32]:
+    """[rows, values], with 0 for what is still missing. Adding 0 turns -0 into 0."""
+    sizes = [1 if isinstance(column, np.ndarray) else column.type.list_size for column in columns]
+    table = np.empty((rows, sum(sizes)), np.float32)
+    for column, size, stop in zip(columns, sizes, accumulate(sizes), strict=True):
+        if isinstance(column, np.ndarray):
+            table[:, stop - 1] = np.where(np.isnan(column), 0, column + 0.0)
+        else:
+            table[:, stop - size : stop] = to_numpy(column.flatten()).reshape(rows, size)
     return table
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import MISSING, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import MISSING, Field, fields, replace
 from typing import Annotated, Any
 
 import msgspec
@@ -13,11 +13,12 @@ from clickprep_core.errors import InputError
 from clickprep_core.settings import annotations_of, as_meant, checked, require_known
 from preproc.features.feature import Feature
 from preproc.features.steps import STEPS
-from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.base import LIST_OF, Kind, Step
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.labels import Binary
-from preproc.features.steps.lists import Items
-from preproc.features.steps.reading import Number, NumberAsToken, Spell, Token
+from preproc.features.steps.lists import Compact, Cut, Each, Items, Latest, LatestNumber, Reads, Vector
+from preproc.features.steps.reading import Coordinate, Number, NumberAsToken, Presence, Spell, Token
+from preproc.features.steps.reductions import Count
 from preproc.logs.header import Column
 
 MOST_STEPS = 32
@@ -28,6 +29,7 @@ _Columns = Annotated[
 _ADVICE = {
     Kind.COLUMN: "it reads a column, so it comes first",
     Kind.LIST: "start with `split: SEPARATOR`",
+    Kind.NUMBER_LIST: "start with `split: SEPARATOR`",
     Kind.ID_LIST: "it follows `vocab` or `hash` on a list",
 }
 
@@ -59,47 +61,84 @@ def _parse_step(name: str, argument: Any) -> Step:
         raise InputError(f"exact: takes no value, found {argument!r:.80}")
     require_known([name], [*STEPS, "exact"], "step")
     kind: Any = STEPS[name]
-    if not fields(kind):
+    if not _arguments(kind):
         if argument is not None:
             raise InputError(f"{name}: takes no value, found {argument!r:.80}")
         return kind()  # type: ignore[no-any-return]
-    [field] = fields(kind)
+    [field] = _arguments(kind)
     if argument is None and field.default is MISSING:
         raise InputError(f"{name}: needs a value, as in `{name}: {field.name.upper()}`")
     annotation = annotations_of(kind)[field.name]
     return kind(checked(name, as_meant(argument, annotation), annotation))  # type: ignore[no-any-return]
 
 
+def _arguments(step: Any) -> list[Field[Any]]:
+    return [field for field in fields(step) if not field.kw_only]
+
+
 def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: bool) -> tuple[Step, ...]:
     """Add the steps that are implied. `kind` is what the first one gets, and `is_list` whether that holds lists."""
-    complete: list[Step] = []
-    for step in steps:
-        if kind not in step.kinds:
-            implied = [Items()] if is_list and kind == Kind.COLUMN else [Token(), Number(), Spell()]
-            fitting = [each for each in implied if each.kinds.get(kind) in step.kinds]
-            if not fitting:
-                wanted = next(iter(step.kinds))
-                found = Kind.LIST if is_list and kind == Kind.COLUMN else kind
-                advice = f"; {_ADVICE[wanted]}" if wanted in _ADVICE else ""
-                maker = next((each for each in complete if isinstance(each, Vocab | Hash)), None)
-                was_there = any(wanted in each.kinds.values() for each in complete)
-                if maker and was_there and wanted != Kind.COLUMN:
-                    advice = f"; it goes before `{maker.name}`"
-                raise InputError(f"{step.name}: takes {wanted.value}, but gets {found.value}{advice}")
-            if complete == [Number()] and fitting[0] == Spell():
+    complete, left = list[Step](), list(steps)
+    if is_list and left and not isinstance(left[0], Items):
+        left.insert(0, Items())
+    while left:
+        step = left.pop(0)
+        if isinstance(step, Reads):
+            step = replace(step, reader=_take_reader(left))
+        if (taking := _taking(step, kind)) is None:
+            implied = _implied(step, kind, complete)
+            if complete == [Number()] and implied == Spell():
                 complete = [NumberAsToken()]
             else:
-                complete.append(fitting[0])
-            kind = fitting[0].kinds[kind]
-        complete.append(step)
-        kind = step.kinds[kind]
+                complete.append(implied)
+            kind = implied.kinds[kind]
+            taking = _taking(step, kind) or step
+        complete.append(taking)
+        kind = taking.kinds[kind]
     if kind == Kind.COLUMN and not is_list:
         return (Binary() if is_label else Number(),)
     if is_label and kind not in (Kind.LABEL, Kind.NUMBER):
         raise InputError("a label must end as a number, or in `at_least` or `one_of`")
     if kind in (Kind.COLUMN, Kind.TOKEN, Kind.LIST):
         raise InputError("a list or a cross must end in `vocab` or `hash: N`")
+    if kind == Kind.NUMBER_LIST:
+        raise InputError(
+            "a list of numbers must end in `vector: N`, in ids as `buckets` gives, or as one number"
+        )
     return tuple(complete)
+
+
+def _taking(step: Step, kind: Kind) -> Step | None:
+    """Give the form of a step that takes this kind, if it has one."""
+    forms = step, LatestNumber() if isinstance(step, Latest) else Each(step)
+    return next((form for form in forms if kind in form.kinds), None)
+
+
+def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:
+    """Find the step that turns what `step` gets into what it takes."""
+    for each in (Token(), Number(), Spell(), Each(Spell())):
+        if kind in each.kinds and _taking(step, each.kinds[kind]):
+            return each
+    wanted = next(iter(step.kinds))
+    advice = f"; {_ADVICE[wanted]}" if wanted in _ADVICE else ""
+    maker = next((each for each in before if isinstance(each, Vocab | Hash | Vector)), None)
+    made = {given for each in before for given in each.kinds.values()}
+    if maker and not made.isdisjoint((wanted, LIST_OF.get(wanted))):
+        advice = f"; it goes before `{maker.name}`"
+    raise InputError(f"{step.name}: takes {wanted.value}, but gets {kind.value}{advice}")
+
+
+def _take_reader(following: list[Step]) -> Step:
+    """Choose how a list's items are read, by the first step that minds. A step that reads is taken out for that."""
+    for at, step in enumerate(following):
+        if isinstance(step, Cut | Compact | Latest):
+            continue
+        if Kind.COLUMN in step.kinds and not isinstance(step, Items):
+            return following.pop(at)
+        if isinstance(step, Count | Vector):
+            return Presence() if isinstance(step, Count) else Coordinate()
+        return Token() if Kind.TOKEN in step.kinds else Number()
+    return Number() if Latest() in following else Token()
 
 
 def write_steps(feature: Feature) -> list[Any]:
@@ -108,9 +147,9 @@ def write_steps(feature: Feature) -> list[Any]:
         {"from": feature.columns[0] if len(feature.columns) == 1 else list(feature.columns)}
     ]
     written += ["exact"] * feature.is_exact
-    for step in feature.steps:
+    for step in feature.parts:
         if step.name:
-            arguments = [msgspec.to_builtins(getattr(step, field.name)) for field in fields(step)]
+            arguments = [msgspec.to_builtins(getattr(step, field.name)) for field in _arguments(step)]
             written.append({step.name: arguments[0]} if arguments else step.name)
     return written
 

@@ -21,7 +21,7 @@ from clickprep_core.arrow_arrays import (
     null_if_empty,
     to_arrow,
     to_numpy,
-    without_null_items,
+    without_missing_items,
 )
 from clickprep_core.text.dialect import MISSING_WORDS, TextOptions
 from clickprep_core.text.number_marks import OTHER_MARK, AmbiguousNumberError, find_marks
@@ -80,7 +80,7 @@ class Profile:
     def tokens(self) -> pa.Array:
         """Of each row. Arrays are joined, and timestamps are their seconds."""
         if holds_lists(self.type):
-            return null_if_empty(pc.binary_join(without_null_items(self.read(read_lists)), ","))
+            return null_if_empty(pc.binary_join(without_missing_items(self.read(read_lists)), ","))
         return spelled_numbers(self.read(Clock().read)) if self.is_timestamp else self.read(read_tokens)
 
     @cached_property

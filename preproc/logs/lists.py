@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import json
 import re
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,16 +15,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
+    as_array,
     chosen,
     is_list,
-    is_null,
     is_text,
     list_offsets,
     lists_of,
     null_if_empty,
-    offsets_of,
     string_buffers,
-    without_null_items,
+    without_missing_items,
 )
 from clickprep_core.kernels.intrinsics import (
     bytes_equal,
@@ -48,23 +49,39 @@ _ABRIDGED = "NumPy printed only some of its items or digits; save lists as Parqu
 _WHOLE = re.compile(r"(-?[0-9]{1,100})\.0*")
 _FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*([eE][+-]?[0-9]+)?|[eE][+-][0-9]+)")
 
+ItemReader = Callable[[pa.Array, Findings], Any]
 
-def read_lists(column: pa.Array, findings: Findings, separator: str | None = None) -> pa.Array:
-    """Give lists of tokens. A missing item keeps its place, as null, unless the separator is a space.
 
-    An empty cell is an empty list. Without a separator, any other value is a list of one.
+def read_lists(
+    column: pa.Array, findings: Findings, separator: str | None = None, read: ItemReader = read_tokens
+) -> pa.Array:
+    """Give lists of what `read` makes of the items. A missing item keeps its place.
+
+    An empty cell is an empty list. Without a separator, any other value is a list of one. If the separator is a
+    space, there are no empty items and no missing tokens.
     """
     column = stored_values(column)
     if is_mixed(column.type):
         parts, filled = parts_of(column)
-        return chosen([read_lists(part, findings, separator) for part in parts], filled)
-    if is_list(column.type):
-        lists = _with_tokens(column, findings)
-    elif is_text(column.type):
-        lists = _from_text(column, findings, separator)
+        return chosen([read_lists(part, findings, separator, read) for part in parts], filled)
+    if is_list(column.type) or is_text(column.type):
+        lists = column if is_list(column.type) else _from_text(column, findings, separator)
+        # Under `exact`, items keep their quotes.
+        rules = replace(findings.rules, unquotes=False) if findings.rules.is_exact else findings.rules
+        lists = map_items(lists, replace(findings, rules=rules, is_parsed=False), read)
     else:
-        lists = _of_one(read_tokens(column, findings))
-    return without_null_items(lists) if separator == " " else lists
+        lists = _of_one(as_array(read(column, findings)))
+    return without_missing_items(lists) if separator == " " and is_text(lists.type.value_type) else lists
+
+
+def map_items(lists: pa.Array, findings: Findings, function: ItemReader) -> pa.Array:
+    """Replace the items of all lists. A bad item makes its row bad."""
+    offsets, own = list_offsets(lists), findings.apart()
+    items = function(lists.flatten(), own)
+    for item, reason in own.faults.items():
+        findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, reason)
+    findings.clipped += own.clipped
+    return lists_of(offsets, items)
 
 
 def holds_lists(kind: pa.DataType) -> bool:
@@ -75,19 +92,8 @@ def is_bracketed(text: str) -> bool:
     return text.startswith("[") and text.endswith("]")
 
 
-def _with_tokens(lists: pa.Array, findings: Findings) -> pa.Array:
-    """Read the items. Under `exact`, they keep their quotes."""
-    offsets = list_offsets(lists)
-    own = findings.apart(unquotes=False) if findings.rules.is_exact else findings.apart()
-    own.is_parsed = False
-    items = read_tokens(lists.flatten(), own)
-    for item, reason in own.faults.items():
-        findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, reason)
-    return lists_of(offsets, items)
-
-
 def _of_one(values: pa.Array) -> pa.Array:
-    return lists_of(offsets_of(~is_null(values)), values.drop_null())
+    return without_missing_items(lists_of(np.arange(len(values) + 1, dtype=np.int32), values))
 
 
 def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> pa.Array:
@@ -96,10 +102,13 @@ def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> p
     rows = np.flatnonzero(np.diff(offsets))
     rows = rows[(data[offsets[rows]] == ord("[")) & (data[offsets[rows + 1] - 1] == ord("]"))]
     if findings.rules.is_exact or not len(rows):
-        return _with_tokens(_joined(text, separator), findings)
+        lists = _joined(text, separator)
+        if separator != " ":
+            return lists
+        return without_missing_items(lists_of(list_offsets(lists), null_if_empty(lists.flatten())))
     if pc.all(pc.match_substring_regex(text, _PLAIN_LIST)).as_py():
         lists = _joined(null_if_empty(pc.ascii_trim(text, "[]")), ",")
-        return _with_tokens(lists_of(list_offsets(lists), pc.ascii_trim(lists.flatten(), " '\"")), findings)
+        return lists_of(list_offsets(lists), pc.ascii_trim(lists.flatten(), " '\""))
     cells: list[Any] = text.to_pylist()
     for row, cell in enumerate(cells):
         try:
@@ -110,7 +119,7 @@ def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> p
         cells[row] = (
             items if items is not None or not cell else cell.split(separator) if separator else [cell]
         )
-    return _with_tokens(column_of([items or [] for items in cells]), findings)
+    return column_of([items or [] for items in cells])
 
 
 def _joined(text: pa.Array, separator: str | None) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import (
-    list_lengths,
-    to_arrow,
-)
+from clickprep_core.arrow_arrays import list_lengths, rebatched, to_arrow
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import Stage
 from preproc.features.plan import FeaturePlan
@@ -133,12 +131,6 @@ def _write_split(
         gather_columns(runs, plan, positions.start, positions.stop, is_carried=True) if positions else ()
     )
     with whole_file(staging, name) as file, pq.ParquetWriter(file, schema) as writer:
-        held = schema.empty_table()
-        for batch in batches:
-            held = pa.concat_tables([held, pa.Table.from_arrays(batch.columns, schema=schema)])
-            while len(held) >= _GROUP_ROWS:
-                writer.write_table(held[:_GROUP_ROWS].combine_chunks())
-                held = held[_GROUP_ROWS:]
-        if len(held):
-            writer.write_table(held.combine_chunks())
+        for batch in rebatched(batches, itertools.repeat(_GROUP_ROWS)):
+            writer.write_table(pa.Table.from_arrays(batch.columns, schema=schema))
     return file.piece.checksum

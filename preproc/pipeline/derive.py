@@ -16,16 +16,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
+    as_array,
     is_list,
     is_text,
     list_lengths,
     string_offsets,
     to_arrow,
 )
-from preproc.features.feature import too_large
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Kind
-from preproc.features.steps.lists import Items, Split
+from preproc.features.steps.lists import Items
+from preproc.features.steps.numbers import too_large
 from preproc.logs.header import Column
 from preproc.logs.log import Log, Shard
 from preproc.logs.python_values import is_mixed
@@ -138,8 +139,8 @@ class _Deriver:
     def _copies(self) -> Counter[Column]:
         """How many times a derived row may hold the bytes of each column whose size varies."""
         copies = Counter(self.plan.carry)
-        for feature in self.plan.categorical:
-            is_split = isinstance(feature.steps[0], Split | Items)
+        for feature in self.plan.features:
+            is_split = isinstance(feature.steps[0], Items)
             if is_split or feature.vocabulary:
                 copies.update(feature.columns * (_SPLIT_TEXT_GROWTH if is_split else 1))
         return copies
@@ -186,7 +187,7 @@ class _Deriver:
             elif feature.kind == Kind.ID_LIST:
                 findings.missing = values.flatten().null_count
                 tallies.longest[feature.name] = int(list_lengths(values).max(initial=0))
-            arrays[values_column(feature)] = to_arrow(values) if isinstance(values, np.ndarray) else values
+            arrays[values_column(feature)] = as_array(values)
             tallies.missing[feature.name], tallies.clipped[feature.name] = findings.missing, findings.clipped
         if (rule := plan.split) and rule.column is not None:
             findings = block.findings(self._indexes[rule.column], faults)

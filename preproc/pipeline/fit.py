@@ -6,6 +6,7 @@ that share a wanted prefix, until those are few enough to be counted whole.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,18 +15,19 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from clickprep_core.arrow_arrays import as_array, items_of, rebatched, to_numpy
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.tasks import Stage
 from preproc.engines.contract import Engine
-from preproc.features.feature import Feature
 from preproc.features.moments import Moments
 from preproc.features.plan import FeaturePlan
 from preproc.logs.values import Findings, Numbers
-from preproc.pipeline.pieces import Segment, values_column
+from preproc.pipeline.pieces import PartlyAppliedFeature, Segment, values_column, values_in
 from preproc.work.sizing import group_by_size
 
 _HISTOGRAM_BITS, _FEWEST_BITS = 16, 8
 _FEATURES_AT_ONCE = 32
+_JOINED_ROWS = 50_000  # the work costs more by the call than by the value
 _TOP_BIT = np.uint64(1 << 63)
 _Histogram = tuple[NDArray[np.uint64], NDArray[np.int64]]  # leading bits in order, and their counts
 
@@ -71,7 +73,7 @@ def fit_statistics(plan: FeaturePlan, segments: Sequence[Segment], engine: Engin
     while waiting := [each for each in plan.features if any(step.needs_fitting for step in each.steps)]:
         waiting = waiting[:_FEATURES_AT_ONCE]
         steps = [each.steps[each.ready_steps] for each in waiting]
-        values = [partial(_waiting_values, each, stored[each.name]) for each in waiting]
+        values = [partial(_waiting_values, PartlyAppliedFeature(each, stored[each.name])) for each in waiting]
         measured = measure(steps, values, segments, engine)
         for feature, step, statistics in zip(waiting, steps, measured, strict=True):
             with errors_in(feature.name):
@@ -104,12 +106,13 @@ def measure(
     return [(own, _values_of(search.prefixes)) for own, search in zip(moments, searches, strict=True)]
 
 
-def _waiting_values(feature: Feature, stored_steps: int, segment: Segment) -> Iterator[Numbers]:
-    """Give the values as they reach the waiting step, less the missing ones. The pieces have some steps behind them."""
-    for stored in segment.read_joined(values_column(feature)):
-        values = feature.go_on(stored, stored_steps, Findings())
+def _waiting_values(feature: PartlyAppliedFeature, segment: Segment) -> Iterator[Numbers]:
+    """Give the values or items as they reach the waiting step, less the missing ones."""
+    for batch in rebatched(segment.read([values_column(feature.feature)]), itertools.repeat(_JOINED_ROWS)):
+        values = feature.feature.go_on(values_in(batch, feature.feature), feature.stored_steps, Findings())
+        values = to_numpy(items_of(as_array(values)))
         if np.isinf(values).any():
-            raise InputError(f"{feature.name}: a step gives values beyond float64")
+            raise InputError(f"{feature.feature.name}: a step gives values beyond float64")
         yield values[~np.isnan(values)]
 
 

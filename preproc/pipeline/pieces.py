@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_numpy
+from clickprep_core.arrow_arrays import as_values
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import Feature
@@ -25,7 +23,6 @@ from preproc.vocabulary.dictionary import Dictionary
 from preproc.work.receipts import TaskFolder
 
 SPLIT_KEYS = "split keys"  # the column of a RowSplit
-_JOINED_ROWS = 50_000
 
 
 def values_column(feature: Feature) -> str:
@@ -38,8 +35,7 @@ def carried_column(column: Column) -> str:
 
 def values_in(batch: pa.RecordBatch, feature: Feature) -> Any:
     """The feature's values as its steps take them."""
-    values = batch[values_column(feature)]
-    return to_numpy(values) if pa.types.is_primitive(values.type) else values
+    return as_values(batch[values_column(feature)])
 
 
 @dataclass(frozen=True)
@@ -142,17 +138,6 @@ class Segment:
                 if first < self.stop and last > self.start:
                     yield reader.get_batch(index)[max(self.start - first, 0) : self.stop - first]
                     heartbeat()
-
-    def read_joined(self, column: str) -> Iterator[NDArray[Any]]:
-        """Read a column of numbers in long arrays, for work that costs more by the call than by the value."""
-        held = list[NDArray[Any]]()
-        for batch in self.read([column]):
-            held.append(to_numpy(batch[column]))
-            if sum(map(len, held)) >= _JOINED_ROWS:
-                yield np.concatenate(held)
-                held.clear()
-        if held:
-            yield np.concatenate(held)
 
 
 def cut_into_segments(pieces: Sequence[DerivedPiece], sizes: dict[str, int], most_rows: int) -> list[Segment]:

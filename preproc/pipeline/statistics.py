@@ -71,7 +71,7 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
         dropped_rows=good_rows - kept_rows,
         dropped_negatives=kept_rows - sum(encoded.rows.values()),
         labels=list(map(label, plan.labels)),
-        dense=list(map(dense, plan.dense)) if written else [],
+        dense=[dense(feature) for feature in plan.dense for _ in feature.dense_names] if written else [],
         tokens=list(map(slot, plan.categorical)),
     )
     if written:

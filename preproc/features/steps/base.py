@@ -23,15 +23,36 @@ class Kind(Enum):
     TOKEN = "a token"  # Arrow strings, null if missing
     LIST = "a list"  # Arrow lists of strings
     NUMBER = "a number"  # float64, NaN if missing
+    NUMBER_LIST = "a list of numbers"  # Arrow lists of such numbers
+    VECTOR = "a vector"  # Arrow lists of float32, all of one size
     ID = "an id"  # int32
     ID_LIST = "a list of ids"  # Arrow lists of int32
     LABEL = "a label"  # float64, 0 or 1
 
 
+LIST_OF = {
+    Kind.TOKEN: Kind.LIST,
+    Kind.NUMBER: Kind.NUMBER_LIST,
+    Kind.LABEL: Kind.NUMBER_LIST,
+    Kind.ID: Kind.ID_LIST,
+}
+
+
 @dataclass(frozen=True)
 class Step:
+    """Its one field is its argument in a recipe. Any that are keyword-only follow from the other steps."""
+
     name: ClassVar[str] = ""  # in a recipe; a step that is only implied has none
-    kinds: ClassVar[Mapping[Kind, Kind]] = {Kind.NUMBER: Kind.NUMBER}  # what it gives for what it takes
+
+    @property
+    def kinds(self) -> Mapping[Kind, Kind]:
+        """What it gives for what it takes."""
+        return {Kind.NUMBER: Kind.NUMBER}
+
+    @property
+    def parts(self) -> tuple[Step, ...]:
+        """The plain steps that it stands for, as a recipe has them."""
+        return (self,)
 
     def apply(self, values: Any, findings: Findings) -> Any:
         """Return new values, and leave `values` as they are."""
@@ -48,9 +69,12 @@ class Step:
             result = self.apply(column_of([value]), own)
         elif Kind.NUMBER in self.kinds and isinstance(value, float):
             result = self.apply(np.array([value]), own)
+        elif not isinstance(value, list):
+            result = self.apply(pa.array([value], pa.string()), own)
         else:
-            item = pa.int32() if Kind.ID_LIST in self.kinds else pa.string()
-            result = self.apply(pa.array([value], pa.list_(item) if isinstance(value, list) else item), own)
+            has_numbers = Kind.LIST not in self.kinds or float in map(type, value)
+            item = pa.int32() if Kind.ID_LIST in self.kinds else pa.float64() if has_numbers else pa.string()
+            result = self.apply(pa.array([value], pa.list_(item)), own)
         if own.faults:
             raise InputError(own.faults[0])
         return result[0].item() if isinstance(result, np.ndarray) else result[0].as_py()

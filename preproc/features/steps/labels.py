@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_null, to_arrow, to_flags
+from clickprep_core.arrow_arrays import as_array, is_null, to_flags
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.numbers import Finite
 from preproc.logs.values import (
@@ -62,8 +62,7 @@ class OneOf(Step):
     kinds = dict.fromkeys((Kind.COLUMN, Kind.TOKEN, Kind.NUMBER), Kind.LABEL)
 
     def apply(self, values: pa.Array | Numbers, findings: Findings) -> Numbers:
-        column = to_arrow(values) if isinstance(values, np.ndarray) else values
-        is_match, is_missing = find_choices(column, self.choices, findings, holds_numbers=False)
+        is_match, is_missing = find_choices(as_array(values), self.choices, findings, holds_numbers=False)
         return np.where(is_missing, np.nan, is_match)
 
 

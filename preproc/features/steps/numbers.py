@@ -17,8 +17,15 @@ from clickprep_core.errors import InputError
 from preproc.features.moments import Moments
 from preproc.features.steps.base import Step
 from preproc.logs.values import Findings, Numbers
+from transcode.formats.registry import Holds, suggest_formats
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max, description="a number")]
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def too_large(value: float, dtype: str = "float32") -> str:
+    wider = f", or {suggest_formats(Holds.FLOAT32_DENSE)}" if dtype == "float16" else ""
+    return f"{value:g} is beyond {dtype}; take its log, as --dense-log does{wider}"
 
 
 @dataclass(frozen=True)

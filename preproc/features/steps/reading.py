@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from clickprep_core.arrow_arrays import chosen, items_of, shaped_like, to_flags
+from clickprep_core.arrow_arrays import chosen, is_missing, is_text, items_of, shaped_like, to_flags
 from clickprep_core.text.dialect import MAX_LINE_BYTES
 from preproc.features.steps.base import Kind, Step
-from preproc.logs.python_values import plain_value
+from preproc.logs.python_values import is_mixed, parts_of, plain_value
 from preproc.logs.token_spelling import BOOLEANS, respelled_text
 from preproc.logs.values import (
     EXACT_WHOLE,
@@ -58,6 +58,40 @@ class Number(Step):
         if (value := plain_value(value)) is None:
             return math.nan
         return super().apply_one(value, findings) if type(value) is kind else self.apply_one(value, findings)
+
+
+@dataclass(frozen=True)
+class Coordinate(Step):
+    """Read an item of a vector. A float32 is stored as it is, so its shortest decimal, which is slow, is not needed."""
+
+    kinds = {Kind.COLUMN: Kind.NUMBER}
+
+    def apply(self, values: pa.Array, findings: Findings) -> Numbers:
+        if values.type == pa.float32():
+            findings = replace(findings, rules=replace(findings.rules, is_exact=True))
+        return read_numbers(values, findings)
+
+    def apply_one(self, value: Any, findings: Findings) -> Any:
+        return Number().apply_one(float(value) if type(value) is np.float32 else value, findings)
+
+
+@dataclass(frozen=True)
+class Presence(Step):
+    """Read only whether a value is there, as 1 or missing. `count` implies it, and so takes values of any type."""
+
+    kinds = {Kind.COLUMN: Kind.NUMBER}
+
+    def apply(self, values: pa.Array, findings: Findings) -> Numbers:
+        if is_mixed(values.type):
+            parts, filled = parts_of(values)
+            return np.choose(filled, [self.apply(part, findings) for part in parts])
+        return np.where(
+            is_missing(read_tokens(values, findings) if is_text(values.type) else values), np.nan, 1
+        )
+
+    def apply_one(self, value: Any, findings: Findings) -> Any:
+        token = plain_token(value, findings.rules)
+        return super().apply_one(value, findings) if token is None else 1.0 if token else math.nan
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import plain_array, to_arrow
+from clickprep_core.settings import require_known
 from clickprep_core.text.dates import ISO_8601, parse_dates, pattern_of
 from preproc.features.steps.base import Kind, Step
 from preproc.logs.python_values import EPOCH, is_mixed, microseconds_of, parts_of, value_at
@@ -127,6 +129,7 @@ class TimeOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     part: Part
     format: str | None = None
     unit: Unit | None = None
+    zone: str | None = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,7 @@ class Time(Step):
     def __post_init__(self) -> None:
         if isinstance(self.options, TimeOptions):
             Clock(self.options.format, self.options.unit)
+            _zone_named(self.options.zone)
 
     @property
     def part(self) -> Part:
@@ -152,23 +156,49 @@ class Time(Step):
         options = self.options
         return Clock(options.format, options.unit) if isinstance(options, TimeOptions) else Clock()
 
+    @cached_property
+    def zone(self) -> ZoneInfo | None:
+        return _zone_named(self.options.zone) if isinstance(self.options, TimeOptions) else None
+
     def apply(self, values: pa.Array, findings: Findings) -> Numbers:
         seconds = self.clock.read(values, findings)
         is_missing = np.isnan(seconds)
         findings.missing += int(is_missing.sum())
         whole = np.floor(np.where(is_missing, 0, seconds)).astype(np.int64)
+        if self.zone:
+            minutes, places = np.unique(whole // 60, return_inverse=True)
+            whole += np.array([_offset(self.zone, each) for each in minutes.tolist()], np.int64)[places]
         return np.where(is_missing, np.nan, part_of(whole, self.part))
 
     def apply_one(self, value: Any, findings: Findings) -> Any:
         if value is None:
             return math.nan
         seconds = None if findings.rules.missing else self.clock.read_plain(value)
-        if seconds is None:
+        if seconds is None or (self.zone and not _EARLIEST + _DAY_SECONDS < seconds < _LATEST - _DAY_SECONDS):
             return super().apply_one(value, findings)
-        time, part = EPOCH + timedelta(seconds=math.floor(seconds)), self.part
+        whole = math.floor(seconds)
+        whole += _offset(self.zone, whole // 60) if self.zone else 0
+        time, part = EPOCH + timedelta(seconds=whole), self.part
         if part in ("weekday", "weekend"):
             return float(time.weekday() if part == "weekday" else time.weekday() >= 5)
         return float(getattr(time, part))
+
+
+@cache
+def _zone_named(name: str | None) -> ZoneInfo | None:
+    if name is None:
+        return None
+    known = {each.lower(): each for each in sorted(available_timezones())}
+    require_known([own := known.get(name.strip().lower(), name)], known.values(), "time zone")
+    return ZoneInfo(own)
+
+
+def _offset(zone: ZoneInfo, minute: int) -> int:
+    """Give the seconds by which the zone is ahead of UTC, in a minute since 1970."""
+    seconds = min(max(60 * minute, _EARLIEST + _DAY_SECONDS), _LATEST - 2 * _DAY_SECONDS)
+    return int(
+        ((EPOCH + timedelta(seconds=seconds)).astimezone(zone).utcoffset() or timedelta()).total_seconds()
+    )
 
 
 def part_of(seconds: NDArray[np.int64], part: Part) -> NDArray[Any]:

@@ -81,6 +81,8 @@ def random_events(draw, count):
             "time": draw.choice(TIMES),
             "stamp": draw.choice(["", "14102100", "14103023"]),
             "items": "|".join(items()),
+            "amounts": "|".join(draw.choices(NUMBERS[:10], k=draw.randrange(5))),
+            "pair": draw.choice(["", "0.1|-0", "NA|7"]),
         }
         for _ in range(count)
     ]
@@ -100,19 +102,28 @@ def random_feature(draw):
         [
             *[[{"from": "number"}, "number"]] * 3,
             [{"from": "time"}, {"time": draw.choice(PARTS)}],
-            [{"from": "time"}, {"time": {"part": draw.choice(PARTS), "unit": "ms"}}],
+            [
+                {"from": "time"},
+                {"time": {"part": draw.choice(PARTS), "unit": "ms", "zone": "Asia/Kathmandu"}},
+            ],
             [{"from": "stamp"}, {"time": {"part": draw.choice(PARTS), "format": "%y%m%d%H"}}],
         ]
     )
     cuts, pad = (
         some({"first": 3}, {"last": 2}, "compact", "lower", "exact"),
-        some({"pad": draw.choice([1, 3])}),
+        some({"pad": draw.choice([1, 3, {"size": 3, "side": "left"}])}),
     )
+    amounts = [{"from": "amounts"}, {"split": "|"}, *some({"last": 3}, "compact", *arithmetic)]
+    reduction = draw.choice(["count", "sum", "mean", {"mean": {"prior": 2}}, "min", "max", "latest"])
     return draw.choice(
         [
             [{"from": draw.choice(["token", ["token", "other"]])}, *some("lower", "exact"), to_ids],
             [{"from": "items"}, {"split": "|"}, *cuts, to_ids, *pad],
             [*number, *arithmetic],
+            [*amounts, reduction],
+            [*amounts, "number", draw.choice([to_ids, {"quantiles": 3}]), *pad],
+            [{"from": "pair"}, {"split": "|"}, *arithmetic, {"vector": 2}],
+            [{"from": "items"}, {"split": "|"}, *cuts, *draw.choice([["count"], ["latest", to_ids]])],
             [*number, *arithmetic, "exact", draw.choice([to_ids, {"buckets": [0, 2.5]}, {"quantiles": 4}])],
             draw.choice([[*number, {"at_least": 3}], [{"from": "token"}, {"one_of": ["b", 7]}]]),
         ]
@@ -158,7 +169,7 @@ def row_by_row(transform, rows):
 def test_random_recipes_and_rows(tmp_path, seed, request, monkeypatch):
     draw = random.Random(seed)
     events = random_events(draw, 40)
-    features = {f"f{at}": random_feature(draw) for at in range(16)}
+    features = {f"f{at}": random_feature(draw) for at in range(28)}
     recipe = {
         "features": features,
         "frequency_limit": 3,

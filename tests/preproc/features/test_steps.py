@@ -3,6 +3,7 @@
 import math
 import statistics
 from datetime import date, datetime, timedelta, timezone
+from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
@@ -11,16 +12,18 @@ import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import clickprep
 from clickprep_core.checks import CHECK_NAMES
 from clickprep_core.xxh64 import xxh64
 from preproc.features.moments import Moments
 from preproc.features.steps.reading import Spell
+from preproc.features.steps.reductions import Ranges, Sum
 from preproc.features.steps.time import Clock
 from preproc.logs.lists import read_lists
 from preproc.logs.values import Findings
 from preproc.pipeline import fit
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
-from tests.recipe_reference import hashed, read_columns, run_features
+from tests.recipe_reference import columns_of, hashed, read_columns, run_features
 
 
 @pytest.mark.parametrize(
@@ -62,6 +65,27 @@ from tests.recipe_reference import hashed, read_columns, run_features
         ("[split: '|', vocab]", ["b| a ||b", "", " | ", "a"], [[2, 1, 0, 2], [], [0, 0], [1]]),
         ("[split: ', ', last: 2, vocab, pad: 3]", ["c, a, b", "a"], [[1, 2, 0], [1, 0, 0]]),
         ("[split: ' ', first: 1, vocab, pad: 1]", ["a  b", ""], [1, 0]),
+        ("[split: ' ', vocab, pad: {size: 2, side: left}]", ["a", "a a b", ""], [[0, 1], [1, 2], [0, 0]]),
+        ("[split: '|', count]", ["a||b", "", "NA"], [2, 0, 1]),
+        ("[split: '|', number, count]", ["1||2", "", "NA"], [2, 0, 0]),
+        ("[split: '|', sum]", ["1e30|1|-1e30", "", "NA|2"], [1, 0, 2]),
+        ("[split: '|', mean, fill: 9]", ["1|NA|2", "", "NA"], [1.5, 9, 9]),
+        ("[split: '|', mean: {prior: 2}]", ["1|2", "", "9"], [2.75, 4, np.float32(17 / 3)]),
+        ("[min, fill: 9]", ["[3, -1, null]", "[]"], [-1, 9]),
+        ("[last: 2, max]", ["[7, -3, -1]", "[]"], [-1, 0]),
+        ("[split: '|', latest, fill: 9]", ["1|2", "1|", ""], [2, 9, 9]),
+        ("[split: '|', compact, latest, vocab]", ["a|b", "b|", ""], [1, 1, 0]),
+        ("[split: ' ', last: 2, buckets: [10, 60]]", ["1  99 NA", "", "10"], [[3, 0], [], [2]]),
+        ("[split: '|', fill: median, min_max, sum]", ["0||4", "1"], [1.25, 0.25]),
+        ("[split: '|', quantiles: 2, pad: 2]", ["1|2|3", "4"], [[1, 1], [2, 0]]),
+        ("[split: '|', log_squared, vocab]", ["100|101|2", ""], [[1, 1, 2], []]),
+        ("[split: '|', lower, one_of: [a], mean]", ["A|b|a|c"], [0.5]),
+        ("[split: '|', last: 1, time: hour, sum]", ["2026-03-01T05:00|2026-03-01T07:00"], [7]),
+        (
+            "[time: {part: hour, zone: europe/oslo}]",
+            ["2026-03-29T00:59:59Z", "2026-03-29T01:00:00Z", "2050-07-01T23:00", ""],
+            [1, 3, 1, 0],
+        ),
         ("[hash: 1000]", ["Spark", ""], [hashed("Spark", 1000), 0]),
         ("[one_of: [NO, 007, '50000+.']]", ["NO", "7", "50000+.", "DE"], [1, 1, 1, 0]),
         ("[time: hour]", ["2026-03-01T23:30:00+02:00", "2026-03-01 07:00", "7200", ""], [21, 7, 2, 0]),
@@ -78,6 +102,37 @@ from tests.recipe_reference import hashed, read_columns, run_features
 )
 def test_by_hand(feature, steps, fields, expected):
     assert feature(steps, *fields) == expected
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.array([[0.1, -2], None, [None, 3e7]], pa.list_(pa.float32())),
+        pa.array([[0.1, -2], [0, 0], [math.nan, 3e7]], pa.list_(pa.float64(), 2)),
+        pa.array(["[0.1, -2]", "", "[nan 30000000.]"]),
+    ],
+)
+def test_a_vector_gives_a_dense_value_for_each_number(run, cells):
+    table = pa.table({"v": cells, "x": [1, 2, 3]})
+    folder = run(table, "features: {v: [vector: 2], x: []}")
+    expected = {"v_0": [np.float32(0.1), 0, 0], "v_1": [-2, 0, 3e7], "x": [1, 2, 3], "label": [0] * 3}
+    assert read_columns(folder) == expected
+    transform = clickprep.load_transform(folder)
+    assert columns_of(transform.encode(table), transform.schema) == expected
+    assert transform.encode(table.to_pylist()[2]).dense.tolist() == [[0, 3e7, 3]]
+    assert [each.name for each in clickprep.inspect(folder).dense] == ["v_0", "v_1", "x"]
+
+
+@given(st.lists(st.floats(-1e300, 1e300) | st.sampled_from([0.1, 1e16, -1e16, 1.0, 2.0**-53])), st.data())
+def test_sliding_sums_are_exact(numbers, data):
+    places = st.lists(st.integers(0, len(numbers)), min_size=5, max_size=5).map(sorted)
+    starts, stops = np.sort([data.draw(places), data.draw(places)], axis=0)
+    items = pa.array(numbers, pa.float64())
+    expected = [math.fsum(numbers[start:stop]) for start, stop in zip(starts, stops, strict=True)]
+    assert Ranges(starts, stops).sums(items).tolist() == expected
+    if numbers:
+        terms, _ = Sum().condensed(items, Ranges.between(np.array([0, len(numbers)])))
+        assert sum(map(Fraction, terms.to_pylist())) == sum(map(Fraction, numbers))
 
 
 def test_shared_vocabulary_with_unknown_ids(run):
