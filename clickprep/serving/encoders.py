@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import itemgetter
@@ -23,6 +23,7 @@ from preproc.features.steps.lists import MOST_ITEMS
 from preproc.features.steps.numbers import FLOAT32_MAX, too_large
 from preproc.features.steps.reading import Token
 from preproc.logs.header import Column
+from preproc.logs.nested import find_parent, inside
 from preproc.logs.python_values import column_of
 from preproc.logs.tables import reading_table, stream_of
 from preproc.logs.values import Faults, Findings, ValueRules, read_tokens
@@ -40,9 +41,9 @@ class BatchEncoder:
         if not isinstance(table, pa.Table | pa.RecordBatch):
             with reading_table("the table"):
                 table = stream_of(table).read_all()
-        named = list(self._flattened(zip(table.schema.names, table.columns, strict=True)))
-        places = self._keys.columns_among([name for name, _ in named])
-        return self._encode([_whole(named[at][1]) for at in places], len(table))
+        nested = self._nested_in(table)
+        names, columns = [*table.schema.names, *nested], [*table.columns, *nested.values()]
+        return self._encode([_whole(columns[at]) for at in self._keys.columns_among(names)], len(table))
 
     def encode_rows(self, rows: Iterable[Any]) -> Batch:
         values: list[Sequence[Any]] = []
@@ -54,13 +55,15 @@ class BatchEncoder:
         columns = list(zip(*values, strict=True)) or [()] * len(self._keys.columns)
         return self._encode(list(map(column_of, columns)), len(values))
 
-    def _flattened(self, columns: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-        for name, column in columns:
-            if name.lower() in self._keys.parents and pa.types.is_struct(column.type):
-                names = (f"{name}.{field.name}" for field in column.type)
-                yield from self._flattened(zip(names, column.flatten(), strict=True))
-            else:
-                yield name, column
+    def _nested_in(self, table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
+        found: dict[str, pa.Array] = {}
+        for name in (each for each in self._keys.columns if isinstance(each, str) and "." in each):
+            for at, rest in find_parent(table.schema.names, name):
+                if not rest:
+                    break
+                if (part := inside(_whole(table.column(at)), rest)) is not None:
+                    found.setdefault(name, part)
+        return found
 
     def _encode(self, columns: Sequence[pa.Array], rows: int) -> Batch:
         plan, by_name = self._plan, dict(zip(self._keys.columns, columns, strict=True))

@@ -13,6 +13,7 @@ import numpy as np
 from clickprep_core.errors import InputError, plural
 from preproc.features.plan import FeaturePlan
 from preproc.logs.header import Column, Header, nearly_named, usual_role
+from preproc.logs.nested import as_object
 from preproc.planning.matching import find_columns
 
 Sources = tuple[Any, ...]  # for each column that features read, the key that holds it, or ABSENT
@@ -100,10 +101,13 @@ class Keys:
         flat: dict[Any, Any] = {}
         for key, value in row.items():
             name = f"{prefix}{key}" if prefix else key
-            is_parent = (
-                isinstance(value, Mapping) and str(name).lower() in self.parents and name not in self.columns
+            parts = (
+                as_object(value) if str(name).lower() in self.parents and name not in self.columns else None
             )
-            flat |= self._flattened(value, f"{name}.") if is_parent else {name: value}
+            if parts:  # a key with the dot in its own name wins
+                flat = self._flattened(parts, f"{name}.") | flat
+            else:
+                flat[name] = value
         return flat
 
     def _sources_of(self, keys: tuple[Hashable, ...]) -> Sources:
@@ -129,7 +133,7 @@ class Keys:
                 raise InputError(
                     f"no feature reads {key!r}, and {meant!r} is absent; rename it, or send both"
                 )
-        if not found:
+        if not found and self.parents.isdisjoint(str(key).lower() for key in keys):
             raise InputError(
                 f"no feature reads any of the keys {list(keys)!r:.200}; they read {self._known()}"
             )

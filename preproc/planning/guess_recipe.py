@@ -14,6 +14,7 @@ from preproc.guessing.guesser import Guesses, guess_log
 from preproc.guessing.profile import Profile
 from preproc.guessing.rules import Guess, Steps
 from preproc.guessing.sample import RowSample, usual_limit
+from preproc.logs.nested import field_names
 from preproc.logs.readers.base import LogFile
 from preproc.logs.values import is_readable
 from preproc.planning.inputs import open_logs
@@ -33,7 +34,9 @@ def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     if not inputs:
         raise InputError("no input: name files, folders, globs or URLs")
     recipe = Recipe().updated(settings)
-    return recipe_text(open_logs({None: list(map(Location.of, inputs))}, recipe).files, recipe)
+    files = open_logs({None: list(map(Location.of, inputs))}, recipe).files
+    nested = list(field_names(zip(files[0].header.names or (), files[0].types, strict=False)))
+    return recipe_text([file.with_nested(nested) for file in files], recipe)
 
 
 def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
@@ -55,7 +58,7 @@ def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
     def lines(at: int, features: Mapping[str, Steps], remark: str = "") -> Iterator[str]:
         column, shown = header.column_at(at), _shown(guesses.profiles[at])
         base = column if isinstance(column, str) else f"field_{at}"
-        if not features:
+        if not features and not any(name.startswith(f"{base}.") for name in header.names or ()):
             yield f"  # {base!r} is left out, as it {remark}: {shown}"
         for ending, steps in features.items():
             name = base + ending

@@ -51,8 +51,10 @@ def open_logs(
         in_delta_table(file, each.in_table) if each.in_table else file
         for each, file in zip(found, files, strict=True)
     ]
+    named = [part for name in recipe.column_names() for part in _parts(name)]
+    files = [file.with_nested([*map(str, saved.plan.columns if saved else ()), *named]) for file in files]
     if saved is None:
-        files = with_named_keys(files, [part for name in recipe.column_names() for part in _parts(name)])
+        files = with_named_keys(files, named)
     files = [
         replace(file, log=replace(file.log, day=each.day.name if each.day else None, split=each.split))
         for each, file in zip(found, files, strict=True)

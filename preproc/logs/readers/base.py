@@ -61,6 +61,10 @@ class LogFile:
         """Add the named columns as missing in every row, if the form takes an absent one for that."""
         return self
 
+    def with_nested(self, names: Iterable[str]) -> LogFile:
+        """Add, after the others, those of the named columns that lie inside one: see `preproc.logs.nested`."""
+        return self
+
     def with_all_columns_wanted(self) -> LogFile:
         """Have reading stop at a column that opening the file did not find, in a form where that can happen."""
         return self

@@ -29,7 +29,7 @@ class DeltaReader(ParquetReader):
     version: int = field(repr=False)  # the rows do not depend on it
 
     @property
-    def names(self) -> tuple[str, ...]:
+    def outer_names(self) -> tuple[str, ...]:
         return self.table_names
 
     def describe(self) -> str:
@@ -40,7 +40,9 @@ class DeltaReader(ParquetReader):
         constants = {self.names.index(name): row[name][0] for name in row.column_names}
         stored = [at for at in positions if at not in constants]
         # Any column tells how many rows there are.
-        blocks = super().stored_arrays(shard, stored or [min(set(range(self.width)) - constants.keys())])
+        blocks = super().stored_arrays(
+            shard, stored or [min(set(range(len(self.table_names))) - constants.keys())]
+        )
         return with_constants(blocks, shard.log, positions, constants)
 
 

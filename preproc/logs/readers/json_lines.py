@@ -11,7 +11,7 @@ import re
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ from clickprep_core.text.source import Source
 from preproc.logs.header import SAMPLE_ROWS, Column, ColumnSample, Header
 from preproc.logs.lists import read_lists
 from preproc.logs.log import Log, LogReader, Shard
+from preproc.logs.nested import as_object, find_parent, inside
 from preproc.logs.python_values import column_of
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile, NewFile
@@ -56,6 +57,7 @@ class JsonColumn:
     path: KeyPath
     kind: str  # Arrow's name for the type of the sampled values or items; `other` if they are no scalars
     is_list: bool = False
+    list_depth: int = 0  # if it lies in a list of objects, how many of its keys lead to that list
 
     @property
     def name(self) -> str:
@@ -137,6 +139,19 @@ class _JsonFile(LogFile):
         absent = [name for name in names if isinstance(name, str) and self.header.find(name) is None]
         added = (JsonColumn(tuple(name.split(".")), "null") for name in absent)
         return self.with_keys(_merged([*self.reader.columns, *added])) if absent else self
+
+    def with_nested(self, names: Iterable[str]) -> LogFile:
+        """Keys inside objects are columns already. This adds those inside lists of objects."""
+        lists = [each for each in self.reader.columns if each.is_list and each.kind in ("other", "null")]
+        wanted = [
+            (lists[at].path, rest)
+            for name in names
+            for at, rest in find_parent([each.name for each in lists], name)
+            if rest
+        ]
+        rows = _sampled_rows(take_sample(self.log.source, THOROUGH_BYTES)) if wanted else []
+        added = [_column_in_list(parent, name, rows) for parent, name in wanted]
+        return self.with_keys(_merged([*self.reader.columns, *added])) if added else self
 
     def with_all_columns_wanted(self) -> LogFile:
         return self.of(self.log, replace(self.reader, refuses_new_keys=True), self.first_look)
@@ -243,7 +258,10 @@ def _merged(columns: Sequence[JsonColumn]) -> tuple[JsonColumn, ...]:
         if known.kind == "null" and (column.is_list or not known.is_list):
             found[column.path] = column
     parents = {path[:length] for path in found for length in range(1, len(path))}
-    return tuple(column for column in found.values() if column.path not in parents)
+    leaves = [column for column in found.values() if column.path not in parents]
+    # A key with a dot in its own name wins over a nested one.
+    by_name = {column.name: column for column in sorted(leaves, key=lambda column: -len(column.path))}
+    return tuple(column for column in leaves if by_name[column.name] is column)
 
 
 def _sample_of(column: JsonColumn, rows: Sequence[Mapping[KeyPath, Any]]) -> ColumnSample:
@@ -276,6 +294,14 @@ def _column(path: KeyPath, values: Sequence[Any]) -> JsonColumn:
     if len(kinds) > 1:
         kinds = {"other" if "other" in kinds else "double" if kinds == {"int64", "double"} else "string"}
     return JsonColumn(path, kinds.pop(), is_list)
+
+
+def _column_in_list(parent: KeyPath, name: str, rows: Sequence[Mapping[KeyPath, Any]]) -> JsonColumn:
+    lists = (own for row in rows if isinstance(own := row.get(parent), list))
+    pairs = (pair for own in lists for item in own if type(item) is dict for pair in _flattened(item).items())
+    found = [(path, value) for path, value in pairs if ".".join(path).lower() == name.lower()]
+    path = (*parent, *(found[0][0] if found else name.split(".")))
+    return replace(_column(path, [[value] for _, value in found]), is_list=True, list_depth=len(parent))
 
 
 def _read_by_arrow(
@@ -314,17 +340,17 @@ def _fields(columns: Sequence[JsonColumn], depth: int) -> list[tuple[str, pa.Dat
     for key in dict.fromkeys(column.path[depth] for column in columns):
         own = [column for column in columns if column.path[depth] == key]
         if len(own[0].path) > depth + 1:
-            fields.append((key, pa.struct(_fields(own, depth + 1))))
+            kind = pa.struct(_fields(own, depth + 1))
+            holds_list = any(column.list_depth == depth + 1 for column in own)
         else:
             kind = pa.string() if own[0].kind == "null" else pa.type_for_alias(own[0].kind)
-            fields.append((key, pa.list_(kind) if own[0].is_list else kind))
+            holds_list = own[0].is_list and not own[0].list_depth
+        fields.append((key, pa.list_(kind) if holds_list else kind))
     return fields
 
 
 def _nested_column(table: pa.Table, column: JsonColumn) -> pa.Array:
-    array = table[column.path[0]].combine_chunks()
-    for key in column.path[1:]:
-        array = pc.struct_field(array, [array.type.get_field_index(key)])
+    array = reduce(inside, column.path[1:], table[column.path[0]].combine_chunks())
     if column.kind == "double" and pc.any(pc.greater_equal(pc.abs(items_of(array)), EXACT_WHOLE)).as_py():
         raise pa.ArrowInvalid("an integer may have been rounded")
     return array
@@ -356,10 +382,11 @@ def _read_by_line(
 
 
 def _cell(value: Any, path: KeyPath) -> Any:
-    for key in path:
-        if not isinstance(value, dict):
+    for depth, key in enumerate(path):
+        parts = value if isinstance(value, dict) else as_object(value) if depth else None
+        if parts is None:
             raise ValueError(f"expected an object with the key {key!r}, found {json.dumps(value):.40}")
-        if (value := value.get(key)) is None:
+        if (value := parts.get(key, None if parts is value else [None] * len(value))) is None:
             break
     return value
 

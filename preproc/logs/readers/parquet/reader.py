@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from clickprep_core.text.source import Source
 from preproc.logs.header import SAMPLE_ROWS, ColumnSample, Header
 from preproc.logs.lists import holds_lists
 from preproc.logs.log import Log, LogReader, Shard
+from preproc.logs.nested import find_parent, inside
 from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile, NewFile
@@ -46,11 +47,17 @@ class ParquetReader(LogReader):
     column_names: tuple[str, ...]
     row_groups: int
     footer_bytes: int = field(default=0, repr=False, kw_only=True)
+    # Further columns, each as the position of the stored one that it lies in, and its name there.
+    nested: tuple[tuple[int, str], ...] = field(default=(), kw_only=True)
 
     may_be_empty = True  # jobs that write in parts often leave some without rows
 
     @property
     def names(self) -> tuple[str, ...]:
+        return *self.outer_names, *(f"{self.outer_names[at]}.{name}" for at, name in self.nested)
+
+    @property
+    def outer_names(self) -> tuple[str, ...]:
         return self.column_names
 
     def describe(self) -> str:
@@ -64,12 +71,24 @@ class ParquetReader(LogReader):
             return file.rows_in(range(shard.start))
 
     def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
-        with closing(self.stored_arrays(shard, positions)) as blocks:
+        with closing(self._with_nested(shard, positions)) as blocks:
             yield from map(plain_block, blocks)
 
     def blocks(self, shard: Shard) -> Generator[Block]:
-        with closing(self.stored_arrays(shard, shard.log.positions)) as blocks:
+        with closing(self._with_nested(shard, shard.log.positions)) as blocks:
             yield from map(BlockMaker(shard.log.columns, shard.log.rules).block_of, blocks)
+
+    def _with_nested(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
+        first = len(self.outer_names)
+        if max(positions) < first:
+            yield from self.stored_arrays(shard, positions)
+            return
+        paths = [(at, "") if at < first else self.nested[at - first] for at in positions]
+        outer, places = list(dict(paths)), list(map(shard.log.column_name, positions))
+        with closing(self.stored_arrays(shard, outer)) as blocks:
+            for block in blocks:
+                arrays = [inside(block.arrays[outer.index(at)], name) for at, name in paths]
+                yield block.with_arrays(arrays, places)
 
     def stored_arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
         """Their text may be dictionaries or views."""
@@ -103,6 +122,26 @@ class _ParquetFile(LogFile):
                 raise InputError(f"{self.header.place}: several columns are named {name!r}")
         return super().log_of(columns, numbers)
 
+    def with_nested(self, names: Iterable[str]) -> LogFile:
+        reader, found = cast(ParquetReader, self.log.reader), {}
+        for name in (each for each in names if "." in each and self.header.find(each) is None):
+            for at, rest in find_parent(reader.outer_names, name):
+                if (part := inside(pa.nulls(0, self.types[at]), rest)) is not None:
+                    found[at, rest] = plain_type(part.type)
+                    break
+        if not found:
+            return self
+        reader = replace(reader, nested=(*reader.nested, *found))
+        log, first = replace(self.log, reader=reader), self.header.width
+
+        def sample(positions: Sequence[int]) -> list[ColumnSample]:
+            outer = iter(self.header.sample([at for at in positions if at < first]))
+            return [next(outer) if at < first else _sample_nested(log, at, types[at]) for at in positions]
+
+        types = [*self.types, *found.values()]
+        header = replace(self.header, width=reader.width, names=reader.names, sampler=sample)
+        return replace(self, header=header, log=log, types=types)
+
 
 def open_parquet_log(file: NewFile) -> LogFile | None:
     source = file.source
@@ -132,6 +171,12 @@ def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
         first = next(joined(batches, 2 * SAMPLE_ROWS), None) if wanted else None
         arrays = dict(zip(wanted, first[:SAMPLE_ROWS].columns, strict=True)) if first else {}
         return [sample_of(arrays.get(at, pa.nulls(0, plain_type(types[at])))) for at in positions]
+
+
+def _sample_nested(log: Log, position: int, kind: pa.DataType) -> ColumnSample:
+    log = replace(log, columns=Columns(tokens=(position,)), max_rows=SAMPLE_ROWS)
+    with closing(log.reader.arrays(Shard(log, 0), [position])) as blocks:
+        return sample_of(next((block.arrays[0] for block in blocks), pa.nulls(0, kind)))
 
 
 def sample_of(array: pa.Array) -> ColumnSample:
