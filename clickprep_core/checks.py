@@ -16,7 +16,7 @@ from clickprep_core.settings import require_known
 
 CheckName = Literal[
     "label-leak", "future-in-train", "split-names", "file-order", "same-file", "cut-file",
-    "empty-split", "tokens-lost", "dense-lost", "misread", "trainer",
+    "empty-split", "tokens-lost", "dense-lost", "misread", "no-match", "trainer",
 ]  # fmt: skip
 CHECK_NAMES: tuple[str, ...] = get_args(CheckName)
 ALLOW_HELP = f"Go on though this check fires: {', '.join(CHECK_NAMES)}. Repeatable."

@@ -31,6 +31,15 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def percentage(share: float | None) -> str:
+    """Only exactly 0 and 1 show as 0% and 100%."""
+    if share is None:
+        return ""
+    if 0 < share < 5e-5:
+        return "<0.01%"
+    return ">99.99%" if 1 - 5e-5 <= share < 1 else f"{share:.2%}"
+
+
 def first_few(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing_extensions import Unpack
 
 from clickprep_core.checksum import Checksum
-from clickprep_core.errors import plural
+from clickprep_core.errors import percentage, plural
 from clickprep_core.location import Location
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
@@ -33,7 +33,14 @@ from preproc.work.scratch import Scratch, scratch_folder
 from transcode.batch import SPLITS, Schema
 from transcode.checks import OUTPUT_CHECKS, Output
 from transcode.fingerprint import fingerprint_of
-from transcode.manifest import BAD_ROWS_NAME, MODEL_SIZE_NAME, Manifest, carry_name, vocabulary_name
+from transcode.manifest import (
+    BAD_ROWS_NAME,
+    MODEL_SIZE_NAME,
+    Manifest,
+    carry_name,
+    table_name,
+    vocabulary_name,
+)
 from transcode.writer import DatasetWriter
 
 
@@ -77,10 +84,12 @@ def _publish(planned: Plan, overwrite: bool) -> Manifest:
         if finished:
             shutil.rmtree(sink.scratch, ignore_errors=True)  # left by a run that was killed as it ended
             return finished
-        sink.require_free([vocabulary_name(0)])
+        features = planned.pipeline.features
+        tables = (table_name(join.name) for join in features.joins)
+        sink.require_free([vocabulary_name(0), *tables, *features.state_files.values()])
         if planned.pipeline.writes_rows:
             data_files = planned.writer(planned.schema(1), dict.fromkeys(SPLITS, 1)).data_files
-            carried = map(carry_name, SPLITS) if planned.pipeline.features.carry else ()
+            carried = map(carry_name, SPLITS) if features.carry else ()
             sink.require_free([SPEC_NAME, MODEL_SIZE_NAME, *data_files, *carried])
         planned.disk_need().check(sink.scratch, sink.staging)
         log.info(f"{plural(len(planned.logs), 'file')}: {planned.describe_columns()}")
@@ -105,6 +114,7 @@ def _build(planned: Plan, engine: Engine) -> Manifest:
     gate.require(COUNTED_ROW_CHECKS, CountedRows(pipeline, encoded.shards, encoded.split_rows))
     gate.require(RESULT_CHECKS, manifest)
     files = {each.name: each.checksum for each in encoded.vocabularies.values()}
+    files |= {each.name: each.checksum for each in encoded.keyed_files}
     if pipeline.writes_rows:
         gate.require(OUTPUT_CHECKS, planned.output_of(Output.of(manifest, encoded.schema)))
         writer = planned.writer(encoded.schema, encoded.rows)
@@ -190,6 +200,9 @@ def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
     lines += textwrap.wrap(" ".join(map(str, sizes)), 100, initial_indent="    ", subsequent_indent="    ")
     if any("new_tokens" in column for column in statistics["tokens"]):
         lines.append(f"  new tokens: {sum(column.get('new_tokens', 0) for column in statistics['tokens']):,}")
+    for name, table in statistics.get("tables", {}).items():
+        matched = percentage(table["matched"] / max(table["looked_up"], 1))
+        lines.append(f"  {matched} of the {table['unit']} have a match in {name}")
     if clipped := sum(column["clipped"] for column in statistics["dense"]):
         offset = None if manifest.recipe.get("features") else manifest.recipe["dense_offset"]
         which = "too low for their log" if offset is None else f"below {1 - offset:g}"

@@ -28,13 +28,13 @@ from transcode.formats.options import FormatOptions, InputOptions, spelled_optio
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
 from transcode.formats.side_files import METADATA_NAME
 from transcode.locate import FILE_LIST_CHECKS, LocatedDataset, locate, locate_copy
-from transcode.manifest import MANIFEST_NAME, MODEL_SIZE_NAME, Manifest, carry_name
+from transcode.manifest import FITTED_FOLDERS, MANIFEST_NAME, MODEL_SIZE_NAME, Manifest, carry_name
 from transcode.mirror import Mirror
 from transcode.output import sink_without_scratch
 from transcode.writer import DatasetWriter
 
 _OUTPUT_VERSION = 1  # raise it when the same input and settings give other rows
-_CARRIED = ("vocabulary/", MODEL_SIZE_NAME)
+_CARRIED = (*FITTED_FOLDERS, MODEL_SIZE_NAME)
 
 
 def transcode(

@@ -28,11 +28,12 @@ COMMIT_RECORD = "committed.json"  # in the work folder: the new manifest, while 
 UPLOAD_FOLDER = f"{WORK_FOLDER}/upload"  # objects here and no manifest mean an unfinished upload
 MODEL_SIZE_NAME = "model_size.json"
 BAD_ROWS_NAME = "bad_rows.jsonl"
+FITTED_FOLDERS = ("vocabulary/", "tables/", "state/")  # all that a transform needs besides the manifest
 RAW_LOGS_FORMAT = "criteo"  # what `synth` writes for `prepare` to read
 # The names of a dataset's files, for where no sound manifest lists them.
 USUAL_FILES = re.compile(
     r"manifest\.json|feature_spec\.yaml|model_size\.json|bad_rows\.jsonl|feature_map\.json|day_\d+_\w+\.np[yz]"
-    r"|(vocabulary|carry)/[^/]+\.parquet|(train|test|validation)/(part_\d{5}\.\w+|[^/]+\.bin|carry\.parquet|_\w+\.\w+)"
+    r"|(vocabulary|tables|state|carry)/[^/]+\.parquet|(train|test|validation)/(part_\d{5}\.\w+|[^/]+\.bin|carry\.parquet|_\w+\.\w+)"
 )
 MANIFEST_VERSION = 2  # upgrade.py reads the earlier one
 _VERSION_KEY = "clickprep_format_version"
@@ -151,6 +152,15 @@ class Manifest:
 
 def vocabulary_name(column: int) -> str:
     return f"vocabulary/cat_{column}.parquet"
+
+
+def table_name(table: str) -> str:
+    return f"tables/{table}.parquet"
+
+
+def state_name(step: int) -> str:
+    """Keyed steps are numbered in the order of the transform's features."""
+    return f"state/{step}.parquet"
 
 
 def carry_name(split: str) -> str:

@@ -6,7 +6,7 @@ They are typed dictionaries, as users index them. A manifest is checked against 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import NotRequired, TypedDict
 
@@ -46,6 +46,9 @@ class SlotStatistics(VocabularyStatistics, total=False):
     items: BySplit  # of its lists, before padding
     missing_items: int  # in all splits
     longest: int
+    counted: Literal[
+        "own", "other"
+    ]  # of a past: its vocabulary counted rows' own tokens, for it or another feature
     doubt: dict[str, Any]  # in a manifest of version 1
 
 
@@ -62,6 +65,21 @@ class LabelStatistics(TypedDict):
     clicks: NotRequired[BySplit]  # of a binary label after the first
 
 
+class TableStatistics(TypedDict):
+    file: str
+    keys: int
+    unit: Literal["rows", "items"]  # of the logs; items if only `look_up` reads it
+    looked_up: int
+    matched: int
+
+
+class StateStatistics(TypedDict):
+    file: str
+    feature: str
+    keys: int
+    events: int
+
+
 class Statistics(TypedDict, total=False):
     """Those of `prepare` have `tokens`. A transcoded part of a dataset has none."""
 
@@ -73,6 +91,8 @@ class Statistics(TypedDict, total=False):
     labels: list[LabelStatistics]
     dense: list[DenseStatistics]
     tokens: list[SlotStatistics]
+    tables: dict[str, TableStatistics]
+    state: list[StateStatistics]
     extends: list[str]  # the digests of earlier vocabularies, the nearest first
     columns_may_differ: bool  # from those that were fitted on: the transform names the new logs' own
     best_auc: float | None  # of `synth`
@@ -91,6 +111,12 @@ class StoredHeader(TypedDict):
     keys: list[str]
 
 
+class StoredJoin(TypedDict):
+    keys: list[str | int]
+    columns: list[str]
+    as_of: bool
+
+
 class StoredTransform(TypedDict):
     """The plan as it was fitted. Steps are written as in a recipe, after their `from`."""
 
@@ -101,6 +127,9 @@ class StoredTransform(TypedDict):
     has_roles: bool
     values: StoredRules
     layout: StoredHeader  # of the logs that the steps' columns refer to
+    time: NotRequired[dict[str, str | int | None]]
+    tables: NotRequired[dict[str, StoredJoin]]
+    logs_end: NotRequired[int]  # the time of the latest row in the state, in microseconds since 1970
 
 
 def steps_by_value(transform: StoredTransform) -> list[list[Any]]:

@@ -26,11 +26,9 @@ HEADINGS[PLACEMENT] += ["sync"]
 HEADINGS["Options of the format"] = list(FORMAT_KEYWORDS)
 
 
-def _settings(
-    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, str] | None:
+def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
     if not all("=" in pair for pair in pairs):
-        raise click.BadParameter("write each setting as KEY=VALUE")
+        raise click.BadParameter(f"write each as {option.metavar}")
     return dict(pair.split("=", 1) for pair in pairs) or None
 
 
@@ -47,14 +45,14 @@ def _option(name: str) -> click.Option:
     kind = kinds[0] if len(kinds) == 1 else str
     choices = flag.choices or (get_args(kind) if get_origin(kind) is Literal else ())
     default = flag.shown_default or ("on" if flag.default is True else flag.default)
-    spelled = f"{flag_of(name)}/--no{flag_of(name)[1:]}" if kind is bool else flag_of(name)
+    spelled = f"{flag_of(name)}/--no{flag_of(name)[1:]}" if kind is bool else flag_of(flag.name or name)
     number = kind if kind in (int, float) else None
     return click.Option(
         [spelled, *flag.aliases, name],
         type=click.Choice(choices, case_sensitive=False) if choices else number,
         metavar=flag.metavar,
         multiple=flag.repeats,
-        callback=_settings if name == "conf" else _added_up if flag.repeats else None,
+        callback=_pairs if "=" in (flag.metavar or "") else _added_up if flag.repeats else None,
         help=(flag.help + ("" if default is None else f"  [default: {default}]")).strip(),
         default=None,
     )

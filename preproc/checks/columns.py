@@ -20,17 +20,20 @@ from preproc.checks.results import has_tokens
 from preproc.features.feature import Feature
 from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind
+from preproc.features.steps.conditions import Comparison
+from preproc.features.steps.events import FOREVER
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.lists import First, Items, Split
 from preproc.features.steps.numbers import Clip, Logarithm, LogSquared
 from preproc.features.steps.reading import Token
-from preproc.features.steps.time import Clock
+from preproc.features.steps.time import YEAR_1973, Clock, Time
 from preproc.features.syntax import as_written
 from preproc.guessing.joiners import may_be_prose
 from preproc.guessing.leaks import tells_label
 from preproc.guessing.profile import ENOUGH_ROWS, Profile, find_other_spelling
 from preproc.guessing.rules import clock_options
 from preproc.guessing.times import clocks_of_numbers
+from preproc.logs.header import Column
 from preproc.logs.lists import holds_lists, is_bracketed
 from preproc.logs.values import Findings
 from preproc.work.files import parquet_batches
@@ -42,7 +45,6 @@ _FEWEST_FRACTIONS = 11  # fewer may be half-star ratings, which make good tokens
 _FEWEST_CLIPPED = 3  # distinct values; one or two beyond a bound are codes, and are clipped on purpose
 _MANY_ROWS = 100
 _SAMPLED_ITEMS = 4
-_YEAR_1973 = 1e8  # in Unix seconds
 _BATCH_TOKENS = 1 << 16
 _SHOWN_CHARACTERS = 40
 
@@ -58,7 +60,7 @@ def _reads_the_label(job: SampledJob) -> Iterator[Facts]:
     # A handful of rows with none held out is a try of some steps, which no model is judged by.
     is_excused = job.sample.estimated_rows < ENOUGH_ROWS and job.recipe.split == "none"
     for feature in job.new_features:
-        for column in (own for own in feature.columns if own in labels):
+        for column in (own for own in job.plan.with_keys(feature.row_inputs) if own in labels):
             yield {
                 "place": column,
                 "feature": feature.name,
@@ -74,7 +76,7 @@ def _reads_the_label(job: SampledJob) -> Iterator[Facts]:
 )
 def _tells_the_label(job: SampledJob) -> Iterator[Facts]:
     """A feature that you named alone tells the label."""
-    columns = dict.fromkeys(column for feature in job.new_features for column in feature.columns)
+    columns = dict.fromkeys(column for each in job.new_features if not each.past for column in each.columns)
     for column in columns if job.recipe.is_for_own_log else ():
         if column not in job.plan.label_columns and tells_label(job.profiles[column]):
             yield {"place": column}
@@ -118,7 +120,7 @@ def _lists_as_tokens(job: SampledJob) -> Iterator[Facts]:
 )
 def _absent_separator(job: SampledJob) -> Iterator[Facts]:
     """The separator of `split` occurs in no sampled value."""
-    for feature in job.plan.categorical:
+    for feature in job.plan.features:
         step, column = feature.steps[0], job.profiles[feature.columns[0]]
         if not isinstance(step, Split) or holds_lists(column.type) or any(map(is_bracketed, column.examples)):
             continue
@@ -171,7 +173,7 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
             continue
         examples = pa.array(column.examples)
         seconds, likely = clock.read(examples, Findings()), next(iter(clocks_of_numbers(examples)), None)
-        is_early = bool((np.abs(seconds) < _YEAR_1973).all())
+        is_early = bool((np.abs(seconds) < YEAR_1973).all())
         looks_like_dates = likely and likely.format and np.isfinite(seconds).all()
         if (is_early and likely) if clock.unit else (is_early or looks_like_dates):
             doubt = (
@@ -184,7 +186,26 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
                 "example": column.examples[0],
                 "unit": clock.unit or "seconds",
                 "doubt": doubt,
+                "is_excused": is_early
+                and not likely
+                and _needs_no_epoch(job, name, np.ptp(job.profiles[name].present)),
             }
+
+
+def _needs_no_epoch(job: SampledJob, column: Column, extent: float) -> bool:
+    """Seconds from any start will do for a past. A span beyond all sampled times suggests a larger unit."""
+    plan, split = job.plan, job.plan.split
+    is_dated = (
+        any(isinstance(each.steps[0], Time) and each.columns == (column,) for each in plan.features)
+        or any(
+            isinstance(own, Comparison) and own.bound.clock and own.column == column
+            for own in plan.conditions
+        )
+        or (isinstance(split, TimeSplit) and split.column == column and split.clock and not split.shares)
+    )
+    spans = [span for each in plan.features if each.past for span in (each.past.within, each.past.delay)]
+    is_too_short = any(extent * 1e6 < span < FOREVER for span in spans) and len(job.sample) >= _MANY_ROWS
+    return not is_dated and not is_too_short
 
 
 @COLUMN_CHECKS.add(
@@ -320,11 +341,12 @@ def _tokens(job: SampledJob, feature: Feature) -> tuple[pa.Array, NDArray[np.int
 
 
 def _gives_tokens_ids(feature: Feature) -> bool:
-    return any(isinstance(step, Vocab | Hash) for step in feature.steps)
+    """Of its own row, and with no step between that waits."""
+    return any(isinstance(step, Vocab | Hash) for step in feature.steps[: feature.ready_steps + 1])
 
 
 def _counted(job: SampledJob) -> list[Feature]:
-    return [feature for feature in job.plan.categorical if feature.vocabulary]
+    return [feature for feature in job.plan.categorical if feature.vocabulary and _gives_tokens_ids(feature)]
 
 
 def _meets(tokens: pa.Array, vocabulary: Path, folds_case: bool = False) -> bool:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import errors_in
 from preproc.features.feature import Feature
+from preproc.features.joined_rows import JoinedRows
 from preproc.features.moments import Moments
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
-from preproc.features.row_rules import Comparison, Membership
 from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.conditions import Comparison, Condition
 from preproc.features.steps.reading import Number
 from preproc.features.steps.time import Clock, Time
 from preproc.guessing.names import Name
@@ -26,7 +27,7 @@ from preproc.guessing.sample import RowSample
 from preproc.logs.header import Column
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, Numbers
-from preproc.pipeline.records import Pipeline
+from preproc.pipeline.records import Pipeline, open_tables
 from transcode.batch import SPLITS
 
 
@@ -40,13 +41,14 @@ class AppliedStep(NamedTuple):
 class SampledJob:
     pipeline: Pipeline  # of all the rows, also in a trial
     recipe: Recipe
-    sample: RowSample  # of the plan's columns, and the rows that `where` keeps
+    sample: RowSample  # of the plan's inputs, and the rows that `where` keeps
 
     @classmethod
     def of(cls, pipeline: Pipeline, recipe: Recipe, sample: RowSample) -> SampledJob:
         plan = pipeline.features
+        sample = replace(sample, blocks=[_joined(pipeline, block) for block in sample.blocks])
         for condition in plan.where:
-            at = plan.columns.index(condition.column)
+            at = plan.inputs.index(condition.column)
             sample = sample.where(partial(_holds, condition, at))
         return cls(pipeline, recipe, sample)
 
@@ -57,7 +59,7 @@ class SampledJob:
     @cached_property
     def profiles(self) -> dict[Column, Profile]:
         clicks = [self.ready_values(each) == 1 for each in self.plan.labels if each.kind == Kind.LABEL]
-        columns = enumerate(self.plan.columns)
+        columns = enumerate(self.plan.inputs)
         return {column: Profile(Name.of(column), self.sample, at, clicks) for at, column in columns}
 
     @cached_property
@@ -88,14 +90,16 @@ class SampledJob:
         ]
         if isinstance(split, TimeSplit) and split.clock and split.column is not None and not split.shares:
             read.append((split.column, split.clock))
+        if plan.time and plan.time.column in plan.columns:
+            read.append((plan.time.column, plan.time.clock))
         return list(dict.fromkeys(read))
 
     def ready_values(self, feature: Feature) -> Any:
         """Run the steps that need nothing fitted. The run itself will report any bad row."""
 
         def of_block(block: RawBlock) -> Any:
-            columns = dict(zip(self.plan.columns, block.arrays, strict=True))
-            return feature.start(columns, feature.findings("", block.rules, is_parsed=block.is_parsed))
+            rows = JoinedRows.of(self.plan, open_tables(self.pipeline.tables), block)
+            return rows.start(feature, rows.findings_of(feature))
 
         return self.sample.read(of_block)
 
@@ -108,7 +112,8 @@ class SampledJob:
         values = self.ready_values(replace(feature, steps=feature.steps[:1]))
         values = values[np.isfinite(values)]
         for step in feature.steps:
-            if step.kinds.get(Kind.NUMBER) != Kind.NUMBER or not len(values) or not np.isfinite(values).all():
+            is_plain = step.kinds.get(Kind.NUMBER) == Kind.NUMBER and not step.operands
+            if not is_plain or not len(values) or not np.isfinite(values).all():
                 return
             if step.needs_fitting:
                 ranked = np.sort(values)[list(step.wanted_ranks(len(values)))].tolist()
@@ -117,5 +122,11 @@ class SampledJob:
             yield AppliedStep(step, values, values := step.apply(values, Findings()))
 
 
-def _holds(condition: Comparison | Membership, at: int, block: RawBlock) -> NDArray[np.bool_]:
+def _joined(pipeline: Pipeline, block: RawBlock) -> RawBlock:
+    plan = pipeline.features
+    rows = JoinedRows.of(plan, open_tables(pipeline.tables), block)
+    return block.with_arrays(list(map(rows.column, plan.inputs)), list(map(str, plan.inputs)))
+
+
+def _holds(condition: Condition, at: int, block: RawBlock) -> NDArray[np.bool_]:
     return condition.holds(block.arrays[at], block.findings(at, {}))

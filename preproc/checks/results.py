@@ -58,11 +58,30 @@ def _all_rare(manifest: Manifest) -> Iterator[Facts]:
             yield {"place": slot["column"], "is_excused": rows < _SMALL_LOG_ROWS, **facts}
 
 
+@RESULT_CHECKS.add(
+    "no-match",
+    "none of the logs' {looked_up:,} {unit} has a match among its {keys:,} keys, so all its columns would be missing",
+    "Check its `key`, and that both sides spell the keys alike. With `as_of`, check its times",
+)
+def _no_match(manifest: Manifest) -> Iterator[Facts]:
+    """No row of the logs has a match in a side table."""
+    for name, table in manifest.statistics.get("tables", {}).items():
+        if table["looked_up"] and not table["matched"]:
+            yield {"place": name, **table}
+
+
+def _is_unmatched(manifest: Manifest, feature: str | int) -> bool:
+    """Whether a feature reads a table that nothing matches, which has a check of its own."""
+    steps = manifest.transform["features"].get(str(feature), []) if manifest.transform else []
+    read = [str(step.get("from", step.get("look_up"))) for step in steps if isinstance(step, dict)]
+    return any(column.startswith(f"{facts['place']}.") for facts in _no_match(manifest) for column in read)
+
+
 @RESULT_CHECKS.add("tokens-lost", "is empty in every fitted row", "Check the logs, or leave the column out")
 def _no_tokens(manifest: Manifest) -> Iterator[Facts]:
     """A categorical feature is empty in every fitted row."""
     for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
-        if slot.get("distinct") == 0:
+        if slot.get("distinct") == 0 and not _is_unmatched(manifest, slot["column"]):
             yield {
                 "place": slot["column"],
                 "is_excused": manifest.statistics["counted_rows"] < _SMALL_LOG_ROWS,
@@ -75,7 +94,7 @@ def _no_numbers(manifest: Manifest) -> Iterator[Facts]:
     statistics = manifest.statistics
     rows = sum(manifest.rows.values()) + statistics.get("dropped_negatives", 0)
     for dense in () if _is_trial(manifest) else statistics["dense"]:
-        if dense["missing"] == rows:
+        if dense["missing"] == rows and not _is_unmatched(manifest, dense["column"]):
             yield {
                 "place": dense["column"],
                 "is_excused": rows < _SMALL_LOG_ROWS or not statistics["counted_rows"],

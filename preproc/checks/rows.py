@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.checks import Checks, Facts
 from preproc.checks.job import SampledJob
-from preproc.features.row_splits import TimeSplit
+from preproc.features.row_splits import GroupSplit, TimeSplit
 from preproc.guessing.times import has_date
 from preproc.logs.discovery.order import SPLIT_FLAGS, split_names
 from preproc.logs.values import Numbers
@@ -96,6 +97,36 @@ def _older_than_train(times: Numbers, splits: NDArray[np.intp]) -> str | None:
 
 
 @SAMPLED_ROW_CHECKS.add(
+    "future-in-train",
+    "the rows are split {rule}, so the past of a train row could hold rows of test",
+    "Split by time, as with `split: {by: COLUMN}` in a recipe, or by a group that is every past's key",
+    stops_criteo=True,
+)
+def _past_across_splits(job: SampledJob) -> Iterator[Facts]:
+    """A feature has a past, and the split goes neither by time, nor by days, nor by a group that is its key."""
+    plan, by_order, by_row = job.plan, job.pipeline.source.split_rule, job.plan.split
+    asked = _asked_shares(job.pipeline)
+    if not plan.with_past or plan.time is None or sum(map(bool, asked.values())) < 2 or not asked["train"]:
+        return
+    times, logs = job.profiles[plan.time.column].read(plan.time.clock.read), job.pipeline.source.logs
+    if isinstance(by_row, TimeSplit) and by_row.column is not None:
+        is_safe = _goes_by_time(job.profiles[by_row.column].read(by_row.keys_of), times)
+    elif logs[0].split is not None:
+        is_safe = _goes_by_time(job.splits > 0, times)
+    else:
+        is_safe = not by_row and len(by_order.runs) > 1  # earlier days, and the last
+    for feature in () if is_safe else plan.with_past:
+        if not (isinstance(by_row, GroupSplit) and feature.past and by_row.column in feature.past.by):
+            yield {"place": feature.name, "rule": (by_row or by_order).description}
+
+
+def _goes_by_time(keys: NDArray[Any], times: Numbers) -> bool:
+    """Whether no row with a higher key is older. Rows that lack either are bad, which the run reports."""
+    known = ~np.isnan(keys + times)
+    return bool((np.diff(times[known][np.lexsort((times[known], keys[known]))]) >= 0).all())
+
+
+@SAMPLED_ROW_CHECKS.add(
     "empty-split",
     "no sampled row would be in it, {rule}",
     "Give bounds that lie within the column's values, or `shares` in their place",
@@ -139,16 +170,7 @@ def _empty_splits(counted: CountedRows) -> Iterator[Facts]:
     if counted.is_trial or not _is_fitted(pipeline):
         return
     by_row, by_order = pipeline.features.split, pipeline.source.split_rule
-    # The share that each was asked to have. One that goes by files or by bounds has no excuse.
-    if by_row:
-        asked = (
-            dict(zip(SPLITS, by_row.shares, strict=True))
-            if by_row.shares
-            else dict.fromkeys(["train", *dict(by_row.starts)], Fraction(1))
-        )
-    else:
-        runs = [shares for count, shares in by_order.runs if count]
-        asked = dict(zip(SPLITS, map(max, zip(*runs, strict=True)), strict=True))
+    asked = _asked_shares(pipeline)
     if pipeline.source.fit_on == "train" and not asked["train"]:
         asked["train"] = Fraction(1)
     for split, share in asked.items():
@@ -183,6 +205,16 @@ def terabyte_differences(day_rows: Mapping[str | None, int]) -> Iterator[Facts]:
     for day, (rows, published) in pairs.items() if any(len(set(own)) == 1 for own in pairs.values()) else ():
         if rows != published:
             yield {"place": day, "rows": rows, "published": published}
+
+
+def _asked_shares(pipeline: Pipeline) -> dict[str, Fraction]:
+    """Give the share that each split was asked to have. One that goes by files or by bounds has a whole one."""
+    if (by_row := pipeline.features.split) and not by_row.shares:
+        return dict.fromkeys(["train", *dict(by_row.starts)], Fraction(1))
+    runs = (
+        [by_row.shares or ()] if by_row else [own for count, own in pipeline.source.split_rule.runs if count]
+    )
+    return dict(zip(SPLITS, map(max, zip(*runs, strict=True)), strict=True))
 
 
 def _is_fitted(pipeline: Pipeline) -> bool:

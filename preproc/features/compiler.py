@@ -4,32 +4,32 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
-import numpy as np
-import pyarrow as pa
 from msgspec import Meta
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, checked_all, require_known
 from clickprep_core.text.dialect import MAX_COLUMNS, Columns
 from preproc.features.feature import Feature
+from preproc.features.joins import Join
 from preproc.features.limits import TokenLimit, limits_by_field, limits_by_name
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.recipe import Recipe
-from preproc.features.row_rules import Negatives, parse_where
-from preproc.features.row_splits import TimeSplit, parse_split
+from preproc.features.row_splits import Negatives, TimeSplit, parse_split
+from preproc.features.scope import OpenTable, Scope, StoredScope
 from preproc.features.settings import UnknownIds
-from preproc.features.steps.base import Kind
+from preproc.features.steps.base import MOST_STEPS, Kind
+from preproc.features.steps.conditions import parse_where
+from preproc.features.steps.labels import OneOf
 from preproc.features.steps.lists import Last
 from preproc.features.steps.reading import Number
-from preproc.features.steps.time import Clock, Time
-from preproc.features.syntax import MOST_STEPS, complete_steps, parse_steps, write_steps
-from preproc.logs.header import Column, ColumnSample, Header
-from preproc.logs.lists import is_bracketed
+from preproc.features.steps.time import Clock, Time, TimeColumn
+from preproc.features.syntax import complete_steps, parse_steps, with_past_bounded, write_steps
+from preproc.logs.header import Column, Header
 from preproc.logs.readers.base import stated_rules
-from preproc.logs.values import Findings, ValueRules, parse_numbers
+from preproc.logs.values import ValueRules
 from transcode.batch import Schema
 from transcode.statistics import StoredTransform
 
@@ -41,13 +41,22 @@ _VOCABULARY_SETTINGS: dict[str, Any] = {
 }
 
 
-def plan_of_recipe(recipe: Recipe, header: Header) -> FeaturePlan:
+def plan_of_recipe(recipe: Recipe, header: Header, tables: Mapping[str, OpenTable]) -> FeaturePlan:
     """Compile `features` and `labels`. Criteo's rules are exact."""
-    header = header.with_sampled(recipe.column_names())
-    plan = _plan_of_features(recipe.labels, recipe.features, header)
+    scope = scope_of(recipe, header.with_sampled(recipe.column_names()), tables)
+    plan = _plan_of_features(recipe.labels, recipe.features, scope)
     if not recipe.is_for_own_log:
         plan = plan.with_features(replace(each, is_exact=True) for each in (*plan.dense, *plan.categorical))
-    return _completed(plan, recipe, header)
+    return _completed(plan, recipe, scope)
+
+
+def scope_of(recipe: Recipe, header: Header, tables: Mapping[str, OpenTable]) -> Scope:
+    scope = Scope(header, tables, rules=stated_rules(recipe.text_options()))
+    if recipe.time is None:
+        return scope
+    with errors_in("time"):
+        time = TimeColumn.of(recipe.time)
+        return replace(scope, time=replace(time, column=Scope(header).find_one(time.column)))
 
 
 def plan_of_roles(
@@ -86,12 +95,19 @@ def plan_of_roles(
         categorical=tuple(features(roles.tokens, (slot.name for slot in default.slots), ["vocab"])),
         has_roles=len(roles.labels) <= 1,
     )
-    return _completed(plan, recipe, header)
+    return _completed(plan, recipe, scope_of(recipe, header, {}))
 
 
 def plan_of_transform(transform: StoredTransform, recipe: Recipe) -> FeaturePlan:
     """Compile what a dataset stored. It has no rules for rows; `recipe` gives the vocabularies' limits."""
-    plan = _plan_of_features(transform["labels"], transform["features"], None)
+    layout, stored = transform["layout"], transform.get("tables", {})
+    header = Header("", layout["width"], tuple(layout["names"] or ()) or None)
+    joins = tuple(
+        Join(name, tuple(own["keys"]), tuple(own["columns"]), own["as_of"]) for name, own in stored.items()
+    )
+    time = TimeColumn.of(transform["time"]) if "time" in transform else None
+    scope = StoredScope(header, time=time, as_of_tables=[join.name for join in joins if join.is_as_of])
+    plan = _plan_of_features(transform["labels"], transform["features"], scope)
     weight, rules = transform["weight"], transform["values"]
     return replace(
         plan,
@@ -99,13 +115,15 @@ def plan_of_transform(transform: StoredTransform, recipe: Recipe) -> FeaturePlan
         weight=None if weight is None else _weight(weight),
         rules=ValueRules(rules["decimal"], rules["thousands"], tuple(rules["missing"]), rules["unquotes"]),
         has_roles=transform["has_roles"],
+        joins=joins,
+        logs_end=transform.get("logs_end"),
     )
 
 
 def stored_transform(plan: FeaturePlan, header: Header) -> StoredTransform:
     """Write a fitted plan as a manifest holds it. Its columns are those of `header`."""
     rules = plan.rules
-    return {
+    transform: StoredTransform = {
         "labels": {feature.name: write_steps(feature) for feature in plan.labels},
         "features": {feature.name: write_steps(feature) for feature in (*plan.dense, *plan.categorical)},
         "weight": plan.weight.columns[0] if plan.weight else None,
@@ -130,11 +148,21 @@ def stored_transform(plan: FeaturePlan, header: Header) -> StoredTransform:
             "keys": list(header.keys),
         },
     }
+    if plan.time:
+        transform["time"] = {"column": plan.time.column, **asdict(plan.time.clock)}
+    if plan.joins:
+        transform["tables"] = {
+            join.name: {"keys": list(join.keys), "columns": list(join.columns), "as_of": join.is_as_of}
+            for join in plan.joins
+        }
+    if plan.logs_end is not None:
+        transform["logs_end"] = plan.logs_end
+    return transform
 
 
-def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> FeaturePlan:
+def with_row_rules(plan: FeaturePlan, recipe: Recipe, scope: Scope) -> FeaturePlan:
     """Add `carry`, `where`, a split by a column and `negatives`, which are no part of a stored transform."""
-    spellings = {str(column).lower(): column for column in plan.columns}
+    header, spellings = scope.header, {str(column).lower(): column for column in plan.inputs}
 
     def as_in_plan(column: Column) -> Column:
         """New logs may write a column's name in another letter case than the stored plan does."""
@@ -142,25 +170,20 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
         return own if header.find(own) == header.find(column) else column
 
     def find(column: Column) -> Column:
-        return as_in_plan(_find_one(header, column))
+        return as_in_plan(scope.find_one(column))
 
     def holds_numbers(column: Column) -> bool:
-        if column in plan.columns:
-            return column in plan.number_columns
-        values = pa.array(_sample_of(header, column).values, pa.string())
-        rules = stated_rules(recipe.text_options())
-        numbers = parse_numbers(values, Findings(rules=rules))
-        if np.isinf(numbers).any():  # the file may have a decimal comma
-            numbers = parse_numbers(values, Findings(rules=replace(rules, decimal=",", thousands=".")))
-        return bool(np.isfinite(numbers).any() and not np.isinf(numbers).any())
+        is_read = any(column in feature.columns for feature in plan.features)
+        return column in plan.number_columns if is_read else scope.holds_numbers(column)
 
     with errors_in("carry"):
         named = [recipe.carry] if isinstance(recipe.carry, Column) else recipe.carry or ()
-        carry = tuple(dict.fromkeys(as_in_plan(column) for name in named for column in _find(header, name)))
+        carry = tuple(dict.fromkeys(as_in_plan(column) for name in named for column in scope.find(name)))
     with errors_in("where"):
-        where = parse_where(recipe.where or {}, find, holds_numbers)
+        where = parse_where(recipe.where or {}, find, holds_numbers, scope.clock_of)
     with errors_in("split"):
-        split = parse_split(recipe.split, recipe.seed, find) if isinstance(recipe.split, dict) else None
+        is_by_row = isinstance(recipe.split, dict)
+        split = parse_split(recipe.split, recipe.seed, find, scope.clock_of) if is_by_row else None
     if isinstance(split, TimeSplit) and split.clock == Clock():  # then it is read as a feature reads it
         firsts = (each.steps[0] for each in plan.features if each.columns == (split.column,))
         split = replace(
@@ -169,17 +192,19 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, header: Header) -> Feature
     if recipe.negatives is not None and not plan.labels:
         raise InputError("negatives: needs a label")
     negatives = None if recipe.negatives is None else Negatives(recipe.negatives, recipe.seed)
-    return replace(plan, carry=carry, where=where, split=split, negatives=negatives)
+    plan = replace(plan, carry=carry, where=where, split=split, negatives=negatives, seed=recipe.seed)
+    joins = scope.joins(plan.named_columns, [step.column for step in plan.look_ups])
+    return replace(plan, joins=tuple(replace(join, keys=tuple(map(as_in_plan, join.keys))) for join in joins))
 
 
 def with_limits(plan: FeaturePlan, recipe: Recipe) -> FeaturePlan:
     return replace(plan, vocabularies=_vocabularies(plan, recipe))
 
 
-def _completed(plan: FeaturePlan, recipe: Recipe, header: Header) -> FeaturePlan:
+def _completed(plan: FeaturePlan, recipe: Recipe, scope: Scope) -> FeaturePlan:
     with errors_in("weight"):
-        weight = None if recipe.weight is None else _weight(_find_one(header, recipe.weight))
-    plan = with_row_rules(with_limits(replace(plan, weight=weight), recipe), recipe, header)
+        weight = None if recipe.weight is None else _weight(scope.find_one(recipe.weight))
+    plan = with_row_rules(with_limits(replace(plan, weight=weight), recipe), recipe, scope)
     if len(plan.features) > MAX_COLUMNS:
         raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
     if plan.width > MOST_VALUES:
@@ -196,68 +221,48 @@ def _weight(column: Column) -> Feature:
     return Feature(str(column), (column,), (Number(),))
 
 
-def _plan_of_features(labels: Any, features: Mapping[Any, Any], header: Header | None) -> FeaturePlan:
-    """Without a `header`, columns are taken as they are written."""
+def _plan_of_features(labels: Any, features: Mapping[Any, Any], scope: Scope) -> FeaturePlan:
     with errors_in("labels"):
         listed = [labels] if isinstance(labels, Column) else labels or {}
-        own_labels = _features(listed if isinstance(listed, Mapping) else dict.fromkeys(listed), header, True)
+        own_labels = _features(listed if isinstance(listed, Mapping) else dict.fromkeys(listed), scope, True)
     with errors_in("features"):
-        if not (compiled := _features(features, header, False)):
+        scope = replace(scope, labels=[label.name for label in own_labels])
+        if not (compiled := _features(features, scope, False)):
             raise InputError("name at least one, as in `user_id: [vocab]`")
     dense = tuple(feature for feature in compiled if feature.kind in (Kind.NUMBER, Kind.LABEL, Kind.VECTOR))
-    return FeaturePlan(
-        own_labels, dense, tuple(each for each in compiled if each.kind in (Kind.ID, Kind.ID_LIST))
-    )
+    categorical = tuple(each for each in compiled if each.kind in (Kind.ID, Kind.ID_LIST))
+    return FeaturePlan(own_labels, dense, categorical, time=scope.time)
 
 
-def _features(written: Mapping[Any, Any], header: Header | None, is_label: bool) -> tuple[Feature, ...]:
+def _features(written: Mapping[Any, Any], scope: Scope, is_label: bool) -> tuple[Feature, ...]:
     features = []
     for name, own in written.items():
         with errors_in(name):
-            named, steps, is_exact = parse_steps(own, MOST_STEPS if header else None)
+            named, steps, is_exact = parse_steps(own, None if isinstance(scope, StoredScope) else MOST_STEPS)
             if named is not None:
-                sources = {str(name): tuple(_find_one(header, column) for column in named)}
-            elif len(found := _find(header, checked("its name", name, Column))) > 1:
+                sources = {str(name): tuple(map(scope.find_one, named))}
+            elif len(found := scope.find(checked("its name", name, Column))) > 1:
                 sources = {str(column): (column,) for column in found}
             else:
                 sources = {str(name): (found[0],)}
             for own_name, columns in sources.items():
-                kind = Kind.COLUMN if len(columns) == 1 else Kind.TOKEN
-                is_list = header is not None and any(
-                    _holds_lists(header, column, is_exact) for column in columns
-                )
-                if is_list and len(columns) > 1:
-                    raise InputError("from: a cross takes one token from each column, not a list")
-                features.append(
-                    Feature(own_name, columns, complete_steps(steps, kind, is_list, is_label), is_exact)
-                )
-                if is_label and features[-1].ready_steps < len(features[-1].steps):
+                feature = Feature(own_name, columns, tuple(steps), is_exact)
+                features.append(feature := _with_implied_steps(feature, scope, is_label))
+                if is_label and feature.ready_steps < len(feature.steps):
                     raise InputError("a label cannot depend on statistics of the rows")
     return tuple(features)
 
 
-def _find(header: Header | None, column: Column) -> list[Column]:
-    """A range gives several."""
-    return [column] if header is None else [header.column_at(at) for at in header.positions("", column)]
-
-
-def _find_one(header: Header | None, column: Column) -> Column:
-    first, *others = _find(header, column)
-    if others:
-        raise InputError(f"{column!r} stands for several columns; name one")
-    return first
-
-
-def _sample_of(header: Header, column: Column) -> ColumnSample:
-    [at] = header.positions("", column)
-    return header.sample([at])[0] if at < header.width else ColumnSample([])
-
-
-def _holds_lists(header: Header, column: Column, is_exact: bool) -> bool:
-    """Whether a column's values are arrays, or are all in brackets."""
-    sample = _sample_of(header, column)
-    is_printed = not is_exact and any(sample.values) and all(map(is_bracketed, filter(None, sample.values)))
-    return sample.holds_arrays or is_printed
+def _with_implied_steps(feature: Feature, scope: Scope, is_label: bool) -> Feature:
+    # Brackets may be part of a value, as of a time in a web server's log.
+    is_whole = feature.is_exact or isinstance(next(iter(feature.steps), None), Time | OneOf)
+    is_list = any(scope.holds_lists(column, is_whole) for column in feature.columns)
+    if is_list and len(feature.columns) > 1:
+        raise InputError("from: a cross takes one token from each column, not a list")
+    steps = with_past_bounded(
+        scope.resolved(feature.steps, feature.columns[0]), isinstance(scope, StoredScope)
+    )
+    return replace(feature, steps=complete_steps(steps, feature.kind_after(0), is_list, is_label))
 
 
 def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,14 +10,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import list_lengths, list_offsets, to_numpy
-from preproc.features.steps.base import Kind, Step
+from clickprep_core.arrow_arrays import is_list, is_missing, is_null, list_lengths, list_offsets, to_numpy
+from preproc.features.steps.base import Kind, Operand, Step
 from preproc.features.steps.ids import Buckets, Hash, Quantiles, Vocab
-from preproc.features.steps.lists import MOST_ITEMS, Pad, Vector
+from preproc.features.steps.keyed import Past
+from preproc.features.steps.lists import MOST_ITEMS, Compact, Cut, Each, Latest, Pad, Vector
 from preproc.features.steps.numbers import FLOAT32_MAX, too_large
+from preproc.features.steps.operands import LookUp
+from preproc.features.steps.reading import Lower, Spell
+from preproc.features.steps.reductions import Count
 from preproc.logs.header import Column
-from preproc.logs.values import Findings, ValueRules, read_tokens
+from preproc.logs.values import Findings, ValueRules
 from transcode.batch import MultiHot
 
 CROSS_SEPARATOR = "\x1f"
@@ -33,10 +38,55 @@ class Feature:
     @cached_property
     def kind(self) -> Kind:
         """What the last step gives."""
+        return self.kind_after(len(self.steps))
+
+    def kind_after(self, done: int) -> Kind:
         kind = Kind.COLUMN if len(self.columns) == 1 else Kind.TOKEN
-        for step in self.steps:
+        for step in self.steps[:done]:
             kind = step.kinds[kind]
         return kind
+
+    @cached_property
+    def operands(self) -> tuple[Operand, ...]:
+        return tuple(dict.fromkeys(operand for step in self.steps for operand in step.operands))
+
+    @cached_property
+    def past(self) -> Past | None:
+        return next((step for step in self.steps if isinstance(step, Past)), None)
+
+    @property
+    def past_step(self) -> int:
+        return self.steps.index(self.past)
+
+    @cached_property
+    def event_type(self) -> pa.DataType:
+        """That of the values that its past keeps."""
+        if self.past and isinstance(self.past.then, Count):
+            return pa.null()
+        return pa.string() if self.kind_after(self.past_step) == Kind.TOKEN else pa.float64()
+
+    def as_events(
+        self, keys: pa.Array, values: pa.Array, meets_where: NDArray[np.bool_]
+    ) -> tuple[pa.Array, pa.Array, NDArray[np.bool_]]:
+        """Give the keys and values that its past keeps, and which rows are in it."""
+        is_event = meets_where & ~is_null(keys)
+        if not (self.past and self.past.keeps_missing):
+            is_event &= ~is_missing(values)
+        return keys, pa.nulls(len(values)) if self.event_type == pa.null() else values, is_event
+
+    @property
+    def inputs(self) -> tuple[Column, ...]:
+        """All the columns that it reads, of its own row or of earlier ones, but for the time."""
+        tested = (condition.column for condition in self.past.conditions) if self.past else ()
+        numbers = (operand.name for operand in self.operands if operand.kind == "number")
+        return *self.columns, *numbers, *(self.past.by if self.past else ()), *tested
+
+    @property
+    def row_inputs(self) -> tuple[Column, ...]:
+        """Those that it reads in the row that it gives a value to."""
+        own = self.steps[self.past_step :] if self.past else self.steps
+        numbers = (operand.name for step in own for operand in step.operands if operand.kind == "number")
+        return *(self.past.by if self.past else self.columns), *numbers
 
     @cached_property
     def parts(self) -> tuple[Step, ...]:
@@ -69,9 +119,33 @@ class Feature:
 
     @cached_property
     def ready_steps(self) -> int:
-        """How many of the first steps need neither statistics nor a vocabulary that is still to come."""
-        waiting = (at for at, step in enumerate(self.steps) if step.needs_fitting or isinstance(step, Vocab))
+        """How many of the first steps need nothing that is still to come."""
+        return self.stop_after(0)
+
+    def stop_after(self, done: int) -> int:
+        """Find the next step that waits: for statistics, for other rows, or for a vocabulary."""
+        later = enumerate(self.steps[done:], done)
+        waiting = (at for at, step in later if step.needs_fitting or step.is_keyed or isinstance(step, Vocab))
         return next(waiting, len(self.steps))
+
+    @cached_property
+    def vocab_step(self) -> int:
+        return next(at for at, step in enumerate(self.steps) if isinstance(step, Vocab))
+
+    @cached_property
+    def steps_without_past(self) -> tuple[Step, ...] | None:
+        """If its vocabulary gets earlier rows' tokens, give the steps from `past` on that make a row's own."""
+        if not (self.past and isinstance(self.past.then, Cut) and self.vocabulary):
+            return None
+        later = self.steps[self.past_step + 1 : self.vocab_step]
+        own = [each.step if isinstance(each, Each) else each for each in later]
+        steps = tuple(each for each in own if not isinstance(each, Cut | Compact | Latest))
+        return steps if all(isinstance(each, Spell | Lower | LookUp) for each in steps) else None
+
+    @property
+    def source(self) -> tuple[Column, ...]:
+        """The columns that its tokens come from."""
+        return next(((each.column,) for each in self.steps[::-1] if isinstance(each, LookUp)), self.columns)
 
     def findings(self, place: str, rules: ValueRules, **more: Any) -> Findings:
         """Start the findings of a block, whose values follow `rules` unless the feature is exact."""
@@ -84,26 +158,24 @@ class Feature:
     def with_step(self, at: int, step: Step) -> Feature:
         return replace(self, steps=(*self.steps[:at], step, *self.steps[at + 1 :]))
 
-    def start(self, columns: Mapping[Column, pa.Array], findings: Findings) -> Any:
-        """Read the feature's columns, and run its ready steps."""
-        if len(self.columns) == 1:
-            return self.go_on(columns[self.columns[0]], 0, findings)
-        tokens = [read_tokens(columns[column], findings) for column in self.columns]
-        return self.go_on(pc.binary_join_element_wise(*tokens, CROSS_SEPARATOR), 0, findings)
-
     def go_on(self, values: Any, done: int, findings: Findings) -> Any:
-        """Run the ready steps that follow the first `done`."""
-        values = run_steps(self.steps[done : self.ready_steps], values, findings)
-        if self.kind == Kind.ID_LIST:
+        """Run the steps that follow the first `done`, up to one that waits."""
+        stop = self.stop_after(done)
+        values = run_steps(self.steps[done:stop], values, findings)
+        if self.kind == Kind.ID_LIST and is_list(getattr(values, "type", None)):
             lengths = list_lengths(values)
             findings.refuse(lengths > MOST_ITEMS, lambda row: too_long(lengths[row]))
-        elif self.kind == Kind.NUMBER and self.ready_steps == len(self.steps):
+        elif self.kind == Kind.NUMBER and stop == len(self.steps):
             findings.refuse(np.abs(values) > FLOAT32_MAX, lambda row: too_large(values[row]))
         return values
 
     def finish(self, ids: Any) -> Any:
         """Run the steps that follow `vocab`."""
-        return run_steps(self.steps[self.ready_steps + 1 :], ids, Findings(self.name))
+        return run_steps(self.steps[self.vocab_step + 1 :], ids, Findings(self.name))
+
+
+def crossed(tokens: Sequence[pa.Array]) -> pa.Array:
+    return pc.binary_join_element_wise(*tokens, CROSS_SEPARATOR)
 
 
 def run_steps(steps: Sequence[Step], values: Any, findings: Findings) -> Any:

@@ -147,7 +147,7 @@ def fuse(plan: FeaturePlan, dense_type: str) -> FusedPlan | None:
 
     `dense_type` is how the format stores dense values.
     """
-    has_row_rules = any((plan.weight, plan.carry, plan.where, plan.split, plan.negatives))
+    has_row_rules = any((plan.weight, plan.carry, plan.where, plan.split, plan.negatives, plan.joins))
     has_own_columns = [len(each.columns) for each in plan.features] == [1] * len(plan.columns)
     is_plain = (
         [label.steps for label in plan.labels] in ([], [(Binary(),)])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -14,18 +15,21 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.text.dialect import Columns
 from preproc.features.feature import Feature, stored_list
+from preproc.features.joins import Join
 from preproc.features.limits import TokenLimit
-from preproc.features.row_rules import Comparison, Membership, Negatives
-from preproc.features.row_splits import RowSplit
-from preproc.features.steps.base import Kind
+from preproc.features.row_splits import Negatives, RowSplit
+from preproc.features.steps.base import ROW_TIME, Kind, Operand, Step
+from preproc.features.steps.conditions import Comparison, Condition
 from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import Cut
-from preproc.features.steps.reading import Number, NumberAsToken
-from preproc.features.steps.time import Time
+from preproc.features.steps.operands import LookUp
+from preproc.features.steps.reading import Number, NumberAsToken, Token
+from preproc.features.steps.time import Time, TimeColumn
 from preproc.logs.header import Column
 from preproc.logs.values import Numbers, ValueRules
 from transcode.batch import Batch, Ids, Schema, Slot
+from transcode.manifest import state_name
 
 _UNLABELLED = ("label",)  # every format needs a label, so one of zeros stands in
 
@@ -57,9 +61,13 @@ class FeaturePlan:
     vocabularies: tuple[Vocabulary, ...] = ()
     weight: Feature | None = None
     carry: tuple[Column, ...] = ()
-    where: tuple[Comparison | Membership, ...] = ()
+    where: tuple[Condition, ...] = ()
     split: RowSplit | None = None
     negatives: Negatives | None = None
+    time: TimeColumn | None = None
+    joins: tuple[Join, ...] = ()
+    seed: int = 0  # of the folds of `target`
+    logs_end: int | None = None  # the time of the latest row that the state has seen, in microseconds
     rules: ValueRules = field(default_factory=ValueRules)  # for requests; each log has its own marks
     # The role flags made it, with one label at most. Its dataset then has NVIDIA's names for the features.
     has_roles: bool = False
@@ -69,22 +77,87 @@ class FeaturePlan:
         """All, the labels first. No two have one name."""
         return (*self.labels, *self.dense, *self.categorical, *([self.weight] if self.weight else []))
 
-    @property
+    @cached_property
     def columns(self) -> tuple[Column, ...]:
-        """All that it reads, each once."""
-        of_features = (column for feature in self.features for column in feature.columns)
+        """All that it reads of a log, each once."""
+        return tuple(column for column in self.with_keys(self.named_columns) if column not in self.join_of)
+
+    @cached_property
+    def inputs(self) -> tuple[Column, ...]:
+        """Its columns, and then those that it joins to them."""
+        return *self.columns, *(each for each in self.with_keys(self.named_columns) if each in self.join_of)
+
+    @property
+    def named_columns(self) -> list[Column]:
+        """Those that its features and rules read, of a log or of a table."""
         of_rules = (rule.column for rule in (*self.where, self.split) if rule and rule.column is not None)
-        return tuple(dict.fromkeys((*of_features, *self.carry, *of_rules)))
+        times = [self.time.column] if self.time and ROW_TIME in self.operands else []
+        return [*(column for each in self.features for column in each.inputs), *self.carry, *of_rules, *times]
+
+    def with_keys(self, columns: Iterable[Column], given: Collection[Column] = ()) -> list[Column]:
+        """Add the columns by which those of tables are joined, unless they are `given`."""
+        read = list(columns)
+        for join in reversed(self.joins):
+            if any(column in read and column not in given for column in join.columns):
+                read += [*join.keys, *([self.time.column] if self.time and join.is_as_of else [])]
+        return list(dict.fromkeys(read))
+
+    @cached_property
+    def join_of(self) -> dict[Column, Join]:
+        return {column: join for join in self.joins for column in join.columns}
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return tuple(dict.fromkeys(operand for feature in self.features for operand in feature.operands))
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [*self.where, *(own for each in self.features if each.past for own in each.past.conditions)]
+
+    @property
+    def with_past(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.past]
+
+    @property
+    def state_files(self) -> dict[tuple[str, int], str]:
+        """Name the file of each keyed step, by its feature's name and its place there."""
+        keyed = [
+            (each.name, at) for each in self.features for at, step in enumerate(each.steps) if step.is_keyed
+        ]
+        return {place: state_name(number) for number, place in enumerate(keyed)}
+
+    def readers_of(self, column: Column) -> set[Step | None]:
+        """Give the steps by which a column is read. None stands for any other way."""
+        keys = [*(join.keys for join in self.joins), *(each.past.by for each in self.features if each.past)]
+        readers: set[Step | None] = {Token() for own in keys if column in own}
+        for each in self.features:
+            own = [each.steps[0] if len(each.columns) == 1 else Token()] * (column in each.columns)
+            own += [step.reader for step in each.steps if isinstance(step, LookUp) and step.column == column]
+            readers.update(own + [None] * (each.is_exact and bool(own)))
+        for condition in (each for each in self.conditions if each.column == column):
+            readers.add(Number() if isinstance(condition, Comparison) and not condition.bound.clock else None)
+        readers.update([Number()] * (Operand("number", column) in self.operands))
+        return readers | (
+            {None} if column in self.carry or (self.split and self.split.column == column) else set()
+        )
 
     @property
     def number_columns(self) -> list[Column]:
-        """Those that it reads as numbers."""
+        """Those that its steps read as numbers, of a log or of a table."""
         readers = Number | NumberAsToken | Binary
-        return [each.columns[0] for each in self.features if isinstance(each.steps[0], readers)]
+        found = [each.columns[0] for each in self.features if isinstance(each.steps[0], readers)]
+        found += [own.column for own in self.look_ups if isinstance(own.reader, readers)]
+        return found + [operand.name for operand in self.operands if operand.kind == "number"]
+
+    @property
+    def look_ups(self) -> list[LookUp]:
+        return [step for feature in self.features for step in feature.steps if isinstance(step, LookUp)]
 
     @property
     def label_columns(self) -> tuple[Column, ...]:
-        return tuple(dict.fromkeys(column for label in self.labels for column in label.columns))
+        """Those of a log that its labels are made of."""
+        named = (column for label in self.labels for column in label.columns)
+        return tuple(column for column in dict.fromkeys(named) if column not in self.join_of)
 
     @property
     def columns_by_role(self) -> dict[str, list[Column]]:
@@ -127,6 +200,13 @@ class FeaturePlan:
 
     def features_of(self, vocabulary: Vocabulary) -> list[Feature]:
         return [feature for feature in self.categorical if feature.vocabulary == vocabulary.name]
+
+    def counted_apart(self, vocabulary: Vocabulary) -> list[Feature]:
+        """Find the features with a past for which a vocabulary counts each row's own token. No column counts twice."""
+        features = self.features_of(vocabulary)
+        given = {each.source for each in features if each.steps_without_past is None}
+        firsts = {each.source: each for each in reversed(features) if each.source not in given}
+        return [each for each in features if firsts.get(each.source) is each]
 
     def vocabulary_of(self, feature: Feature) -> Vocabulary:
         return next(each for each in self.vocabularies if each.name == feature.vocabulary)

@@ -16,6 +16,7 @@ from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import CONF, annotations_of, as_meant, checked, require_known
 from clickprep_core.text.dialect import TextOptions, separator_of
 from feature_spec.yaml_file import load_preset, parse_yaml
+from preproc.features.joins import SideTable, parse_tables
 from preproc.features.limits import parse_limits
 from preproc.features.settings import TEXT, RecipeSettings, flag_in
 from preproc.logs.splits import split_shares
@@ -28,6 +29,7 @@ _DEFAULTS = {name: flag.default if (flag := flag_in(kind)) else None for name, k
 TEXT_SETTINGS = tuple(
     name for name, kind in _TYPES.items() if (flag := flag_in(kind)) and flag.heading == TEXT
 )
+_TABLE_SETTINGS = ("logs", *(name for name in TEXT_SETTINGS if "bad" not in name))
 # Stored fingerprints have these settings even where they are not set.
 _ALWAYS_RECORDED = (
     "frequency_limit", "max_cardinality", *DENSE_SETTINGS, "split", "fit_on", "shuffle",
@@ -44,6 +46,7 @@ class Recipe:
 
     is_for_own_log = False
     built_in: frozenset[str] | None = None  # the settings that a built-in recipe gave, if one was loaded
+    folder = Path()  # where the relative paths of its tables start
 
     def __init__(self, **settings: Unpack[RecipeSettings]) -> None:
         require_known(settings, _TYPES)
@@ -55,6 +58,7 @@ class Recipe:
         split_shares(self.split)
         self.text_options()
         allowed_checks(self.allow)
+        self.side_tables()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _DEFAULTS:
@@ -83,7 +87,7 @@ class Recipe:
         """A preset of conf/recipes or a YAML file; what it leaves out comes from `base` or the defaults."""
         path, settings = load_preset("recipes", name_or_file, "frequency_limit: 15")
         with errors_in(path):
-            recipe = (base or cls()).updated(settings)
+            recipe = (base or cls()).updated(settings)._with(folder=path.parent)
         return (
             recipe._with(built_in=frozenset(settings))
             if path.resolve().is_relative_to(CONF.resolve())
@@ -101,13 +105,13 @@ class Recipe:
 
     def updated(self, settings: Mapping[str, Any] | Recipe) -> Recipe:
         if isinstance(settings, Recipe):
-            return self.updated(settings.stated)._with(built_in=settings.built_in)
+            return self.updated(settings.stated)._with(built_in=settings.built_in, folder=settings.folder)
         require_known(settings, _TYPES)
         if settings.get("allow") and self.allow:  # a flag adds to the recipe's
             settings = {**settings, "allow": allowed_checks(self.allow) + allowed_checks(settings["allow"])}
         built_in = None if self.built_in is None else self.built_in.difference(settings)
         return Recipe(**{**self.stated, **settings})._with(
-            is_for_own_log=self.is_for_own_log, built_in=built_in
+            is_for_own_log=self.is_for_own_log, built_in=built_in, folder=self.folder
         )
 
     def recorded(self) -> dict[str, Any]:
@@ -129,6 +133,10 @@ class Recipe:
             tuple(word.strip(" ") for word in _as_texts(self.missing)),
         )
 
+    def side_tables(self) -> list[SideTable]:
+        with errors_in("tables"):
+            return parse_tables(self.tables or {}, _TABLE_SETTINGS)
+
     def column_names(self, labels_only: bool = False) -> list[str]:
         """List the names or positions that it seems to give to columns, before any log has been looked at."""
         settings = [self.label, self.labels]
@@ -136,6 +144,9 @@ class Recipe:
             settings += [getattr(self, name) for name in _NAME_COLUMNS]
             if isinstance(self.split, dict):
                 settings += [self.split.get("by"), self.split.get("group")]
+            settings += [self.time.get("column") if isinstance(self.time, dict) else self.time]
+            settings += [list(table.keys) for table in self.side_tables()]
+            settings += [_operands_of(steps) for steps in (self.features or {}).values()]
         names: list[str] = []
         for written in settings:
             sources = starmap(_source_of, written.items()) if isinstance(written, dict) else [written]
@@ -151,7 +162,7 @@ class Recipe:
         for name in self.stated:
             if getattr(self, name) == _DEFAULTS[name]:
                 continue
-            if self.features is None and name in ("labels", "vocabularies"):
+            if self.features is None and name in ("labels", "vocabularies", "tables", "time"):
                 raise InputError(f"{name}: goes with `features`")
             if self.features is not None and (name in ROLE_SETTINGS or name in DENSE_SETTINGS):
                 raise InputError(f"{name}: does not go with `features`, whose steps say that")
@@ -173,6 +184,21 @@ def _as_meant(name: str, value: Any) -> Any:
 def _source_of(name: Any, steps: Any) -> Any:
     first = steps[0] if isinstance(steps, list | tuple) and steps else steps
     return first.get("from", name) if isinstance(first, dict) else name
+
+
+def _operands_of(steps: Any) -> list[Any]:
+    """Find the further columns that a feature's steps name."""
+    written = [
+        step for step in (steps if isinstance(steps, list | tuple) else [steps]) if isinstance(step, dict)
+    ]
+    names = []
+    for name, argument in (pair for step in written for pair in step.items()):
+        if str(name).lower() in ("plus", "minus", "times", "over", "look_up") and isinstance(argument, str):
+            names.append(argument)
+        elif str(name).lower() == "past" and isinstance(argument, dict):
+            where = argument.get("where")
+            names += [*_as_texts(argument.get("by")), *(where if isinstance(where, dict) else ())]
+    return names
 
 
 def _as_texts(setting: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""The splits that go row by row: by time, by group and at random.
+"""The splits that go row by row: by time, by group and at random. Also the sampling of negatives.
 
 A row gets a key, which is a number, and each split is a range of keys.
 """
@@ -20,8 +20,8 @@ from clickprep_core.errors import InputError
 from clickprep_core.settings import checked, require_known
 from clickprep_core.xxh64 import xxh64
 from preproc.features.moments import Moments
-from preproc.features.row_rules import CLOCK_KEYS, Bound, ordinal_hashes, parse_bound, parse_clock
-from preproc.features.steps.time import Clock
+from preproc.features.steps.conditions import Bound, parse_bound, parse_clock
+from preproc.features.steps.time import CLOCK_KEYS, Clock
 from preproc.logs.header import Column
 from preproc.logs.splits import DEFAULT_SHARES, Shares, describe_shares, parse_shares, share_out
 from preproc.logs.values import Findings, Numbers, read_numbers, read_tokens
@@ -111,7 +111,30 @@ class TimeSplit(RowSplit):
         return train, train + test
 
 
-def parse_split(written: Mapping[Any, Any], seed: int, find: Callable[[Column], Column]) -> RowSplit:
+@dataclass(frozen=True)
+class Negatives:
+    share: float
+    seed: int
+
+    def keeps(self, first_ordinal: int, labels: Numbers) -> NDArray[np.bool_]:
+        """Of consecutive rows of train."""
+        draws = ordinal_hashes(first_ordinal, len(labels), self.seed) >> np.uint64(11)
+        return np.asarray((labels != 0) | (draws < self.share * 2**53))
+
+
+def ordinal_hashes(first_ordinal: int, rows: int, seed: int) -> NDArray[np.uint64]:
+    """Draw for consecutive rows: the XXH64 of each one's ordinal, as 8 bytes, little-endian."""
+    ordinals = np.arange(first_ordinal, first_ordinal + rows, dtype="<i8")
+    strings = pa.Array.from_buffers(pa.binary(8), rows, [None, pa.py_buffer(ordinals)])
+    return xxh64(strings.cast(pa.binary()), seed).view(np.uint64)
+
+
+def parse_split(
+    written: Mapping[Any, Any],
+    seed: int,
+    find: Callable[[Column], Column],
+    clock_of: Callable[[Column], Clock],
+) -> RowSplit:
     require_known(written, ["by", "group", "random", "shares", "test", "validation", *CLOCK_KEYS])
     if "random" in written:
         require_known(written, ["random"])
@@ -125,16 +148,17 @@ def parse_split(written: Mapping[Any, Any], seed: int, find: Callable[[Column], 
         return GroupSplit(
             description=description, column=column, shares=shares, starts=_drawn_starts(shares), seed=seed
         )
-    bounds = {split: parse_bound(written, split) for split in SPLITS[1:] if split in written}
-    if "by" not in written or (bounds and "shares" in written):
+    bounded = [split for split in SPLITS[1:] if split in written]
+    if "by" not in written or (bounded and "shares" in written):
         raise InputError(f"write {_FORMS}")
     column = find(checked("by", written["by"], Column))
-    if bounds:
+    clock = parse_clock(written, clock_of(column))
+    if bounds := {split: parse_bound(written, split, clock) for split in bounded}:
         described = ", ".join(f"{split} from {written[split]}" for split in bounds)
         return _split_at(column, bounds, f"by {column}: {described}")
     shares = _shares(written, "shares")
     description = f"by {column}, oldest first: {describe_shares(shares)}"
-    return TimeSplit(description=description, column=column, shares=shares, clock=parse_clock(written))
+    return TimeSplit(description=description, column=column, shares=shares, clock=clock)
 
 
 def _split_at(column: Column, bounds: Mapping[str, Bound], description: str) -> TimeSplit:

@@ -32,6 +32,7 @@ class Flag:
     repeats: bool = False
     choices: Sequence[str] = ()
     aliases: tuple[str, ...] = ()
+    name: str | None = None  # where it differs from the setting's
 
 
 _Columns = Annotated[
@@ -176,6 +177,11 @@ class RecipeSettings(SharedSettings, total=False):
     weight: str | int | None
     carry: _Columns
     where: _Mapping
+    time: Annotated[str | int | _Mapping, Meta(description="a column, or such as {column: ts, unit: ms}")]
+    tables: Annotated[
+        _Mapping, Meta(description="a mapping such as {items: {path: items.csv, key: item_id}}")
+    ]
+    logs: Annotated[str | None, Meta(description="a pattern of file names, such as ratings*")]
     negatives: Annotated[float, Meta(gt=0, le=1)] | None
 
 

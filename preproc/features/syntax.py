@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, Field, fields, replace
-from typing import Annotated, Any
+from typing import Any, cast
 
 import msgspec
 import yaml
@@ -13,19 +13,30 @@ from clickprep_core.errors import InputError
 from clickprep_core.settings import annotations_of, as_meant, checked, require_known
 from preproc.features.feature import Feature
 from preproc.features.steps import STEPS
-from preproc.features.steps.base import LIST_OF, Kind, Step
+from preproc.features.steps.base import LIST_OF, Columns, Kind, Step
 from preproc.features.steps.ids import Hash, Vocab
+from preproc.features.steps.keyed import Past
 from preproc.features.steps.labels import Binary
-from preproc.features.steps.lists import Compact, Cut, Each, Items, Latest, LatestNumber, Reads, Vector
+from preproc.features.steps.lists import (
+    Compact,
+    Cut,
+    Each,
+    Items,
+    Last,
+    Latest,
+    LatestNumber,
+    Reads,
+    Vector,
+)
+from preproc.features.steps.numbers import Fill
+from preproc.features.steps.operands import Age, LookUp
 from preproc.features.steps.reading import Coordinate, Number, NumberAsToken, Presence, Spell, Token
-from preproc.features.steps.reductions import Count
+from preproc.features.steps.reductions import Count, Max, Mean, Min, Reduction
+from preproc.features.steps.time import Clock, Seconds
 from preproc.logs.header import Column
 
-MOST_STEPS = 32
-_Columns = Annotated[
-    Column | Annotated[tuple[Column, ...], msgspec.Meta(min_length=1, max_length=MOST_STEPS)],
-    msgspec.Meta(description="a column's name or position, or a list of them"),
-]
+# The least age is that of the latest time.
+_OF_TIMES: dict[Step, Reduction] = {Min(): Max(), Max(): Min(), Mean(): Mean()}
 _ADVICE = {
     Kind.COLUMN: "it reads a column, so it comes first",
     Kind.LIST: "start with `split: SEPARATOR`",
@@ -50,7 +61,7 @@ def parse_steps(written: Any, most: int | None) -> tuple[tuple[Column, ...] | No
         elif at:
             raise InputError("from: must come before the steps")
         else:
-            columns = checked("from", argument, _Columns)
+            columns = checked("from", argument, Columns)
     return (columns,) if isinstance(columns, Column) else columns, steps, is_exact
 
 
@@ -83,7 +94,10 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
         left.insert(0, Items())
     while left:
         step = left.pop(0)
-        if isinstance(step, Reads):
+        if kind == Kind.COLUMN and isinstance(step, Past | Age):
+            left.insert(0, step)
+            step = _take_reader(left)
+        elif isinstance(step, Reads):
             step = replace(step, reader=_take_reader(left))
         if (taking := _taking(step, kind)) is None:
             implied = _implied(step, kind, complete)
@@ -99,19 +113,25 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
         return (Binary() if is_label else Number(),)
     if is_label and kind not in (Kind.LABEL, Kind.NUMBER):
         raise InputError("a label must end as a number, or in `at_least` or `one_of`")
-    if kind in (Kind.COLUMN, Kind.TOKEN, Kind.LIST):
-        raise InputError("a list or a cross must end in `vocab` or `hash: N`")
-    if kind == Kind.NUMBER_LIST:
+    if kind in (Kind.COLUMN, Kind.TOKEN, Kind.LIST, Kind.NUMBER_LIST):
         raise InputError(
-            "a list of numbers must end in `vector: N`, in ids as `buckets` gives, or as one number"
+            "a list or a cross must end in `vocab` or `hash: N`; "
+            "a list of numbers may also end in `buckets`, in `vector: N`, or as one number"
         )
+    waiting = (
+        step for step in complete if (step.needs_fitting or step.is_keyed) and not isinstance(step, Past)
+    )
+    if (first := next(waiting, None)) and any(
+        isinstance(own, LookUp) for own in complete[complete.index(first) :]
+    ):
+        raise InputError(f"look_up: it goes before `{first.parts[0].name}`")
     return tuple(complete)
 
 
 def _taking(step: Step, kind: Kind) -> Step | None:
     """Give the form of a step that takes this kind, if it has one."""
     forms = step, LatestNumber() if isinstance(step, Latest) else Each(step)
-    return next((form for form in forms if kind in form.kinds), None)
+    return next((form for form in forms[: 2 - step.is_keyed] if kind in form.kinds), None)
 
 
 def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:
@@ -130,15 +150,66 @@ def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:
 
 def _take_reader(following: list[Step]) -> Step:
     """Choose how a list's items are read, by the first step that minds. A step that reads is taken out for that."""
+    age = next((step for step in following if isinstance(step, Age)), None)
     for at, step in enumerate(following):
+        step = step.then if isinstance(step, Past) else step
         if isinstance(step, Cut | Compact | Latest):
             continue
         if Kind.COLUMN in step.kinds and not isinstance(step, Items):
             return following.pop(at)
         if isinstance(step, Count | Vector):
             return Presence() if isinstance(step, Count) else Coordinate()
-        return Token() if Kind.TOKEN in step.kinds else Number()
-    return Number() if Latest() in following else Token()
+        if Kind.TOKEN in step.kinds:
+            return Token()
+        break
+    return Seconds(Clock.of(age.options)) if age else Number()
+
+
+def with_past_bounded(steps: Sequence[Step], is_stored: bool) -> list[Step]:
+    """Give a `past` the cut or the reduction that follows it, and move other steps from between the two.
+
+    Steps that work on each item alone go before it, and so run once a row. Others go after the cut. A stored plan has
+    been through this, and its state holds the values as they were then.
+    """
+    at = next((at for at, step in enumerate(steps) if isinstance(step, Past)), None)
+    if at is None:
+        return list(steps)
+    before, after, past = list(steps[:at]), list[Step](), cast(Past, steps[at])
+    then: Cut | Reduction | None = None
+    for step in (*before, *(each for each in steps[at + 1 :] if isinstance(each, Past))):
+        if step.is_keyed:
+            raise InputError(f"{step.name}: cannot go before a `past`")
+    for step in steps[at + 1 :]:
+        if not is_stored and not isinstance(then, Reduction) and _may_go_first(step, after, past.compacts):
+            before.append(step)
+        elif then is not None or not isinstance(step, Cut | Latest | Reduction | Compact):
+            after.append(step)
+        elif isinstance(step, Cut | Latest):
+            then, after = (step, after) if isinstance(step, Cut) else (Last(1), [*after, step])
+        elif list(map(type, after)) == [Age] and step in _OF_TIMES:
+            then = _OF_TIMES[step]
+        elif after:
+            raise InputError(f"{after[0].name}: on a `past` it goes after `{step.name}`, or after `last: N`")
+        elif isinstance(step, Reduction):
+            then = step
+        else:
+            past = replace(past, compacts=True)
+    if then is None:
+        raise InputError(
+            "past: may be of any length; cut it, as with `last: 50`, or reduce it, as with `count`"
+        )
+    return [*before, replace(past, then=then), *after]
+
+
+def _may_go_first(step: Step, passed: Sequence[Step], compacts: bool) -> bool:
+    """Whether a step on a past's items gives the same if it is taken before the steps that it would pass."""
+    gives = (step.kinds.get(kind) for kind in (Kind.COLUMN, Kind.TOKEN, Kind.NUMBER))
+    is_per_item = not {Kind.TOKEN, Kind.NUMBER, Kind.LABEL}.isdisjoint(gives)
+    if not is_per_item or step.needs_fitting or step.is_keyed or step.operands:
+        return False
+    if isinstance(step, Fill):  # `compact` and `latest` mind what is missing
+        return not compacts and all(isinstance(each, Cut) for each in passed)
+    return all(isinstance(each, Cut | Compact | Latest) for each in passed)
 
 
 def write_steps(feature: Feature) -> list[Any]:

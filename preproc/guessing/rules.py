@@ -160,7 +160,7 @@ RULES = (
     Rule(tells_label, "alone tells the label, so it is hardly known when a row is scored"),
     Rule(lambda column: column.clocks, _time_parts),
     Rule(lambda column: column.counts_time, "is a time, in a unit that its values do not show"),
-    Rule(_holds_vectors, "holds vectors, which no step reads"),
+    Rule(_holds_vectors, "holds vectors; a recipe can read them with `vector: N`"),
     Rule(lambda column: holds_lists(column.type) or column.is_bracketed or column.joiner, _list_of_ids),
     Rule(_has_units, "holds numbers with a unit; save them without it"),
     Rule(_identifies_rows, "never repeats"),

@@ -108,7 +108,9 @@ class Header:
                 return matches[0]
         if re.fullmatch(r"[0-9]{1,9}", text):
             return int(text) if int(text) < self.width else None
-        return next((at for at, key in enumerate(self.keys, self.width) if key.lower() == text.lower()), None)
+        return next(
+            (at for at, key in enumerate(self.keys, self.width) if bare_name(key) == bare_name(text)), None
+        )
 
     @property
     def is_criteo(self) -> bool:

@@ -68,7 +68,7 @@ def read_lists(
         lists = column if is_list(column.type) else _from_text(column, findings, separator)
         # Under `exact`, items keep their quotes.
         rules = replace(findings.rules, unquotes=False) if findings.rules.is_exact else findings.rules
-        lists = map_items(lists, replace(findings, rules=rules, is_parsed=False), read)
+        lists = map_items(lists, replace(findings, rules=rules, is_parsed=False, operands={}), read)
     else:
         lists = _of_one(as_array(read(column, findings)))
     return without_missing_items(lists) if separator == " " and is_text(lists.type.value_type) else lists
@@ -77,6 +77,10 @@ def read_lists(
 def map_items(lists: pa.Array, findings: Findings, function: ItemReader) -> pa.Array:
     """Replace the items of all lists. A bad item makes its row bad."""
     offsets, own = list_offsets(lists), findings.apart()
+    own.operands = {
+        name: np.repeat(each, np.diff(offsets)) if isinstance(each, np.ndarray) else each
+        for name, each in own.operands.items()
+    }
     items = function(lists.flatten(), own)
     for item, reason in own.faults.items():
         findings.faults.setdefault(int(np.searchsorted(offsets, item, "right")) - 1, reason)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from clickprep_core.arrow_arrays import plain_array, plain_type
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, errors_in
 from clickprep_core.location import Location
 from preproc.logs.python_values import column_of, unreadable_column
 
@@ -27,20 +28,46 @@ def is_table(value: Any) -> bool:
     return hasattr(value, "__arrow_c_stream__") or type(value).__module__.startswith("pandas.core.frame")
 
 
+def listed_inputs(inputs: Any) -> list[Any]:
+    """Give paths as locations, and tables as they are."""
+    # A mapping would give its keys, and an open file its lines.
+    is_list = (
+        isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping) and not hasattr(inputs, "read")
+    )
+    listed = list(inputs) if is_list and not is_table(inputs) else [inputs]
+    for each in listed:
+        if not isinstance(each, str | os.PathLike) and not is_table(each):
+            raise InputError(
+                f"an input is a path, or a table of pandas, Polars, DuckDB or Arrow; not this {type(each).__name__}"
+            )
+    return [each if is_table(each) else Location.of(each) for each in listed]
+
+
+def listed_tables(tables: Any) -> dict[str, list[Any]]:
+    """Do as `listed_inputs` does, for side tables by name."""
+    with errors_in("tables"):
+        if not isinstance(tables, Mapping):
+            raise InputError('expected a mapping such as {"items": "items.csv"}')
+        return {name: listed for name, own in tables.items() if (listed := listed_inputs(own))}
+
+
 @dataclass
 class SavedTables:
-    folder: Path
+    folder: Callable[[], Path]  # makes it, if need be
     digests: dict[Location, str] = field(default_factory=dict)  # of each file's content
 
-    def add(self, table: Any) -> Location:
+    def locations_of(self, inputs: Iterable[Any]) -> list[Location]:
+        return [self._add(each) if is_table(each) else each for each in inputs]
+
+    def _add(self, table: Any) -> Location:
         """Save a table. Messages and the manifest call the files `table-1` and so on."""
         name, digest = f"table-{len(self.digests) + 1}", xxhash.xxh3_128()
         with reading_table(name):
-            _write(stream_of(table), self.folder / name)
-        with (self.folder / name).open("rb") as file:
+            _write(stream_of(table), self.folder() / name)
+        with (self.folder() / name).open("rb") as file:
             while data := file.read(1 << 20):
                 digest.update(data)
-        location = Location(str(self.folder / name), alias=name)
+        location = Location(str(self.folder() / name), alias=name)
         self.digests[location] = digest.hexdigest()
         return location
 

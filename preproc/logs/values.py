@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -81,6 +81,12 @@ class Findings:
     faults: Faults = field(default_factory=dict)
     missing: int = 0  # numbers, as read
     clipped: int = 0
+    # What steps need of the rest of the rows, by Operand. Those that are arrays have a value for each row.
+    operands: Mapping[Any, Any] = field(default_factory=dict)
+    matches: dict[str, tuple[int, int]] = field(default_factory=dict)  # by table: keys looked up, and found
+
+    def count_matches(self, table: str, keys: int, unmatched: int) -> None:
+        self.matches[table] = keys, keys - unmatched
 
     def refuse(self, is_bad: NDArray[np.bool_], cause: Callable[[int], str]) -> None:
         for row in np.flatnonzero(is_bad).tolist():
@@ -89,7 +95,8 @@ class Findings:
 
     def apart(self, **rules: Any) -> Findings:
         """Give findings for the same values that are kept apart from these, with any of the rules changed."""
-        return Findings(self.place, replace(self.rules, **rules) if rules else self.rules, self.is_parsed)
+        own = replace(self.rules, **rules) if rules else self.rules
+        return Findings(self.place, own, self.is_parsed, operands=self.operands)
 
 
 def is_readable(kind: pa.DataType, as_token: bool) -> bool:

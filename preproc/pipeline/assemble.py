@@ -21,18 +21,19 @@ from preproc.features.steps.base import Kind
 from preproc.logs.splits import split_ranges
 from preproc.pipeline.numbering import id_table, look_up_ids
 from preproc.pipeline.pieces import (
-    PartlyAppliedFeature,
+    Progress,
     Segment,
     carried_column,
     values_column,
     values_in,
 )
 from preproc.pipeline.records import Run
-from preproc.shuffle.ragged import CARRIED, as_columns, gather_columns, read_schema
+from preproc.shuffle.ragged import CARRIED, as_columns, gather_columns
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
 from preproc.vocabulary.dictionary import EntryIds
 from preproc.work.receipts import TaskFolder, release
+from preproc.work.runs import Runs
 from transcode.batch import SPLITS
 from transcode.formats.files import whole_file
 from transcode.manifest import carry_name
@@ -44,13 +45,12 @@ _Tallied = tuple[pa.RecordBatch, NDArray[np.int64]]  # rows, and their tallies a
 
 @dataclass(frozen=True)
 class Assembler:
-    plan: FeaturePlan  # fitted
-    features_so_far: Mapping[str, PartlyAppliedFeature]
+    progress: Progress  # with the fitted plan
     ids: Sequence[Sequence[EntryIds]]  # of a Ranking
 
     def read(self, segment: Segment, from_end: int) -> Iterator[_Tallied]:
         """`from_end` is the place of the segment's chunk in the ranking."""
-        plan, ordinal = self.plan, segment.first_ordinal
+        plan, ordinal = self.progress.plan, segment.first_ordinal
         columns = zip(plan.vocabularies, segment.piece.chunk.dictionaries, self.ids, strict=True)
         tables = {each.name: id_table(each, own, own.ranks(ids, from_end)) for each, own, ids in columns}
         for batch in segment.read():
@@ -60,8 +60,8 @@ class Assembler:
             for feature in plan.features:
                 stored, tally = batch[values_column(feature)], tallies[feature.name]
                 if feature.vocabulary is None:
-                    values[feature.name], findings = self.features_so_far[feature.name].values(batch)
-                    tally[CLIPPED] = findings.clipped
+                    values[feature.name], findings = self.progress.features[feature.name].values(batch)
+                    tally[CLIPPED], stored = findings.clipped, values[feature.name]
                 else:
                     ids, is_unknown = look_up_ids(tables[feature.vocabulary], stored)
                     values[feature.name] = feature.finish(ids)
@@ -125,7 +125,7 @@ def _write_split(
     runs: Sequence[Path], plan: ShufflePlan, positions: range, staging: Path, name: str
 ) -> Checksum:
     """Row groups have a fixed size, so that the file is the same however the rows were shuffled."""
-    fields = (field for field in read_schema(runs[0], plan) if field.name.startswith(CARRIED))
+    fields = (field for field in Runs(runs, plan.buckets).schema if field.name.startswith(CARRIED))
     schema = pa.schema([field.with_name(field.name.removeprefix(CARRIED)) for field in fields])
     batches = (
         gather_columns(runs, plan, positions.start, positions.stop, is_carried=True) if positions else ()

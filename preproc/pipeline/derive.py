@@ -1,19 +1,19 @@
-"""The first stage: logs to pieces. Rows are filtered, features run their ready steps, and tokens are numbered."""
+"""The first stage: logs to pieces. Rows are joined and filtered, ready steps run, and tokens are numbered."""
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, fields
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
     as_array,
@@ -22,25 +22,35 @@ from clickprep_core.arrow_arrays import (
     list_lengths,
     string_offsets,
     to_arrow,
+    to_numpy,
 )
+from preproc.features.joined_rows import JoinedRows, taken
 from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import Kind
+from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.lists import Items
 from preproc.features.steps.numbers import too_large
 from preproc.logs.header import Column
 from preproc.logs.log import Log, Shard
 from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
-from preproc.logs.values import Faults, Findings, Numbers
+from preproc.logs.values import Findings, Numbers
+from preproc.lookup.keyed_rows import KeyedRows
 from preproc.pipeline.numbering import token_columns, write_pieces
 from preproc.pipeline.pieces import (
+    INPUT_ORDER,
     SPLIT_KEYS,
+    DerivedChunk,
     DerivedPiece,
+    PieceWriter,
+    Progress,
     carried_column,
+    event_column,
+    key_column,
+    operand_column,
     values_column,
     values_in,
 )
-from preproc.pipeline.records import Tallies
+from preproc.pipeline.records import JoinedTable, Tallies, open_tables
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing, cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
@@ -58,6 +68,10 @@ class Derived:
     pieces: list[DerivedPiece]
     kept_rows: list[int]  # per shard, that `where` kept
     tallies: Tallies
+    good_rows: int
+    # Only if a feature has a past:
+    dropped: list[DerivedPiece]  # what it needs of the rows that `where` dropped
+    latest: int | None  # time of any row, in microseconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +80,8 @@ class DerivedBlock(RawBlock):
 
     deriver: _Deriver
     batch: pa.RecordBatch
+    dropped: pa.RecordBatch | None
+    latest: int | None
     tallies: Tallies
 
     @property
@@ -78,34 +94,72 @@ class DerivedBlock(RawBlock):
 
 
 def derive_shards(
-    plan: FeaturePlan, dense_type: str, sizing: Sizing, shards: Sequence[Shard], task: TaskFolder
+    plan: FeaturePlan,
+    tables: Mapping[str, JoinedTable],
+    dense_type: str,
+    sizing: Sizing,
+    shards: Sequence[Shard],
+    task: TaskFolder,
 ) -> ShardsRead[Derived]:
     """A shard's report counts its good rows, those that `where` drops included."""
     reports, kept_rows, tallies = [ShardReport() for _ in shards], [0] * len(shards), Tallies()
     growth = min(1 + sizing.working_bytes // _BYTES_PER_GROWTH, _MOST_GROWTH)
+    mapped, dropped, times = open_tables(tables), list[PieceWriter](), list[int]()
 
-    def read() -> Generator[pa.RecordBatch]:
+    def read(stack: ExitStack) -> Generator[pa.RecordBatch]:
         for at, shard in enumerate(shards):
-            deriver = _Deriver(plan, dense_type, shard.log, growth * _BLOCK_BYTES)
+            deriver = _Deriver(plan, mapped, dense_type, shard.log, growth * _BLOCK_BYTES)
             with closing(deriver.blocks(shard, reports[at], task.draft / f"bad-{at}")) as blocks:
                 for block in blocks:
                     tallies.add(block.tallies)
                     kept_rows[at] += len(block.batch)
-                    yield block.batch
+                    before = sum(report.rows for report in reports) - len(block)
+                    times.extend([] if block.latest is None else [block.latest])
+                    if block.dropped:
+                        dropped[:] = dropped or [PieceWriter(task, "dropped", block.dropped.schema, stack)]
+                        dropped[0].write(_counted_on(block.dropped, before))
+                    yield _counted_on(block.batch, before)
 
-    with closing(read()) as batches:
-        pieces = write_pieces(filter(len, batches), token_columns(plan), sizing, task)
-    return ShardsRead(reports, [Derived(pieces, kept_rows, tallies)])
+    with ExitStack() as stack, closing(read(stack)) as batches:
+        pieces = write_pieces(filter(len, batches), token_columns(Progress.as_derived(plan)), sizing, task)
+    rows, latest = sum(report.rows for report in reports), max(times, default=None)
+    unsplit = [writer.piece(DerivedChunk(0, (), ())) for writer in dropped]
+    return ShardsRead(reports, [Derived(pieces, kept_rows, tallies, rows, unsplit, latest)])
 
 
-def count_good_rows(plan: FeaturePlan, dense_type: str, shard: Shard) -> int:
-    deriver = _Deriver(plan, dense_type, shard.log, _BLOCK_BYTES)
+def _counted_on(batch: pa.RecordBatch, rows: int) -> pa.RecordBatch:
+    """Have the order of a block's rows follow so many of its task."""
+    if (at := batch.schema.get_field_index(INPUT_ORDER)) < 0:
+        return batch
+    arrays = batch.columns
+    arrays[at] = to_arrow(to_numpy(arrays[at]) + rows)
+    return pa.RecordBatch.from_arrays(arrays, schema=batch.schema)
+
+
+def in_sequence(derived: Sequence[Derived]) -> list[Derived]:
+    """Tell each task's pieces how many rows came before. A task cannot know that, as its work outlives other logs."""
+
+    def placed(pieces: Sequence[DerivedPiece], rows: int) -> list[DerivedPiece]:
+        return [replace(piece, chunk=replace(piece.chunk, rows_before=rows)) for piece in pieces]
+
+    firsts = itertools.accumulate((each.good_rows for each in derived), initial=0)
+    return [
+        replace(each, pieces=placed(each.pieces, rows), dropped=placed(each.dropped, rows))
+        for each, rows in zip(derived, firsts, strict=False)
+    ]
+
+
+def count_good_rows(
+    plan: FeaturePlan, tables: Mapping[str, JoinedTable], dense_type: str, shard: Shard
+) -> int:
+    deriver = _Deriver(plan, open_tables(tables), dense_type, shard.log, _BLOCK_BYTES)
     return sum(map(len, deriver.blocks(shard, ShardReport(), Path(os.devnull))))
 
 
 @dataclass(frozen=True)
 class _Deriver:
     plan: FeaturePlan
+    tables: Mapping[str, KeyedRows]
     dense_type: str
     log: Log
     block_bytes: int
@@ -117,22 +171,37 @@ class _Deriver:
 
     def derive(self, block: RawBlock) -> DerivedBlock:
         while True:
-            kept, faults = self._filter(block)
-            arrays = block.arrays
-            if len(kept) < len(block):
-                arrays = [own.take(to_arrow(kept)) for own in arrays]
-            step_faults: Faults = {}
-            derived = self._run_steps(block, dict(zip(self.plan.columns, arrays, strict=True)), step_faults)
-            faults = {int(kept[row]): reason for row, reason in step_faults.items()} | faults
+            rows, tallies = JoinedRows.of(self.plan, self.tables, block), Tallies()
+            for join in (each for each in self.plan.joins if each.keys):
+                tallies.looked_up[join.name, "rows"] = rows.size
+                tallies.matched[join.name, "rows"] = rows.size - rows.matches(join).null_count
+            events, is_kept = self._events(rows), rows.meeting(self.plan.where)
+            kept, dropped = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
+            own = rows.taken(kept)
+            arrays = self._run_steps(own, tallies)
+            faults = {int(kept[row]): reason for row, reason in own.faults.items()} | rows.faults
             if not faults:
-                return derived
+                break
             block = block.without(faults)  # and again, so that bad rows count nowhere
+        arrays |= {name: taken(values, kept) if len(dropped) else values for name, values in events.items()}
+        return DerivedBlock(
+            **{each.name: getattr(block, each.name) for each in fields(RawBlock)},
+            deriver=self,
+            batch=_as_batch(arrays),
+            dropped=_as_batch(events).take(to_arrow(dropped)) if events and len(dropped) else None,
+            latest=int(rows.times().max()) if events and len(block) else None,
+            tallies=tallies,
+        )
 
     def fitting_rows(self, block: RawBlock) -> Iterator[int]:
         """Give the lengths of pieces that stay small, though lists be long and many features read one column."""
         sizes = np.full(len(block), 8 * self.plan.width)
         for column, copies in self._copies.items():
-            sizes += copies * _row_bytes(block.arrays[self._indexes[column]])
+            if join := self.plan.join_of.get(column):
+                array = self.tables[join.name].columns[str(column)]
+                sizes += copies * array.nbytes // len(array)
+            else:
+                sizes += copies * _row_bytes(block.arrays[self._indexes[column]])
         return (rows.stop - rows.start for rows in cut_by_size(sizes, self.block_bytes))
 
     @cached_property
@@ -149,17 +218,19 @@ class _Deriver:
     def _indexes(self) -> dict[Column, int]:
         return {column: index for index, column in enumerate(self.plan.columns)}
 
-    def _filter(self, block: RawBlock) -> tuple[NDArray[np.intp], Faults]:
-        """A value that one condition cannot read makes its row bad, unless another condition drops the row."""
-        holds = np.ones(len(block), bool)
-        faults: Faults = {}
-        for condition in self.plan.where:
-            findings = block.findings(self._indexes[condition.column], {})
-            own = condition.holds(block.arrays[self._indexes[condition.column]], findings)
-            own[list(findings.faults)] = True
-            holds &= own
-            faults = findings.faults | faults
-        return np.flatnonzero(holds), {row: reason for row, reason in faults.items() if holds[row]}
+    def _events(self, rows: JoinedRows) -> dict[str, Any]:
+        """Give the columns that a past needs of every row."""
+        if not (features := self.plan.with_past):
+            return {}
+        arrays: dict[str, Any] = {INPUT_ORDER: np.arange(rows.size)}
+        rows.require_in_sequence()
+        for feature in features:
+            assert feature.past
+            keys, values, meets_where = rows.events(feature)
+            arrays |= {key_column(feature.past.by): keys, values_column(feature): values}
+            arrays[event_column(feature)] = meets_where.view(np.uint8)
+            arrays |= _operands(rows, feature.steps[feature.ready_steps : feature.past_step + 1])
+        return arrays
 
     def _refuse_too_large(self, values: Numbers, findings: Findings) -> None:
         """The format may hold less than float32. Here the line is still known."""
@@ -167,34 +238,43 @@ class _Deriver:
             is_too_large = np.isinf(values.astype(np.float32).astype(self.dense_type, copy=False))
         findings.refuse(is_too_large, lambda row: too_large(values[row], self.dense_type))
 
-    def _run_steps(self, block: RawBlock, columns: Mapping[Column, pa.Array], faults: Faults) -> DerivedBlock:
-        plan, tallies, arrays = self.plan, Tallies(), {}
+    def _run_steps(self, rows: JoinedRows, tallies: Tallies) -> dict[str, Any]:
+        plan, arrays = self.plan, {}
         for column in plan.carry:
-            index, carried = self._indexes[column], columns[column]
-            if (position := self.log.positions[index]) < self.log.width:
-                carried = self.log.reader.carried(position, carried, block.findings(index, faults))
+            carried = rows.column(column)
+            if (
+                column in self._indexes
+                and (position := self.log.positions[self._indexes[column]]) < self.log.width
+            ):
+                carried = self.log.reader.carried(position, carried, rows.findings(column))
             arrays[carried_column(column)] = carried
         for index, feature in enumerate(plan.features):
-            place = " and ".join(block.places[self._indexes[column]] for column in feature.columns)
-            findings = feature.findings(place, block.rules, is_parsed=block.is_parsed, faults=faults)
-            values = feature.start(columns, findings)
+            arrays |= _operands(rows, feature.steps[feature.ready_steps :])
+            if feature.past:
+                continue
+            values = arrays[values_column(feature)] = rows.start(
+                feature, findings := rows.findings_of(feature)
+            )
             if index < len(plan.labels):
                 findings.refuse(np.isnan(values), lambda _: "the label is missing")
             elif feature is plan.weight:
                 findings.refuse(~(values >= 0), lambda _: "the weight is missing or below 0")
             elif feature.kind == Kind.NUMBER and feature.ready_steps == len(feature.steps):
                 self._refuse_too_large(values, findings)
-            elif feature.kind == Kind.ID_LIST:
-                findings.missing = values.flatten().null_count
-                tallies.longest[feature.name] = int(list_lengths(values).max(initial=0))
-            arrays[values_column(feature)] = as_array(values)
-            tallies.missing[feature.name], tallies.clipped[feature.name] = findings.missing, findings.clipped
+            tallies.note(feature, values, findings)
         if (rule := plan.split) and rule.column is not None:
-            findings = block.findings(self._indexes[rule.column], faults)
-            arrays[SPLIT_KEYS] = to_arrow(rule.keys_of(columns[rule.column], findings))
-        batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-        raw = {each.name: getattr(block, each.name) for each in fields(RawBlock)}
-        return DerivedBlock(**raw, deriver=self, batch=batch, tallies=tallies)
+            arrays[SPLIT_KEYS] = rows.split_keys(rule)
+        return arrays
+
+
+def _operands(rows: JoinedRows, steps: Sequence[Step]) -> dict[str, Numbers]:
+    """Keep what later steps need of the rows."""
+    operands = (each for step in steps for each in step.operands if each.kind != "table")
+    return {operand_column(each): rows.operand(each) for each in operands}
+
+
+def _as_batch(arrays: Mapping[str, Any]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(list(map(as_array, arrays.values())), list(arrays))
 
 
 def _row_bytes(array: pa.Array) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -21,8 +21,9 @@ from clickprep_core.tasks import Stage
 from preproc.engines.contract import Engine
 from preproc.features.moments import Moments
 from preproc.features.plan import FeaturePlan
-from preproc.logs.values import Findings, Numbers
-from preproc.pipeline.pieces import PartlyAppliedFeature, Segment, values_column, values_in
+from preproc.logs.values import Numbers
+from preproc.pipeline.pieces import PartlyAppliedFeature, Progress, Segment, operand_column, values_column
+from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import group_by_size
 
 _HISTOGRAM_BITS, _FEWEST_BITS = 16, 8
@@ -67,18 +68,21 @@ class _Search:
         return _Search(leading[found], positions - before[found], self.next_bits_left, candidates)
 
 
-def fit_statistics(plan: FeaturePlan, segments: Sequence[Segment], engine: Engine) -> FeaturePlan:
-    """Replace every step that needs fitting. `segments` hold the fitted rows."""
-    stored = {feature.name: feature.ready_steps for feature in plan.features}
-    while waiting := [each for each in plan.features if any(step.needs_fitting for step in each.steps)]:
-        waiting = waiting[:_FEATURES_AT_ONCE]
-        steps = [each.steps[each.ready_steps] for each in waiting]
-        values = [partial(_waiting_values, PartlyAppliedFeature(each, stored[each.name])) for each in waiting]
-        measured = measure(steps, values, segments, engine)
-        for feature, step, statistics in zip(waiting, steps, measured, strict=True):
-            with errors_in(feature.name):
-                plan = plan.with_features([feature.with_step(feature.ready_steps, step.fitted(*statistics))])
-    return plan
+def fit_statistics(
+    progress: Progress, segments: Sequence[Segment], engine: Engine, _: TaskFolder
+) -> FeaturePlan:
+    """Replace every step that needs fitting, up to a feature's next keyed one. `segments` hold the fitted rows."""
+    while waiting := [
+        each for each in progress.features.values() if each.waiting and each.waiting.needs_fitting
+    ]:
+        waiting, fitted = waiting[:_FEATURES_AT_ONCE], []
+        steps = [each.feature.steps[each.stop] for each in waiting]
+        measured = measure(steps, [partial(_waiting_values, each) for each in waiting], segments, engine)
+        for each, step, statistics in zip(waiting, steps, measured, strict=True):
+            with errors_in(each.feature.name):
+                fitted.append(each.feature.with_step(each.stop, step.fitted(*statistics)))
+        progress = replace(progress, plan=progress.plan.with_features(fitted))
+    return progress.plan
 
 
 def measure(
@@ -108,9 +112,9 @@ def measure(
 
 def _waiting_values(feature: PartlyAppliedFeature, segment: Segment) -> Iterator[Numbers]:
     """Give the values or items as they reach the waiting step, less the missing ones."""
-    for batch in rebatched(segment.read([values_column(feature.feature)]), itertools.repeat(_JOINED_ROWS)):
-        values = feature.feature.go_on(values_in(batch, feature.feature), feature.stored_steps, Findings())
-        values = to_numpy(items_of(as_array(values)))
+    columns = [values_column(feature.feature), *map(operand_column, feature.operands)]
+    for batch in rebatched(segment.read(columns), itertools.repeat(_JOINED_ROWS)):
+        values = to_numpy(items_of(as_array(feature.values(batch)[0])))
         if np.isinf(values).any():
             raise InputError(f"{feature.feature.name}: a step gives values beyond float64")
         yield values[~np.isnan(values)]

@@ -20,34 +20,44 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import is_list, items_of, list_offsets, shaped_like, to_arrow, to_numpy
 from clickprep_core.kernels.intrinsics import load32, store32
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.arrow_keys import keys_of
 from preproc.engines.contract import Counts
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.pipeline.pieces import (
     DerivedChunk,
     DerivedPiece,
-    PartlyAppliedFeature,
     PieceWriter,
+    Progress,
     Segment,
+    own_token_column,
     values_column,
 )
-from preproc.vocabulary.dictionary import CountedColumn, Dictionary, write_dictionaries
+from preproc.vocabulary.dictionary import CountedColumn, Dictionary, look_up, write_dictionaries
 from preproc.vocabulary.table import TokenTables
 from preproc.work.arena import Arena
 from preproc.work.receipts import TaskFolder
-from preproc.work.sizing import Sizing, group_by_size
+from preproc.work.sizing import Sizing
 from preproc.work.stages import Stages
 
-_STEP = 1 << 15  # tokens whose keys stay in the cache between the table's passes
 _MOST_TOKENS = 1 << 30  # in a chunk, as its counts are int32
 TokenColumns = Sequence[Sequence[str]]  # per vocabulary, its features' columns in a piece
 
 
-def token_columns(plan: FeaturePlan) -> TokenColumns:
-    """Give none while any tokens wait for statistics, as those of `[fill: median, vocab]` do."""
-    features = [plan.features_of(vocabulary) for vocabulary in plan.vocabularies]
-    is_ready = not any(step.needs_fitting for own in features for each in own for step in each.steps)
-    return [list(map(values_column, own)) for own in features] if is_ready else []
+def token_columns(progress: Progress) -> TokenColumns:
+    """Give none while any tokens are still to come, as those of `[fill: median, vocab]` are at first."""
+    plan = progress.plan
+    return [
+        [*map(values_column, plan.features_of(each)), *map(own_token_column, plan.counted_apart(each))]
+        for each in (plan.vocabularies if progress.has_tokens else ())
+    ]
+
+
+def _counted_columns(plan: FeaturePlan) -> TokenColumns:
+    """Earlier rows' tokens have been counted in those rows."""
+    return [
+        [values_column(own) for own in plan.features_of(each) if own.steps_without_past is None]
+        + list(map(own_token_column, plan.counted_apart(each)))
+        for each in plan.vocabularies
+    ]
 
 
 def write_pieces(
@@ -78,7 +88,7 @@ class _Numberer:
         self._tables = TokenTables.of_chunk(self._arena, len(columns))
 
     def takes(self, batch: pa.RecordBatch, sizing: Sizing) -> bool:
-        more = (sum(len(items_of(batch[name])) for name in own) for own in self._columns)
+        more = (sum(len(_spelled(batch[name])) for name in own) for own in self._columns)
         goes_on = sizing.chunk_goes_on(self.rows, self._tables.bytes_after(more))
         return goes_on and sum(self._tokens) < _MOST_TOKENS
 
@@ -86,7 +96,10 @@ class _Numberer:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         for at, names in enumerate(self._columns):
             for name in names:
-                numbers = self._numbers(items_of(arrays[name]), at)
+                numbers = self._tables.numbers_of(_spelled(arrays[name]), at)
+                self._tokens[at] += len(numbers)
+                if isinstance(items := items_of(arrays[name]), pa.DictionaryArray):
+                    look_up(numbers, numbers := to_numpy(items.indices).copy())
                 arrays[name] = shaped_like(arrays[name], to_arrow(numbers))
         self.rows += len(batch)
         return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
@@ -95,50 +108,26 @@ class _Numberer:
         dictionaries = write_dictionaries(self._tables.columns, append, path, self._arena)
         return DerivedChunk(self.rows, dictionaries, tuple(self._tokens))
 
-    def _numbers(self, tokens: pa.Array, table: int) -> NDArray[np.int32]:
-        numbers = np.empty(len(tokens), np.int32)
-        for start in range(0, len(tokens), _STEP):
-            keys, text = keys_of([tokens[start : start + _STEP]])
-            self._tables.assign(keys[None], text, numbers[None, start : start + _STEP], table)
-        self._tokens[table] += len(tokens)
-        return numbers
 
-
-def number_late(
-    plan: FeaturePlan, features: Sequence[PartlyAppliedFeature], segments: Sequence[Segment], stages: Stages
-) -> list[DerivedPiece]:
-    """Write the rows again, now that `features`, those with a vocabulary, can give their tokens."""
-    groups = group_by_size([segment.rows for segment in segments], stages.sizing.task_rows)
-    work = partial(_number_late, features, token_columns(plan), stages.sizing)
-    [pieces] = stages.run("number tokens", [[partial(work, segments[group]) for group in groups]])
-    return list(itertools.chain(*pieces))
-
-
-def _number_late(
-    features: Sequence[PartlyAppliedFeature],
-    columns: TokenColumns,
-    sizing: Sizing,
-    segments: Sequence[Segment],
-    task: TaskFolder,
-) -> list[DerivedPiece]:
-    def with_tokens(batch: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-        arrays |= {values_column(each.feature): each.values(batch)[0] for each in features}
-        return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-
-    batches = (with_tokens(batch) for segment in segments for batch in segment.read())
-    return write_pieces(batches, columns, sizing, task)
+def _spelled(column: pa.Array) -> pa.Array:
+    """Give the strings that a column's tokens are, or that they point to."""
+    return items.dictionary if isinstance(items := items_of(column), pa.DictionaryArray) else items
 
 
 def gather_counts(
-    plan: FeaturePlan, segments: Sequence[Segment], counted: Sequence[Segment], stages: Stages
+    progress: Progress, segments: Sequence[Segment], counted: Sequence[Segment], stages: Stages
 ) -> tuple[Counts, dict[DerivedChunk, int]]:
     """Give the counts of the `counted` segments, and how far from the end each chunk stands in them."""
+    plan, names = progress.plan, _counted_columns(progress.plan)
     by_chunk: dict[DerivedChunk, list[Segment]] = {}
     for segment in counted:
         by_chunk.setdefault(segment.piece.chunk, []).append(segment)
-    in_part = {chunk: own for chunk, own in by_chunk.items() if sum(each.rows for each in own) < chunk.rows}
-    recounting = [partial(_count_again, token_columns(plan), own) for own in in_part.values()]
+    in_part = {
+        chunk: own
+        for chunk, own in by_chunk.items()
+        if sum(each.rows for each in own) < chunk.rows or names != token_columns(progress)
+    }
+    recounting = [partial(_count_again, names, own) for own in in_part.values()]
     recounted = dict(zip(in_part, stages.run("count train", [recounting])[0], strict=True))
     chunks = list(dict.fromkeys([*by_chunk, *(segment.piece.chunk for segment in segments)]))
     as_counted, columns, tokens = [recounted.get(chunk, chunk) for chunk in chunks], [], []
@@ -151,7 +140,7 @@ def gather_counts(
 
 
 def _count_again(columns: TokenColumns, segments: Sequence[Segment], task: TaskFolder) -> DerivedChunk:
-    """Count only these segments of a chunk."""
+    """Count only these segments and columns of a chunk."""
     dictionaries = segments[0].piece.chunk.dictionaries
     counts = [np.zeros(1 + each.entries, np.int32) for each in dictionaries]
     for segment in segments:

@@ -3,30 +3,55 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
 
-from clickprep_core.arrow_arrays import as_values
+from clickprep_core.arrow_arrays import as_values, to_numpy
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import Feature
+from preproc.features.plan import FeaturePlan
+from preproc.features.steps.base import Operand, Step
+from preproc.features.steps.ids import Vocab
 from preproc.logs.header import Column
 from preproc.logs.splits import split_ranges
 from preproc.logs.values import Findings, ValueRules
+from preproc.lookup.keyed_rows import KeyedRows
 from preproc.shuffle.ragged import CARRIED
 from preproc.vocabulary.dictionary import Dictionary
 from preproc.work.receipts import TaskFolder
 
 SPLIT_KEYS = "split keys"  # the column of a RowSplit
+FOR_PAST = "past: "  # begins the names of the columns that only the first keyed round needs
+INPUT_ORDER = f"{FOR_PAST}order"  # a row's place among the good rows that its task has read
+_NO_TABLES: Mapping[str, KeyedRows] = MappingProxyType({})
 
 
 def values_column(feature: Feature) -> str:
     return f"values of {feature.name}"
+
+
+def own_token_column(feature: Feature) -> str:
+    return f"own token of {feature.name}"
+
+
+def operand_column(operand: Operand) -> str:
+    return f"operand {operand.kind} {operand.name!r}"
+
+
+def key_column(columns: tuple[Column, ...]) -> str:
+    return f"{FOR_PAST}key {columns}"
+
+
+def event_column(feature: Feature) -> str:
+    return f"{FOR_PAST}meets the conditions of {feature.name}"
 
 
 def carried_column(column: Column) -> str:
@@ -45,6 +70,7 @@ class DerivedChunk:
     rows: int
     dictionaries: tuple[Dictionary, ...]  # per vocabulary
     tokens: tuple[int, ...]  # per vocabulary, how many the rows have, the missing ones too
+    rows_before: int = 0  # the good rows of all earlier tasks, which INPUT_ORDER counts on from
 
 
 @dataclass(frozen=True)
@@ -87,20 +113,71 @@ class PieceWriter:
 
 @dataclass(frozen=True)
 class PartlyAppliedFeature:
-    """A fitted feature, and how far the values in the pieces have come."""
+    """A feature, and how far the values in the pieces have come."""
 
     feature: Feature
     stored_steps: int
 
-    def values(self, batch: pa.RecordBatch) -> tuple[Any, Findings]:
-        """Its last values, or the tokens for `vocab`."""
-        values = values_in(batch, self.feature)
-        findings = self.feature.findings(self.feature.name, ValueRules())
-        if self.stored_steps < self.feature.ready_steps:
-            values = self.feature.go_on(values, self.stored_steps, findings)
+    @cached_property
+    def stop(self) -> int:
+        """How far they can go now."""
+        return self.feature.stop_after(self.stored_steps)
+
+    @property
+    def waiting(self) -> Step | None:
+        return self.feature.steps[self.stop] if self.stop < len(self.feature.steps) else None
+
+    @property
+    def operands(self) -> list[Operand]:
+        """Of the steps that it can take now."""
+        return [each for step in self.feature.steps[self.stored_steps : self.stop] for each in step.operands]
+
+    def values(
+        self, batch: pa.RecordBatch, tables: Mapping[str, KeyedRows] = _NO_TABLES
+    ) -> tuple[Any, Findings]:
+        """Give its last values, or those that reach the waiting step."""
+        values, findings = values_in(batch, self.feature), self.findings(batch, tables)
+        return (self.go_on(values, findings) if self.stored_steps < self.stop else values), findings
+
+    def findings(self, batch: pa.RecordBatch, tables: Mapping[str, KeyedRows]) -> Findings:
+        operands = {
+            each: tables[str(each.name)] if each.kind == "table" else to_numpy(batch[operand_column(each)])
+            for each in self.operands
+        }
+        return self.feature.findings(self.feature.name, ValueRules(), operands=operands)
+
+    def go_on(self, values: Any, findings: Findings) -> Any:
+        values = self.feature.go_on(values, self.stored_steps, findings)
         for reason in findings.faults.values():
             raise InputError(reason)
-        return values, findings
+        return values
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A plan, fitted as far as can be, and how many steps of each feature the values in the pieces have taken."""
+
+    plan: FeaturePlan
+    stored_steps: Mapping[str, int]
+
+    @classmethod
+    def as_derived(cls, plan: FeaturePlan) -> Progress:
+        return cls(plan, {feature.name: feature.ready_steps for feature in plan.features})
+
+    @cached_property
+    def features(self) -> dict[str, PartlyAppliedFeature]:
+        return {
+            own.name: PartlyAppliedFeature(own, self.stored_steps[own.name]) for own in self.plan.features
+        }
+
+    @cached_property
+    def has_tokens(self) -> bool:
+        """Whether the pieces have all tokens, and are not written again. Only then are the tokens numbered."""
+        return not any(
+            step.is_keyed or (at > 0 and isinstance(step, Vocab))
+            for each in self.features.values()
+            for at, step in enumerate(each.feature.steps[each.stored_steps :])
+        )
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
+
+from clickprep_core.arrow_arrays import is_null, list_lengths, to_numpy
 from clickprep_core.checksum import Checksum
 from preproc.engines.contract import Engine
+from preproc.features.feature import Feature
 from preproc.features.plan import FeaturePlan
+from preproc.features.steps.base import Kind
 from preproc.features.steps.ids import Vocab
 from preproc.features.steps.reading import Token
+from preproc.features.steps.time import Clock
 from preproc.features.syntax import write_steps
+from preproc.logs.log import Log
 from preproc.logs.source import LogSource
+from preproc.logs.values import Findings
+from preproc.lookup.keyed_rows import KeyedRows
 from preproc.shuffle.host import Shuffler, StoredPart
 from preproc.shuffle.stages import Written
 from preproc.vocabulary.saved import SavedTransform
@@ -25,6 +35,19 @@ from transcode.statistics import VocabularyStatistics
 
 
 @dataclass(frozen=True)
+class JoinedTable:
+    """A side table that has been read. Its `repr` says all that its rows depend on."""
+
+    logs: tuple[Log, ...]
+    clock: Clock | None  # that read `as_of`
+    path: Path = field(repr=False)  # of its keyed rows, which last as long as the job
+
+
+def open_tables(tables: Mapping[str, JoinedTable]) -> dict[str, KeyedRows]:
+    return {name: KeyedRows.at(table.path) for name, table in tables.items()}
+
+
+@dataclass(frozen=True)
 class Pipeline:
     """All that decides the rows of a dataset."""
 
@@ -33,6 +56,7 @@ class Pipeline:
     saved: SavedTransform | None
     dense_type: str  # in which the format stores dense values
     writes_rows: bool  # `fit` does not
+    tables: Mapping[str, JoinedTable] = field(default_factory=dict)  # of the plan's joins
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,16 @@ class StagedVocabulary:
     digest: str | None = None  # of its tokens, unless it is a copy
 
 
+@dataclass(frozen=True)
+class StagedState:
+    """A file of keyed rows: a step's state, or a table."""
+
+    name: str
+    keys: int
+    rows: int
+    checksum: Checksum
+
+
 @dataclass
 class Tallies:
     """By feature, over the kept rows. A feature that was not looked at has no entry."""
@@ -65,13 +99,43 @@ class Tallies:
     unknown_rows: dict[str, list[int]] = field(default_factory=dict)  # by split
     items: dict[str, list[int]] = field(default_factory=dict)  # by split
     clicks: dict[str, list[int]] = field(default_factory=dict)  # by split, of the labels after the first
+    # By table, and "rows" for a join or "items" for `look_up`:
+    looked_up: Counter[tuple[str, str]] = field(default_factory=Counter)
+    matched: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def note(self, feature: Feature, values: Any, findings: Findings) -> None:
+        """Add what some of a feature's steps have made of a block."""
+        name, missing = feature.name, findings.missing
+        if feature.kind == Kind.ID_LIST and isinstance(values, pa.ListArray):
+            missing = _missing_items(values.flatten())
+            self.longest[name] = max(self.longest.get(name, 0), int(list_lengths(values).max(initial=0)))
+        self.missing[name] += missing
+        self.clipped[name] += findings.clipped
+        for table, (keys, matched) in findings.matches.items():
+            self.looked_up[table, "items"] += keys
+            self.matched[table, "items"] += matched
+
+    def add_later(self, parts: Sequence[Tallies]) -> None:
+        """Add those of the same rows after more steps. What they say of lists replaces what was known."""
+        for name in {name for each in parts for name in each.longest}:
+            self.longest[name] = self.missing[name] = 0
+        for each in parts:
+            self.add(each)
 
     def add(self, other: Tallies) -> None:
         """Add those of other rows, as they were read."""
         self.missing.update(other.missing)
         self.clipped.update(other.clipped)
+        self.looked_up.update(other.looked_up)
+        self.matched.update(other.matched)
         for name, length in other.longest.items():
             self.longest[name] = max(self.longest.get(name, 0), length)
+
+
+def _missing_items(items: pa.Array) -> int:
+    if isinstance(items, pa.DictionaryArray) and items.dictionary.null_count:
+        return int(is_null(items.dictionary)[to_numpy(items.indices)].sum())
+    return int(items.null_count)
 
 
 @dataclass(frozen=True)
@@ -89,6 +153,7 @@ class Encoded:
     longest: dict[str, int] = field(default_factory=dict)  # list of each feature
     bucket_cuts: Sequence[int] = ()  # positions at which the shuffle must begin a bucket
     shared_reader_rows: int | None = None
+    keyed_files: Sequence[StagedState] = ()  # the tables and the state
 
     @property
     def schema(self) -> Schema:

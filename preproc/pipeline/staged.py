@@ -1,8 +1,9 @@
 """The executor for any plan. It takes logs through stages over scratch files:
 
-derive    reads the logs, filters the rows, runs the steps that need nothing fitted, and numbers the tokens
+derive    reads and joins the logs, filters the rows, runs the steps that need nothing fitted, and numbers the tokens
 split     takes the rows apart, if the split goes by time, by group or at random
 fit       finds the statistics that the other steps need
+(keyed)   gives `past`, `frequency` and `target` the other rows of their key; their answers may need fitting in turn
 (engine)  adds up the tokens' counts, and ranks them
 assemble  turns numbers into ids and runs the last steps, on the way into the shuffle
 """
@@ -11,6 +12,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from clickprep_core.errors import InputError
@@ -26,16 +28,16 @@ from preproc.pipeline.assemble import (
     Assembler,
     count_kept,
 )
-from preproc.pipeline.derive import Derived, derive_shards
-from preproc.pipeline.fit import fit_statistics
-from preproc.pipeline.numbering import gather_counts, number_late, token_columns
-from preproc.pipeline.pieces import DerivedPiece, PartlyAppliedFeature, Segment, cut_into_segments
-from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies
+from preproc.pipeline.derive import Derived, derive_shards, in_sequence
+from preproc.pipeline.numbering import gather_counts
+from preproc.pipeline.pieces import DerivedPiece, Progress, Segment, cut_into_segments
+from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies, open_tables
+from preproc.pipeline.rounds import Rounds
 from preproc.pipeline.split import split_pieces
+from preproc.pipeline.tables import store_table
 from preproc.pipeline.vocabularies import rank_tokens
 from preproc.shuffle.ragged import RaggedShuffler
 from preproc.shuffle.stages import Written
-from preproc.work.receipts import ResumableTask
 from preproc.work.stages import ShardResult, Stages, estimated_rows
 from transcode.batch import SPLITS
 
@@ -47,7 +49,7 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     rows = estimated_rows(source)
     stored_bytes = sum(log.source.size for log in source.logs) // max(rows, 1)
     stages = run.stages(rows, max(plan.width, stored_bytes // _TEXT_BYTES_PER_FIELD))
-    settings = plan, pipeline.dense_type
+    settings = plan, pipeline.tables, pipeline.dense_type
     shards, derived = stages.read(
         "derive", source, partial(derive_shards, *settings, stages.sizing), settings
     )
@@ -55,24 +57,24 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
     as_read = Tallies()
     for each in derived:
         as_read.add(each.tallies)
+    derived = in_sequence(derived)
     pieces, sizes = _pieces_by_split(pipeline, shards, derived, stages, run)
-    segments = cut_into_segments(pieces, sizes, stages.sizing.task_rows)
-    counted = _counted(source, segments)
-    fitted = ResumableTask(run.scratch.of_job("fit"), lambda _: fit_statistics(plan, counted, run.engine))()
-    so_far = {
-        new.name: PartlyAppliedFeature(new, old.ready_steps)
-        for new, old in zip(fitted.features, plan.features, strict=True)
-    }
-    if token_columns(plan) != token_columns(fitted):
-        waiting = [each for each in so_far.values() if each.feature.vocabulary]
-        segments = cut_into_segments(
-            number_late(fitted, waiting, segments, stages), sizes, stages.sizing.task_rows
-        )
+    ends = [end for end in (plan.logs_end, *(each.latest for each in derived)) if end is not None]
+    rounds = Rounds(
+        pipeline,
+        Progress.as_derived(replace(plan, logs_end=max(ends, default=None))),
+        cut_into_segments(pieces, sizes, stages.sizing.task_rows),
+        [Segment(piece, 0, piece.rows, "", 0) for each in derived for piece in each.dropped],
+        as_read,
+    )
+    rounds.run(sizes, stages, run)
+    fitted, segments = rounds.progress.plan, rounds.segments
+    tables = [store_table(name, table, run.staging) for name, table in open_tables(pipeline.tables).items()]
 
-    counts, from_end = gather_counts(fitted, segments, _counted(source, segments), stages)
+    counts, from_end = gather_counts(rounds.progress, segments, rounds.fitted_segments, stages)
     ranking, vocabularies = rank_tokens(counts, fitted, pipeline.saved, run)
     kept = _kept_rows(fitted, segments, stages)
-    assembler = SharedItems([Assembler(fitted, so_far, ranking.ids)])
+    assembler = SharedItems([Assembler(rounds.progress, ranking.ids)])
     parts = [
         AssembledPart(assembler, segment, from_end[segment.piece.chunk], first, kept[at])
         for at, (segment, first) in enumerate(
@@ -97,6 +99,7 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
         bucket_cuts=cuts,
         tallies=partial(_tallies, fitted, as_read),
         longest=as_read.longest,
+        keyed_files=[*tables, *rounds.states],
     )
 
 
@@ -116,10 +119,6 @@ def _pieces_by_split(
     for shard, rows in zip(shards, (rows for each in derived for rows in each.kept_rows), strict=True):
         log_rows[shard.shard.log_index] += rows
     return pieces, pipeline.source.split_rule.sizes(log_rows)
-
-
-def _counted(source: LogSource, segments: Sequence[Segment]) -> list[Segment]:
-    return [segment for segment in segments if source.fit_on == "all" or segment.split == "train"]
 
 
 def _kept_rows(plan: FeaturePlan, segments: Sequence[Segment], stages: Stages) -> list[int]:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from preproc.engines.contract import RankedColumn
 from preproc.features.feature import Feature
+from preproc.features.joins import Join
 from preproc.features.plan import Vocabulary
 from preproc.features.steps.base import Kind
 from preproc.logs.readers.delta import DeltaReader
 from preproc.logs.source import LogSource
-from preproc.pipeline.records import Encoded, Pipeline
+from preproc.pipeline.records import Encoded, Pipeline, StagedState, Tallies
 from preproc.shuffle.stages import Written
 from preproc.vocabulary.files import WrittenVocabulary
 from preproc.work.stages import ShardResult
 from transcode.batch import SPLITS
+from transcode.manifest import table_name
 from transcode.statistics import (
     EXACT_COUNTS,
     CountHistogram,
@@ -23,6 +25,7 @@ from transcode.statistics import (
     LabelStatistics,
     SlotStatistics,
     Statistics,
+    TableStatistics,
     VocabularyStatistics,
 )
 
@@ -57,6 +60,8 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
                 figures["unknown_rows"] = by_split(tallies.unknown_rows, feature)
             if plan.features_of(vocabulary)[0] is feature:
                 figures = cast(SlotStatistics, figures | staged.statistics)
+            if feature.steps_without_past is not None:
+                figures["counted"] = "own" if feature in plan.counted_apart(vocabulary) else "other"
         if feature.kind == Kind.ID_LIST:
             figures["items"], figures["longest"] = (
                 by_split(tallies.items, feature),
@@ -76,9 +81,25 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
     )
     if written:
         statistics["clicks"] = written.clicks
+    files = {each.name: each for each in encoded.keyed_files}
+    if plan.joins:
+        statistics["tables"] = {
+            join.name: _table(join, files[table_name(join.name)], tallies) for join in plan.joins
+        }
+    if plan.state_files:
+        statistics["state"] = [
+            {"file": name, "feature": feature, "keys": files[name].keys, "events": files[name].rows}
+            for (feature, _), name in plan.state_files.items()
+        ]
     if saved and saved.ancestors:
         statistics["extends"] = saved.ancestors
     return statistics
+
+
+def _table(join: Join, file: StagedState, tallies: Tallies) -> TableStatistics:
+    unit: Literal["rows", "items"] = "rows" if join.keys else "items"
+    looked_up, matched = tallies.looked_up[join.name, unit], tallies.matched[join.name, unit]
+    return {"file": file.name, "keys": file.keys, "unit": unit, "looked_up": looked_up, "matched": matched}
 
 
 def input_statistics(source: LogSource, shards: Sequence[ShardResult]) -> list[dict[str, Any]]:

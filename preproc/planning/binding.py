@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,9 +11,16 @@ import pyarrow as pa
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.text.dialect import Columns
-from preproc.features.compiler import plan_of_recipe, plan_of_roles, plan_of_transform, with_row_rules
+from preproc.features.compiler import (
+    plan_of_recipe,
+    plan_of_roles,
+    plan_of_transform,
+    scope_of,
+    with_row_rules,
+)
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
+from preproc.features.scope import OpenTable
 from preproc.features.steps.labels import Binary
 from preproc.features.steps.reading import Number, Token
 from preproc.logs.header import Column, Header, nearly_named
@@ -38,7 +45,11 @@ class Binding(NamedTuple):
 
 
 def bind(
-    files: Sequence[LogFile], recipe: Recipe, recipe_name: str | None, saved: SavedTransform | None
+    files: Sequence[LogFile],
+    recipe: Recipe,
+    recipe_name: str | None,
+    saved: SavedTransform | None,
+    tables: Mapping[str, OpenTable],
 ) -> Binding:
     notes: list[str] = []
     first, in_recipe = files[0].header, errors_in(recipe_name) if recipe_name else nullcontext()
@@ -46,10 +57,11 @@ def bind(
         files = [_with_optional_keys(file, saved) for file in files]
         plan, model, first = plan_of_transform(saved.transform, recipe), saved.header, files[0].header
         with in_recipe:
-            plan = with_row_rules(plan, recipe, first if first.names else replace(model, keys=first.keys))
+            header = first if first.names else replace(model, keys=first.keys)
+            plan = with_row_rules(plan, recipe, replace(scope_of(recipe, header, tables), time=plan.time))
     elif recipe.features is not None:
         with in_recipe:
-            plan, model = plan_of_recipe(recipe, first), first
+            plan, model = plan_of_recipe(recipe, first, tables), first
     else:
         settled, model = settle_roles(files, recipe), first
         roles = Columns(settled.roles.label, settled.roles.numerical, settled.roles.categorical)
@@ -73,7 +85,10 @@ def bind(
             signed_labels=tuple(own[column] for column in signed if own[column] < file.header.width),
         )
         logs.append(
-            replace(file.log_of(wanted, [own[column] for column in plan.number_columns]), bad_rows=bad_rows)
+            replace(
+                file.log_of(wanted, [own[column] for column in plan.number_columns if column in own]),
+                bad_rows=bad_rows,
+            )
         )
     _require_same_carried_types(plan, files, places)
     return Binding(replace(plan, rules=_rules_for_requests(logs, recipe, saved)), model, logs, notes)
@@ -118,19 +133,19 @@ def _without_absent(
         if plan.negatives:
             raise InputError("negatives: needs a label")
         plan = replace(plan, labels=())
-    return (
-        replace(plan, weight=None) if plan.weight and are_absent(plan.weight.columns, "the weight") else plan
-    )
+    weight = [column for column in plan.weight.columns if column not in plan.join_of] if plan.weight else []
+    return replace(plan, weight=None) if are_absent(weight, "the weight") else plan
 
 
 def _signed_labels(
     plan: FeaturePlan, recipe: Recipe, files: Sequence[LogFile], places: Sequence[Places]
 ) -> list[Column]:
     """Find the labels of -1 and 1: once for a job, so that a 0 among them is a fault wherever it stands."""
-    plain = list(dict.fromkeys(label.columns[0] for label in plan.labels if label.steps == (Binary(),)))
+    binary = {label.columns[0] for label in plan.labels if label.steps == (Binary(),)}
+    plain = [column for column in plan.label_columns if column in binary]
     if recipe.signed_labels is not None:
         return plain if recipe.signed_labels else []
-    tested = {rule.column for rule in plan.where}  # a condition speaks of the values as they are written
+    tested = {each.column for each in plan.conditions}  # a condition speaks of the values as they are written
     sampled = list(zip(files, places, strict=True))[:: 1 + len(files) // _MOST_SAMPLED_FILES]
 
     def looks_signed(column: Column) -> bool:
@@ -149,7 +164,7 @@ def _signed_labels(
 def _require_readable(plan: FeaturePlan, file: LogFile, places: Places) -> None:
     """Refuse, before any work, a column whose type or folder would make every row bad."""
     header, keys = file.header, list(file.log.partition.items())
-    for feature in plan.features:
+    for feature in (each for each in plan.features if each.columns[0] in places):
         step, at = feature.steps[0], places[feature.columns[0]]
         if at >= header.width and isinstance(step, Number | Binary):
             key, value = keys[at - header.width]
@@ -168,7 +183,7 @@ def _require_readable(plan: FeaturePlan, file: LogFile, places: Places) -> None:
 def _require_same_carried_types(
     plan: FeaturePlan, files: Sequence[LogFile], places: Sequence[Places]
 ) -> None:
-    for column in plan.carry:
+    for column in (each for each in plan.carry if each not in plan.join_of):
         found = {
             file.types[own[column]] if own[column] < file.header.width else pa.string(): file.header.place
             for file, own in zip(files, places, strict=True)

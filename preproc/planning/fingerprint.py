@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 from clickprep_core.location import Location
@@ -37,12 +37,18 @@ def fingerprint_of_job(
     has_row_settings = isinstance(recipe.split, dict) or any(
         getattr(recipe, name) is not None for name in _ROW_SETTINGS
     )
-    logs = []
-    for log in pipeline.source.logs:
+
+    def identified(log: Log) -> Spelled:
         digest = table_digests.get(log.source.location)
         source = log.source if digest is None else Source(Location(""), 0, digest)
         columns = plan.as_roles(log.columns) if plan.has_roles and not has_row_settings else log.columns
-        logs.append(_log(replace(log, source=source, columns=columns)))
+        return _log(replace(log, source=source, columns=columns))
+
+    logs = [*map(identified, pipeline.source.logs)]
+    logs += [identified(log) for table in pipeline.tables.values() for log in table.logs]
+    if saved and plan.state_files:
+        states = [astuple(saved.manifest.files[name]) for name in plan.state_files.values()]
+        vocabulary = vocabulary, plan.logs_end, states
     # Exact features read values as the first version of the rules did, so Criteo's datasets stay up to date.
     is_exact = all(feature.is_exact for feature in (*plan.dense, *plan.categorical))
     # That version passed over `missing` in all but delimited text.

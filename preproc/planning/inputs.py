@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -36,13 +36,14 @@ def open_logs(
     inputs: Mapping[str | None, Sequence[Location]],
     recipe: Recipe,
     saved: SavedTransform | None = None,
+    tables: Collection[Source] = (),
 ) -> InputFiles:
-    """`inputs` has places by split, or under None."""
+    """`inputs` has places by split, or under None. The files of side `tables` may lie among them."""
     opened = cache(partial(open_log, options=recipe.text_options(), clues=_clues(recipe, saved)))
     found, passed_over = find_logs(
         inputs,
         lambda test, train: lacks_label(opened(test).header, opened(train).header, recipe),
-        _name_rules(recipe, is_all_test=saved is not None and not saved.is_extended),
+        _name_rules(recipe, is_all_test=saved is not None and not saved.is_extended, tables=tables),
     )
     found = _without_descriptions(found, passed_over)
     tasks = [partial(opened, each.source) for each in found]
@@ -54,7 +55,8 @@ def open_logs(
     named = [part for name in recipe.column_names() for part in _parts(name)]
     files = [file.with_nested([*map(str, saved.plan.columns if saved else ()), *named]) for file in files]
     if saved is None:
-        files = with_named_keys(files, named)
+        of_tables = tuple(f"{table.name.lower()}." for table in recipe.side_tables())
+        files = with_named_keys(files, [name for name in named if not name.lower().startswith(of_tables)])
     files = [
         replace(file, log=replace(file.log, day=each.day.name if each.day else None, split=each.split))
         for each, file in zip(found, files, strict=True)
@@ -67,7 +69,7 @@ def _look_and_open(look: Look, opened: Callable[[Source], LogFile]) -> LogFile:
     return opened(look())
 
 
-def _name_rules(recipe: Recipe, is_all_test: bool) -> NameRules:
+def _name_rules(recipe: Recipe, is_all_test: bool, tables: Collection[Source]) -> NameRules:
     """A built-in recipe's split is for the benchmark's one file, so its published splits stay as they are named."""
     split, shares = recipe.split, split_shares(recipe.split)
     by_days = (split is None and not is_all_test) or str(split) in LAST_DAY_RULES
@@ -75,6 +77,8 @@ def _name_rules(recipe: Recipe, is_all_test: bool) -> NameRules:
         gives_splits=split is None or "split" in (recipe.built_in or ()),
         gives_days=by_days,
         order_decides=by_days or bool(shares and max(shares) < 1),
+        pattern=recipe.logs,
+        tables=tables,
     )
 
 

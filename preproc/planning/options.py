@@ -35,8 +35,18 @@ class PrepareOptions(SharedSettings, total=False):
         str | Path | Recipe | Mapping[str, Any] | None,
         Flag(
             EVERYDAY,
-            "A YAML file, or terabyte, kaggle, mlperf, criteo_x4 or avazu_x4. Flags win over it.",
+            "A YAML file, or terabyte, kaggle, mlperf, criteo_x4, avazu_x4 or movielens. Flags win over it.",
             "NAME|FILE",
+        ),
+    ]
+    tables: Annotated[
+        Mapping[str, Paths] | None,
+        Flag(
+            EVERYDAY,
+            "Another place for one of the recipe's tables. Repeatable.",
+            "NAME=PATH",
+            repeats=True,
+            name="table",
         ),
     ]
     vocabulary: Annotated[

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickprep_core.checks import Gate
-from clickprep_core.errors import InputError, printable
+from clickprep_core.errors import InputError, first_few, printable
 from clickprep_core.location import Location
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
@@ -129,9 +129,11 @@ class Plan:
         free = free_bytes(self.output.staging)
         if by_value := self.pipeline.features.split:
             sizes = {"in all": sum(sizes.values())}
+        tables = {name: [log.source.name for log in own.logs] for name, own in self.pipeline.tables.items()}
         lines = [
             f"files:   {forms}; {format_size(sum(log.source.size for log in logs))}",
             *files,
+            *(f"table:   {name}, from {first_few(own)}" for name, own in tables.items()),
             f"layout:  {self.describe_columns()}",
             f"splits:  {(by_value or self.pipeline.source.split_rule).description}",
             "rows:    about " + ", ".join(f"{rows:,} {split}" for split, rows in sizes.items()),

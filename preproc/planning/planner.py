@@ -6,11 +6,11 @@ import inspect
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -32,16 +32,18 @@ from preproc.features.recipe import Recipe
 from preproc.guessing.sample import RowSample, sample_rows, usual_limit
 from preproc.logs.header import Header
 from preproc.logs.log import Log
+from preproc.logs.readers.base import LogFile
 from preproc.logs.readers.parquet.file import LARGE_FOOTER_BYTES
 from preproc.logs.source import LogSource
 from preproc.logs.splits import choose_split_rule
-from preproc.logs.tables import SavedTables, is_table
+from preproc.logs.tables import SavedTables, listed_inputs, listed_tables
 from preproc.pipeline.derive import count_good_rows
 from preproc.pipeline.records import Pipeline
 from preproc.planning.binding import Binding, bind
 from preproc.planning.inputs import limit_rows, open_logs
 from preproc.planning.options import Paths, PrepareOptions, with_options_listed
 from preproc.planning.plan import Plan
+from preproc.planning.tables import find_tables, read_tables, with_places_recorded
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import SPLITS
 from transcode.checks import OUTPUT_CHECKS, absent_features
@@ -73,7 +75,7 @@ def planning(
     writes_rows: bool = True,
     sync: bool = True,
 ) -> Iterator[Plan]:
-    """Tables among the inputs are saved as files, which last as long as the context."""
+    """Frames among the inputs, and the side tables, are saved as files, which last as long as the context."""
     for name in options.keys() - PrepareOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {name!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -81,9 +83,9 @@ def planning(
     placement = resolve_placement(**{name: given.pop(name) for name in placing if name in given})
     sink = sink_at(output, placement.scratch, sync, is_for_cluster=placement.kind.has_remote_workers)
     format, format_options = given.pop("format", None), given.pop("format_options", FormatOptions())
-    named = {split: logs for split in SPLITS if (logs := _listed(given.pop(split, ())))}
+    named = {split: logs for split in SPLITS if (logs := listed_inputs(given.pop(split, ())))}
     saved = _open_saved(given.pop("vocabulary", None), given.pop("extend", None), sink)
-    chosen = given.pop("recipe", None)
+    chosen, table_inputs = given.pop("recipe", None), listed_tables(given.pop("tables", {}))
     recipe = _recipe(chosen, given, saved)
     if named and saved and "split" not in given and recipe.split == saved.recipe.split:
         recipe = recipe.updated({"split": None})  # it was only inherited
@@ -94,31 +96,45 @@ def planning(
         format, format_options = saved.format_and_options(format, format_options)
     if format:
         format_options.resolved(format)  # refuses what does not apply
-    by_split = _inputs_by_split(_listed(inputs), named, "split" in given or isinstance(recipe.split, dict))
+    by_split = _inputs_by_split(
+        listed_inputs(inputs), named, "split" in given or isinstance(recipe.split, dict)
+    )
     check_engine(placement)
     _require_other_folder(by_split, sink)
-    with _saving_tables(by_split, sink if will_run else None) as (locations, table_digests):
-        opened = open_logs(locations, recipe, saved)
-        sink.require_apart(file.log.source.location for file in opened.files)
+    with ExitStack() as stack:
+        copies = SavedTables(cache(partial(_folder_for_copies, sink if will_run else None, stack)))
+        locations = {split: copies.locations_of(own) for split, own in by_split.items()}
+        table_places = {name: copies.locations_of(own) for name, own in table_inputs.items()}
+        tables = find_tables(
+            recipe, table_places, [each for own in locations.values() for each in own], saved
+        )
+        table_sources = [file.log.source for own in tables.values() for file in own.files]
+        opened = open_logs(locations, recipe, saved, table_sources)
+        sink.require_apart(
+            source.location for source in (*table_sources, *(each.log.source for each in opened.files))
+        )
+        recipe = _with_split_by_time(with_places_recorded(recipe, tables), opened.files, saved)
         if saved is None and not _follows_criteo(opened.files[0].header, recipe):
             recipe = recipe.for_own_log()
         gate = Gate(allowed_checks(recipe.allow), is_criteo=not recipe.is_for_own_log)
         gate.passed += saved.findings_on_steps if saved else []
         gate.require(FILE_CHECKS, opened)
         recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
-        binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved)
+        headers = {name: own.opened for name, own in tables.items()}
+        binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved, headers)
         placement = _with_footers(placement, binding.logs)
         recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding, placement.workers)
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
-        pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows)
+        features, joined = read_tables(features, tables, copies.folder, placement.memory_limit // 3)
+        pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows, joined)
         job = SampledJob.of(pipeline, recipe, sample)
         if recipe.max_rows is not None:
-            logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, dense_type))
+            logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, joined, dense_type))
         placement, logs = _fitted_to(placement, logs)
         pipeline = replace(pipeline, source=_source(logs, recipe, saved))
         planned = Plan(
-            pipeline, recipe, header, sink, format, format_options, placement, table_digests, notes, gate
+            pipeline, recipe, header, sink, format, format_options, placement, copies.digests, notes, gate
         )
         planned = _with_format_checked(planned) if writes_rows else planned
         with ThreadPoolExecutor(1) as thread:  # Arrow keeps what a thread has freed until that thread ends
@@ -152,25 +168,25 @@ def _require_other_folder(inputs: _Inputs, output: Sink) -> None:
         raise InputError(f"{first} is both input and output; write to a folder inside or beside it")
 
 
-@contextmanager
-def _saving_tables(inputs: _Inputs, output: Sink | None) -> Iterator[tuple[_Inputs, dict[Location, str]]]:
-    """Put files in the place of tables, and give their digests. Without an output, they are temporary files."""
-    if not any(is_table(each) for own in inputs.values() for each in own):
-        yield inputs, {}
-        return
-    with output.holding_copies() if output else tempfile.TemporaryDirectory(prefix="clickprep-") as folder:
-        tables = SavedTables(Path(folder))
-        saved = {
-            split: [tables.add(each) if is_table(each) else each for each in own]
-            for split, own in inputs.items()
-        }
-        yield saved, tables.digests
+def _folder_for_copies(output: Sink | None, stack: ExitStack) -> Path:
+    """It lasts as long as `stack`. Without an output, it is a temporary one."""
+    if output:
+        return stack.enter_context(output.holding_copies())
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clickprep-")))
+
+
+def _with_split_by_time(recipe: Recipe, files: Sequence[LogFile], saved: SavedTransform | None) -> Recipe:
+    """One more day for a dataset with a past would be split in the order of its rows, which may not be that of time."""
+    first, last = files[0].log, files[-1].log
+    is_unsplit = recipe.split is None and first.split is None and first.day == last.day
+    time = saved.plan.time if saved and saved.is_extended and saved.plan.with_past else None
+    return recipe.updated({"split": {"by": time.column}}) if time and is_unsplit else recipe
 
 
 def _follows_criteo(header: Header, recipe: Recipe) -> bool:
     """Tell whether NVIDIA's rules hold: for Criteo's columns, a benchmark's recipe, or NVIDIA's script."""
     is_from_script = _SCRIPT_VARIABLE in os.environ and recipe.features is None
-    return header.is_criteo or recipe.built_in is not None or is_from_script
+    return header.is_criteo or (recipe.built_in is not None and not recipe.tables) or is_from_script
 
 
 def _with_sample(recipe: Recipe, binding: Binding, workers: int) -> tuple[Recipe, Binding, RowSample]:
@@ -242,21 +258,6 @@ def _with_format_checked(planned: Plan) -> Plan:
     )
     planned.writer(schema, {})  # refuses what the format cannot hold
     return planned
-
-
-def _listed(inputs: Any) -> list[Any]:
-    """Paths as locations, and tables as they are."""
-    # A mapping would give its keys, and an open file its lines.
-    is_list = (
-        isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping) and not hasattr(inputs, "read")
-    )
-    listed = list(inputs) if is_list and not is_table(inputs) else [inputs]
-    for each in listed:
-        if not isinstance(each, str | os.PathLike) and not is_table(each):
-            raise InputError(
-                f"an input is a path, or a table of pandas, Polars, DuckDB or Arrow; not this {type(each).__name__}"
-            )
-    return [each if is_table(each) else Location.of(each) for each in listed]
 
 
 def _recipe(

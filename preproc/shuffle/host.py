@@ -19,6 +19,7 @@ from preproc.shuffle.records import OVERRUN, TILE_ROWS, RecordLayout, ShufflePla
 from preproc.work.arena import Arena
 from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
+from preproc.work.runs import sorted_by_bucket
 from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch, narrowest_id_type
 
@@ -78,7 +79,7 @@ def _write_run(
     number: int,
 ) -> Path:
     name = f"run-{number}"
-    order, starts = plan.sorted_by_bucket(buckets)
+    order, starts = sorted_by_bucket(buckets, plan.buckets)
     step = max(1, _WRITE_BYTES // size)
     staged = np.empty(step * size, np.uint8)
     with task.create(name) as append:

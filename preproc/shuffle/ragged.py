@@ -1,13 +1,9 @@
-"""The shuffle for rows of no fixed size, such as those with lists or carried text.
-
-A run is an Arrow schema, a record batch for each bucket, and the int64 offsets of those batches.
-"""
+"""The shuffle for rows of no fixed size, such as those with lists or carried text."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +19,12 @@ from preproc.features.feature import stored_list
 from preproc.shuffle.host import Scattered, require_each_row_once
 from preproc.shuffle.permutation import positions_of
 from preproc.shuffle.records import ShufflePlan
-from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
+from preproc.work.runs import Runs, sorted_by_bucket, write_run
 from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch, MultiHot
 
 _COPIES = 6  # of its rows that a task holds at once: as read, joined, sorted, serialised, and freed but kept
-_MOST_RUN_BYTES = 64 << 20  # sorting more leaves the cache, and gains little
 _AHEAD, _PREFETCHED_BYTES = 16, 192  # rows between a list's prefetch and its use, and how much of it
 _POSITION, _IDS = "position", "ids "
 CARRIED = "carried "
@@ -74,44 +69,35 @@ class RaggedShuffler:
         return map(_as_batch, gather_columns(runs, plan, start, stop, is_carried=False))
 
     def _run_bytes(self, rows: int) -> int:
-        """Large jobs get large runs, or a bucket would be collected from too many."""
-        return min(self.sizing.working_bytes // _COPIES, max(_MOST_RUN_BYTES, rows * self.row_bytes // 256))
+        return self.sizing.run_bytes(rows * self.row_bytes, _COPIES)
 
 
 def gather_columns(
     runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int, is_carried: bool
 ) -> Iterator[pa.RecordBatch]:
     """The carried columns, or all others, of the rows at positions start:stop, a bucket at a time."""
-    first, sizes = int(np.searchsorted(plan.bounds, start)), plan.bucket_sizes(start, stop)
-    offsets = [_read_offsets(run, plan, first, len(sizes) + 1) for run in runs]
-    schema = read_schema(runs[0], plan)
-    names = [name for name in schema.names if name != _POSITION and name.startswith(CARRIED) == is_carried]
-    for bucket, rows in enumerate(sizes):
-        spans = [(run, own[bucket], own[bucket + 1]) for run, own in zip(runs, offsets, strict=True)]
-        slices = [pa.ipc.read_record_batch(_read(*span), schema) for span in spans if span[1] < span[2]]
+    buckets = plan.buckets_of(start, stop)
+    read = Runs(runs, plan.buckets).read(buckets)
+    for at, bucket, rows in zip(buckets, read, plan.bucket_sizes(start, stop), strict=True):
+        names = [
+            own for own in bucket.schema.names if own != _POSITION and own.startswith(CARRIED) == is_carried
+        ]
+        slices = list(bucket)
         positions, order = _positions(slices), np.full(rows, -1)
-        order[positions - plan.bounds[first + bucket]] = np.arange(len(positions))
+        order[positions - plan.bounds[at]] = np.arange(len(positions))
         require_each_row_once(len(positions) == rows and order.min() >= 0)
         yield _taken(slices, names, order)
         heartbeat(rows)
-
-
-def read_schema(run: Path, plan: ShufflePlan) -> pa.Schema:
-    return pa.ipc.read_schema(_read(run, 0, _read_offsets(run, plan, 0, 1)[0]))
 
 
 def _write_run(held: list[pa.RecordBatch], plan: ShufflePlan, task: TaskFolder, name: str) -> Path:
     """Empties `held`."""
     buckets = np.empty(sum(map(len, held)), np.int32)
     plan.find_buckets(_positions(held), buckets)
-    order, starts = plan.sorted_by_bucket(buckets)
+    order, starts = sorted_by_bucket(buckets, plan.buckets)
     batch = _taken(held, held[0].schema.names, order)
     held.clear()
-    with task.create(name) as append:
-        append(batch.schema.serialize())
-        offsets = [append(batch[a:b].serialize() if a < b else b"") for a, b in pairwise(starts.tolist())]
-        append(np.array([*offsets, append(b"")], np.int64))
-    return task.final / name
+    return write_run(batch, starts, task, name)
 
 
 def _positions(batches: Sequence[pa.RecordBatch]) -> NDArray[np.int64]:
@@ -149,15 +135,6 @@ def _copy_rows(addresses: NDArray[Any], offsets: NDArray[Any], items: NDArray[An
             prefetch(bytes_at(addresses[min(row + _AHEAD, len(addresses) - 1)], 0), line)
         size = 4 * (offsets[row + 1] - offsets[row])
         copy_bytes(items, 4 * offsets[row], bytes_at(addresses[row], size), 0, size)
-
-
-def _read_offsets(run: Path, plan: ShufflePlan, first: int, count: int) -> list[int]:
-    at = run.stat().st_size - plan.bounds.nbytes + 8 * first
-    return read_into(run, at, np.empty(count, np.int64)).tolist()  # type: ignore[no-any-return]
-
-
-def _read(run: Path, start: int, stop: int) -> pa.Buffer:
-    return pa.py_buffer(read_into(run, start, np.empty(stop - start, np.uint8)))
 
 
 def as_columns(batch: Batch, carried: Mapping[str, pa.Array]) -> pa.RecordBatch:

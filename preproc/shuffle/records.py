@@ -56,20 +56,21 @@ class ShufflePlan:
     shuffled_rows: int
     seed: int
 
+    @property
+    def buckets(self) -> int:
+        return len(self.bounds) - 1
+
+    def buckets_of(self, start: int, stop: int) -> range:
+        """Find those that make up positions start:stop."""
+        return range(*np.searchsorted(self.bounds, (start, stop)).tolist())
+
     def bucket_sizes(self, start: int, stop: int) -> list[int]:
-        """Of the buckets that make up positions start:stop."""
-        first, last = np.searchsorted(self.bounds, (start, stop)).tolist()
-        return np.diff(self.bounds[first : last + 1]).tolist()  # type: ignore[no-any-return]
+        buckets = self.buckets_of(start, stop)
+        return np.diff(self.bounds[buckets.start : buckets.stop + 1]).tolist()  # type: ignore[no-any-return]
 
     def find_buckets(self, positions: NDArray[np.int64], buckets: NDArray[np.int32]) -> None:
         """Fill `buckets`, and turn the positions into places within them."""
         _find_buckets(positions, self.bounds, *self._guide, buckets)
-
-    def sorted_by_bucket(self, buckets: NDArray[np.int32]) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """Give the rows in the order of their buckets, and where each bucket starts and the last one ends."""
-        starts, order = np.zeros(len(self.bounds) + 1, np.int64), np.empty(len(buckets), np.int32)
-        _sort_by_bucket(buckets, starts, order)
-        return order, starts[:-1]
 
     @cached_property
     def _guide(self) -> tuple[NDArray[np.intp], int]:
@@ -128,18 +129,6 @@ def pack(
         for row in range(first, last):
             store32(records, row * size, places[row])
             _copy(records, row * size + values_at, values, row * value_bytes, value_bytes)
-
-
-@kernel
-def _sort_by_bucket(buckets: NDArray[Any], starts: NDArray[Any], order: NDArray[Any]) -> None:
-    """`starts` comes in as zeros, [buckets + 2]; bucket b ends up at order[starts[b]:starts[b + 1]]."""
-    for row in range(len(buckets)):
-        starts[buckets[row] + 2] += 1
-    for bucket in range(2, len(starts)):
-        starts[bucket] += starts[bucket - 1]
-    for row in range(len(buckets)):
-        order[starts[buckets[row] + 1]] = row
-        starts[buckets[row] + 1] += 1
 
 
 @kernel

@@ -20,15 +20,15 @@ from preproc.logs.header import Column, Header
 from transcode.batch import Schema
 from transcode.formats.options import FormatOptions
 from transcode.formats.registry import FORMATS
-from transcode.manifest import MANIFEST_NAME, Manifest
+from transcode.manifest import MANIFEST_NAME, Manifest, table_name
 from transcode.mirror import Mirror
 from transcode.output.folder import OpenedVersion
 from transcode.statistics import SlotStatistics, StoredTransform
 
 # What decides ids and values, and so cannot be stated otherwise. How files are read and split belongs to new logs.
-_FIXED = ("fit_on", *DENSE_SETTINGS, "features", "labels", "weight")
+_FIXED = ("fit_on", *DENSE_SETTINGS, "features", "labels", "weight", "time")
 _LIMITS = ("frequency_limit", "max_cardinality", "vocabularies", "unknown")
-_INHERITED = (*_FIXED, *_LIMITS, "shuffle", "seed")
+_INHERITED = (*_FIXED, *_LIMITS, "shuffle", "seed", "tables")
 _ROW_SETTINGS = ("where", "carry", "negatives")  # a further day is sampled as the earlier ones were
 
 
@@ -43,15 +43,15 @@ class SavedTransform:
 
     @classmethod
     def open(cls, dataset: str | Path, is_extended: bool = False) -> SavedTransform:
-        """Also checks the vocabularies against their checksums."""
+        """Also checks the vocabularies, tables and state against their checksums."""
         if (location := Location.of(dataset)).is_url:
             mirror = Mirror.of(location)
             with mirror.naming_urls():
-                return replace(cls.open(mirror.fetch_vocabulary(), is_extended), url=mirror.url)
+                return replace(cls.open(mirror.fetch_transform(), is_extended), url=mirror.url)
         folder = local_path(location)
         version = OpenedVersion.of(folder)
         saved = replace(cls.of(folder, Manifest.find(folder), is_extended), version=version)
-        for name in saved.vocabularies:
+        for name in (*saved.vocabularies, *saved.keyed_files):
             file = folder / name
             if not file.is_file() or Checksum.of_file(file) != saved.manifest.files.get(name):
                 raise InputError(f"{file}: is missing, or differs from its checksum in the manifest")
@@ -81,6 +81,11 @@ class SavedTransform:
         """Each vocabulary's statistics, by the name of its file. The first slot that uses it has them."""
         slots = reversed(self.manifest.statistics["tokens"])
         return {name: slot for slot in slots if (name := slot["vocabulary"])}
+
+    @property
+    def keyed_files(self) -> list[str]:
+        """The names of its tables and its state."""
+        return [*(table_name(join.name) for join in self.plan.joins), *self.plan.state_files.values()]
 
     @property
     def findings_on_steps(self) -> list[Finding]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.kernels.intrinsics import (
@@ -29,6 +30,7 @@ from clickprep_core.kernels.intrinsics import (
     wrapping_sum,
 )
 from clickprep_core.kernels.jit import inlined, kernel, outlined
+from clickprep_core.text.arrow_keys import keys_of
 from clickprep_core.text.keys import ONE_PER_BYTE, is_long, long_length, long_start
 from preproc.work.arena import Arena
 
@@ -37,6 +39,7 @@ _FEWEST_SLOTS, _MOST_SPARSE_SLOTS, _MOST_HALF_FULL_SLOTS = 1 << 8, 1 << 16, 1 <<
 # A table's state is a row of int64: its tokens, its bytes of text, then each array's address and length.
 SIZE, USED, SLOTS, ENTRIES, COUNTS, SPELLED, STATE_WIDTH = 0, 1, 2, 4, 6, 8, 10
 _SIGNATURE_BYTES = 12
+_STEP = 1 << 15  # tokens whose keys stay in the cache between the table's passes
 _AHEAD = 48  # tokens between a slot's prefetch and its use
 _SLOT_MIX, _HIGH_MIX, _BYTE_MIX = 0x1E3779B97F4A7C15, 0x2545F491, 0x3F58476D1CE4E5B9
 
@@ -79,6 +82,14 @@ class TokenTables:
             if column == len(ids):
                 return
             self.columns[first + column].grow()
+
+    def numbers_of(self, tokens: pa.Array, table: int) -> NDArray[np.int32]:
+        """Do as `assign` does, for strings and one table."""
+        numbers = np.empty(len(tokens), np.int32)
+        for start in range(0, len(tokens), _STEP):
+            keys, text = keys_of([tokens[start : start + _STEP]])
+            self.assign(keys[None], text, numbers[None, start : start + _STEP], table)
+        return numbers
 
 
 class TokenTable:

@@ -19,6 +19,7 @@ _FIELD_BYTES = 16  # of a task's memory, at most, for each field of its rows
 _MOST_SHRINKING = 4
 _BUFFER_BYTES = 60_000_000  # a task's reader or writer
 _CACHE_BYTES = 7 << 20  # random access within this much is cheap
+_USUAL_RUN_BYTES = 64 << 20  # sorting more leaves the cache, and gains little
 _SLICE_BYTES = 64 << 10  # a read of less is mostly overhead
 
 
@@ -48,6 +49,10 @@ class Sizing:
         """Whether a chunk of so many rows takes one more block, after which its token tables have `table_bytes`."""
         # A third of the memory is for turning a table into a dictionary.
         return not rows or (rows < 2 * self.task_rows and table_bytes <= self.working_bytes * 2 // 3)
+
+    def run_bytes(self, size: int, overhead: int) -> int:
+        """How much of `size` a task should sort at once. Large jobs get large runs, or a bucket would have too many."""
+        return min(self.working_bytes // overhead, max(_USUAL_RUN_BYTES, size // 256))
 
     def gathered_bytes(self, files: int, overhead: float = 1) -> int:
         """How much a task should collect, a slice from each of `files`, if it needs `overhead` times that."""

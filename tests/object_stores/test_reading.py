@@ -131,7 +131,7 @@ def test_what_fit_wrote(logs):
 
 
 def test_a_transform_pickles_its_url(logs, tmp_path, cache, requests, monkeypatch):
-    monkeypatch.setattr("clickprep.serving.token_index.index_folder", lambda: tmp_path)
+    monkeypatch.setattr("preproc.lookup.token_index.index_folder", lambda: tmp_path)
     clickprep.prepare(logs, URL, frequency_limit=2, split="none", shuffle=False)
     pickled = pickle.dumps(clickprep.load_transform(URL))
     shutil.rmtree(cache)

@@ -1,6 +1,6 @@
 """The steps of a feature, by their names in a recipe. docs/recipes.md has a row for each."""
 
-from preproc.features.steps import ids, labels, lists, numbers, reading, reductions, time
+from preproc.features.steps import ids, keyed, labels, lists, numbers, operands, reading, reductions, time
 from preproc.features.steps.base import Step
 
 # fmt: off
@@ -11,6 +11,8 @@ STEPS: dict[str, type[Step]] = {step.name: step for step in (
     ids.Vocab, ids.Hash, ids.Buckets, ids.Quantiles,
     numbers.Fill, numbers.Clip, numbers.Logarithm, numbers.LogSquared,
     numbers.Scale, numbers.Standardize, numbers.MinMax,
+    operands.Plus, operands.Minus, operands.Times, operands.Over, operands.Age, operands.LookUp,
+    keyed.Past, keyed.Frequency, keyed.Target,
     labels.AtLeast, labels.OneOf,
 )}
 # fmt: on

@@ -5,15 +5,33 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta
 
 from clickprep_core.errors import InputError
 from preproc.features.moments import Moments
+from preproc.logs.header import Column
 from preproc.logs.python_values import column_of
 from preproc.logs.values import Findings
+
+MOST_STEPS = 32
+Columns = Annotated[
+    Column | Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MOST_STEPS)],
+    Meta(description="a column's name or position, or a list of them"),
+]
+
+
+class Operand(NamedTuple):
+    """What a step needs besides its values: another column's numbers, the rows' times in seconds, or a table."""
+
+    kind: Literal["number", "time", "table"]
+    name: Column = ""
+
+
+ROW_TIME = Operand("time")
 
 
 class Kind(Enum):
@@ -43,11 +61,17 @@ class Step:
     """Its one field is its argument in a recipe. Any that are keyword-only follow from the other steps."""
 
     name: ClassVar[str] = ""  # in a recipe; a step that is only implied has none
+    is_keyed: ClassVar[bool] = False  # it needs other rows, and so has no `apply`
 
     @property
     def kinds(self) -> Mapping[Kind, Kind]:
         """What it gives for what it takes."""
         return {Kind.NUMBER: Kind.NUMBER}
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        """They come in the findings."""
+        return ()
 
     @property
     def parts(self) -> tuple[Step, ...]:

@@ -25,7 +25,7 @@ from clickprep_core.arrow_arrays import (
 )
 from clickprep_core.kernels.jit import kernel
 from preproc.features.moments import Moments
-from preproc.features.steps.base import LIST_OF, Kind, Step
+from preproc.features.steps.base import LIST_OF, Kind, Operand, Step
 from preproc.features.steps.numbers import FLOAT32_MAX, too_large
 from preproc.features.steps.reading import SHORT_TEXT, Token, plain_token
 from preproc.features.steps.reductions import Ranges
@@ -109,6 +109,10 @@ class Each(Step):
     def kinds(self) -> Mapping[Kind, Kind]:
         pairs = self.step.kinds.items()
         return {LIST_OF[taken]: LIST_OF[given] for taken, given in pairs if taken in _ITEM_KINDS}
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.step.operands
 
     @property
     def parts(self) -> tuple[Step, ...]:

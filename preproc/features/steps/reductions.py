@@ -132,18 +132,18 @@ class Mean(Sum):
         return self.options is not None and self.options.toward is None
 
     def fitted(self, moments: Moments, ranked: Sequence[float]) -> Step:
-        return Mean(Smoothing(self._smoothing[0], moments.mean))
+        return Mean(Smoothing(self.smoothing[0], moments.mean))
 
     def of_ranges(self, items: pa.Array, counts: NDArray[Any], ranges: Ranges) -> Numbers:
-        return smoothed_means(ranges.sums(items), ranges.counts(counts), *self._smoothing)
+        return smoothed_means(ranges.sums(items), ranges.counts(counts), *self.smoothing)
 
     def of_items(self, items: Sequence[float], count: int) -> float:
-        prior, toward = self._smoothing
+        prior, toward = self.smoothing
         total = super().of_items(items, count)
         return (total + prior * toward) / (count + prior) if count + prior else math.nan
 
     @property
-    def _smoothing(self) -> tuple[float, float]:
+    def smoothing(self) -> tuple[float, float]:
         return (self.options.prior, self.options.toward or 0.0) if self.options else (0.0, 0.0)
 
 

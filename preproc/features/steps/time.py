@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -13,17 +14,20 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import pyarrow as pa
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import plain_array, to_arrow
-from clickprep_core.settings import require_known
+from clickprep_core.settings import as_meant, checked, require_known
 from clickprep_core.text.dates import ISO_8601, parse_dates, pattern_of
 from preproc.features.steps.base import Kind, Step
+from preproc.logs.header import Column
 from preproc.logs.python_values import EPOCH, is_mixed, microseconds_of, parts_of, value_at
 from preproc.logs.values import Findings, Numbers, parse_numbers, read_tokens
 
 Unit = Literal["s", "ms", "us", "ns"]
+CLOCK_KEYS = ("format", "unit")
+YEAR_1973 = 1e8  # in Unix seconds; numbers below that are seldom such
 _PER_SECOND = {None: 1, "s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 _COMPACT_DATES = 1990_01_01, 2099_12_31
@@ -32,6 +36,11 @@ Part = Literal["hour", "weekday", "weekend", "day", "month"]
 _TRIED_ROWS = 16
 _DAY_SECONDS = 86_400
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
+
+
+class ClockOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    format: str | None = None
+    unit: Unit | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,24 @@ class Clock:
     def __post_init__(self) -> None:
         if self.format is not None:
             pattern_of(self.format)
+
+    @classmethod
+    def of(cls, options: ClockOptions | TimeOptions | None) -> Clock:
+        return cls(options.format, options.unit) if options else cls()
+
+    @classmethod
+    def stated_in(cls, written: Mapping[Any, Any]) -> Clock:
+        format = checked("format", written.get("format"), str | None)
+        return cls(format, checked("unit", as_meant(written.get("unit"), Unit | None), Unit | None))
+
+    @property
+    def options(self) -> ClockOptions | None:
+        return None if self == Clock() else ClockOptions(self.format, self.unit)
+
+    def or_plain(self, examples: Sequence[str]) -> Clock:
+        """Give the clock for another column: this one, unless the default reads more of it as times of our days."""
+        column = pa.array(examples, pa.string())
+        return max(self, Clock(), key=lambda own: np.count_nonzero(own.read(column, Findings()) >= YEAR_1973))
 
     def read(self, column: pa.Array, findings: Findings) -> Numbers:
         """NaN where a time is missing or bad."""
@@ -125,6 +152,46 @@ def _seconds_of(times: pa.Array) -> Numbers:
     return parse_numbers(times.view(pa.int64()), Findings()) / _PER_SECOND[times.type.unit]
 
 
+def microseconds(seconds: Numbers) -> NDArray[np.int64]:
+    """Give times as whole numbers, so that the edge of a window is exact. A missing one is 0."""
+    return np.rint(np.nan_to_num(seconds) * 1e6).astype(np.int64)
+
+
+def time_text(microseconds: int) -> str:
+    return (EPOCH + timedelta(microseconds=microseconds)).isoformat()
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    column: Column
+    clock: Clock = Clock()
+
+    @classmethod
+    def of(cls, written: Any) -> TimeColumn:
+        """Read a column's name, or a mapping with `column`, `format` and `unit`."""
+        stated = written if isinstance(written, dict) else {"column": written}
+        require_known(stated, ["column", *CLOCK_KEYS])
+        return cls(checked("column", stated.get("column"), Column), Clock.stated_in(stated))
+
+
+@dataclass(frozen=True)
+class Seconds(Step):
+    """Read times. `age` implies it."""
+
+    clock: Clock
+
+    kinds = {Kind.COLUMN: Kind.NUMBER}
+
+    def apply(self, values: pa.Array, findings: Findings) -> Numbers:
+        return self.clock.read(values, findings)
+
+    def apply_one(self, value: Any, findings: Findings) -> Any:
+        if value is None:
+            return math.nan
+        seconds = None if findings.rules.missing else self.clock.read_plain(value)
+        return super().apply_one(value, findings) if seconds is None else seconds
+
+
 class TimeOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     part: Part
     format: str | None = None
@@ -144,7 +211,7 @@ class Time(Step):
 
     def __post_init__(self) -> None:
         if isinstance(self.options, TimeOptions):
-            Clock(self.options.format, self.options.unit)
+            Clock.of(self.options)
             _zone_named(self.options.zone)
 
     @property
@@ -153,8 +220,15 @@ class Time(Step):
 
     @cached_property
     def clock(self) -> Clock:
-        options = self.options
-        return Clock(options.format, options.unit) if isinstance(options, TimeOptions) else Clock()
+        return Clock.of(self.options if isinstance(self.options, TimeOptions) else None)
+
+    def with_clock(self, clock: Clock) -> Time:
+        options = self.options if isinstance(self.options, TimeOptions) else TimeOptions(self.options)
+        return (
+            self
+            if clock == self.clock
+            else Time(structs.replace(options, format=clock.format, unit=clock.unit))
+        )
 
     @cached_property
     def zone(self) -> ZoneInfo | None:

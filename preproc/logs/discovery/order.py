@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import reduce
 from itertools import takewhile
 from operator import and_
@@ -39,6 +40,8 @@ class NameRules:
     gives_splits: bool  # names such as train.csv do
     gives_days: bool  # dates such as dt=20310301 do; if not, they only give the order
     order_decides: bool  # which rows are train
+    pattern: str | None = None  # of the logs' names, if other files lie among them
+    tables: Collection[Source] = ()  # files that are no logs
 
 
 def find_logs(
@@ -49,7 +52,10 @@ def find_logs(
     tree = Tree()  # one for all splits, so that a table's log is read once
     groups = {
         split: _without_contest_files(
-            list_files(paths, tree, passed_over), lacks_label, split is None, passed_over
+            _logs_among(list_files(paths, tree, passed_over), rules, passed_over),
+            lacks_label,
+            split is None,
+            passed_over,
         )
         for split, paths in inputs.items()
     }
@@ -62,6 +68,25 @@ def find_logs(
         files += [replace(found, split=split) for found in ordered]
     _require_distinct(files)
     return files, passed_over
+
+
+def is_named_like(path: str, pattern: str) -> bool:
+    """Match the end of a path, in any letter case."""
+    return fnmatchcase(f"/{path}".lower(), f"*/{pattern}".lower())
+
+
+def _logs_among(files: list[Found], rules: NameRules, passed_over: list[Look]) -> list[Found]:
+    """Leave out side tables, and files that the pattern does not name. Neither rule leaves out all."""
+    tables = {(source.location.identity, source.member) for source in rules.tables}
+    files = [
+        each for each in files if (each.source.location.identity, each.source.member) not in tables
+    ] or files
+    others = [each for each in files if rules.pattern and not is_named_like(each.source.name, rules.pattern)]
+    if not others or len(others) == len(files):
+        return files
+    log.info(f"left out, as not named {rules.pattern}: {first_few([each.source.name for each in others])}")
+    passed_over += [each.source.with_packing_found for each in others]
+    return [each for each in files if is_named_like(each.source.name, str(rules.pattern))]
 
 
 def _without_contest_files(

@@ -19,7 +19,7 @@ LOG = {"x": ["1", "2"], "y": ["0", "1"]}
         ("features: {x: [vocab, log: 1]}", "x: log: takes a number, but gets an id"),
         ("features: {x: [split: ' ']}", "x: a list or a cross must end in `vocab` or `hash: N`"),
         ("features: {x: [split: ' ', vocab, pad: 99999]}", "pad: expected a whole number from 1 to 10,000"),
-        ("features: {x: [split: ' ', log: 1]}", "x: a list of numbers must end in `vector: N`"),
+        ("features: {x: [split: ' ', log: 1]}", "a list of numbers may also end in `buckets`"),
         ("features: {x: [split: ' ', vector: 2, log: 1]}", "gets a vector; it goes before `vector`"),
         ("features: {x: [split: ' ', vector: 1], x_0: [from: y]}", "x_0: two features have this name"),
         (

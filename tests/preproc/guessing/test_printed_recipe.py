@@ -1,6 +1,6 @@
 """`clickprep recipe` follows the values, and what it prints runs."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -60,7 +60,7 @@ def test_typed_parquet_with_no_label(started, tmp_path):
         "at": [datetime(2026, 1, 1, 9)],
         "tags": [["a"]],
         "vector": [[0.5]],
-        "pair": [{"a": 1}],
+        "lasted": [timedelta(1)],
         "sent": [1772326800000],
     }
     pq.write_table(pa.table({name: own * 10 for name, own in columns.items()}), tmp_path / "log.parquet")
@@ -72,7 +72,7 @@ def test_typed_parquet_with_no_label(started, tmp_path):
         "sent_hour",
         "sent_weekday",
     ]
-    assert "# 'pair' is left out, as it has a type that no step reads: struct<a: int64>" in printed
+    assert "# 'lasted' is left out, as it has a type that no step reads: duration[us]" in printed
 
 
 @pytest.mark.parametrize("printed_lists", [["[101, 102]", "[]", "[102]"], ["['101' '102']", "[]", "['102']"]])

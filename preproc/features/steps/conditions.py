@@ -1,4 +1,4 @@
-"""Which rows a dataset holds: `where` and `negatives`."""
+"""The conditions of `where`, in a recipe and in a `past`."""
 
 from __future__ import annotations
 
@@ -16,16 +16,14 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, require_known
-from clickprep_core.xxh64 import xxh64
 from preproc.features.steps.labels import Choices, find_choices
 from preproc.features.steps.numbers import Finite
-from preproc.features.steps.time import Clock, Unit
+from preproc.features.steps.time import CLOCK_KEYS, Clock
 from preproc.logs.header import Column
 from preproc.logs.values import Findings, Numbers, read_numbers
 
 COMPARISONS = {"above": operator.gt, "below": operator.lt, "at_least": operator.ge, "at_most": operator.le}
 _Bound = Annotated[Finite | str, Meta(description='a number, or a time such as "2026-03-01"')]
-CLOCK_KEYS = ("format", "unit")
 
 
 @dataclass(frozen=True)
@@ -67,34 +65,28 @@ class Membership:
     holds_numbers: bool  # then `NA` and the like are missing
     is_negated: bool = False
 
+    @property
+    def minds_numbers(self) -> bool:
+        """Whether `holds_numbers` is true and makes a difference."""
+        listed = self.choices if isinstance(self.choices, tuple) else (self.choices,)
+        return self.holds_numbers and any(choice in (None, "") for choice in listed)
+
     def holds(self, column: pa.Array, findings: Findings) -> NDArray[np.bool_]:
         return np.asarray(
             find_choices(column, self.choices, findings, self.holds_numbers)[0] != self.is_negated
         )
 
 
-@dataclass(frozen=True)
-class Negatives:
-    share: float
-    seed: int
-
-    def keeps(self, first_ordinal: int, labels: Numbers) -> NDArray[np.bool_]:
-        """Of consecutive rows of train."""
-        draws = ordinal_hashes(first_ordinal, len(labels), self.seed) >> np.uint64(11)
-        return np.asarray((labels != 0) | (draws < self.share * 2**53))
-
-
-def ordinal_hashes(first_ordinal: int, rows: int, seed: int) -> NDArray[np.uint64]:
-    """Draw for consecutive rows: the XXH64 of each one's ordinal, as 8 bytes, little-endian."""
-    ordinals = np.arange(first_ordinal, first_ordinal + rows, dtype="<i8")
-    strings = pa.Array.from_buffers(pa.binary(8), rows, [None, pa.py_buffer(ordinals)])
-    return xxh64(strings.cast(pa.binary()), seed).view(np.uint64)
+Condition = Comparison | Membership
 
 
 def parse_where(
-    written: Mapping[Any, Any], find: Callable[[Column], Column], holds_numbers: Callable[[Column], bool]
-) -> tuple[Comparison | Membership, ...]:
-    conditions: list[Comparison | Membership] = []
+    written: Mapping[Any, Any],
+    find: Callable[[Column], Column],
+    holds_numbers: Callable[[Column], bool],
+    clock_of: Callable[[Column], Clock],
+) -> tuple[Condition, ...]:
+    conditions: list[Condition] = []
     for name, rule in written.items():
         with errors_in(name):
             column = find(checked("its name", name, Column))
@@ -107,18 +99,18 @@ def parse_where(
             if "not" in rule:
                 choices = checked("not", rule["not"], Choices)
                 conditions.append(Membership(column, choices, holds_numbers(column), is_negated=True))
+            clock = parse_clock(rule, clock_of(column))
             conditions += [
-                Comparison(column, key, parse_bound(rule, key)) for key in rule if key in COMPARISONS
+                Comparison(column, key, parse_bound(rule, key, clock)) for key in rule if key in COMPARISONS
             ]
     return tuple(conditions)
 
 
-def parse_clock(written: Mapping[Any, Any]) -> Clock:
-    format = checked("format", written.get("format"), str | None)
-    return Clock(format, checked("unit", written.get("unit"), Unit | None))
+def parse_clock(written: Mapping[Any, Any], usual: Clock) -> Clock:
+    return usual if (stated := Clock.stated_in(written)) == Clock() else stated
 
 
-def parse_bound(written: Mapping[Any, Any], key: str) -> Bound:
-    clock, value = parse_clock(written), checked(key, written[key], _Bound)
+def parse_bound(written: Mapping[Any, Any], key: str, clock: Clock) -> Bound:
+    value = checked(key, written[key], _Bound)
     with errors_in(key):
         return Bound.of(value, clock)

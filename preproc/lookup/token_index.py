@@ -18,8 +18,9 @@ import mmap
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -65,13 +66,14 @@ def fill_index(
 
 
 class TokenIndex:
-    def __init__(self, memory: Any, count: int) -> None:
-        """`memory` is `bytes` or a read-only `mmap` that starts with the index."""
+    def __init__(self, memory: Any, count: int, start: int = 0) -> None:
+        """`memory` is `bytes` or a read-only `mmap` that has the index from `start`."""
         self.count, self._memory, self._tag_mask = count, memory, _tag_mask(count)
-        self._arrays = (*_arrays(memory, count), np.frombuffer(memory, np.uint8)[head_bytes(count) :])
+        own = np.frombuffer(memory, np.uint8)[start:]
+        self._arrays = (*_arrays(own, count), own[head_bytes(count) :])
         # Python indexes a memoryview several times as fast as an array.
         self._slots, self._offsets = self._arrays[0].data, self._arrays[1].data
-        self._size, self._text_start = len(self._slots), head_bytes(count)
+        self._size, self._text_start = len(self._slots), start + head_bytes(count)
 
     def rank_of(self, token: str) -> int:
         """Look one token up, or give 0."""
@@ -92,6 +94,13 @@ class TokenIndex:
         ranks = np.empty(len(tokens), np.int32)
         _find(*self._arrays, self._tag_mask, *string_buffers(tokens), xxh64(tokens, _SEED), ranks)
         return ranks
+
+    def tokens(self, first: int, count: int) -> pa.Array:
+        """Give those that follow the `first` ranks."""
+        _, offsets, text = self._arrays
+        own = offsets[first : first + count + 1]
+        buffers = [None, pa.py_buffer((own - own[0]).astype(np.int32)), pa.py_buffer(text[own[0] : own[-1]])]
+        return pa.Array.from_buffers(pa.string(), len(own) - 1, buffers)
 
     def token_of(self, rank: int) -> str:
         start = self._text_start
@@ -192,8 +201,8 @@ def index_folder() -> Path:
     return cache_root() / "vocabularies"
 
 
-def index_path(vocabulary: Checksum) -> Path:
-    return index_folder() / f"{vocabulary.crc32:08x}-{vocabulary.size}-v{_VERSION}.index"
+def index_path(source: Checksum, suffix: str = "index") -> Path:
+    return index_folder() / f"{source.crc32:08x}-{source.size}-v{_VERSION}.{suffix}"
 
 
 def open_index(vocabulary: Path, checksum: Checksum) -> TokenIndex:
@@ -203,20 +212,25 @@ def open_index(vocabulary: Path, checksum: Checksum) -> TokenIndex:
         head, text = bytearray(head_bytes(count)), bytearray()
         fill_index(head, count, _tokens(vocabulary), text.extend)
         return TokenIndex(bytes(head + text), count)
-    path = index_path(checksum)
+    return TokenIndex(cached(vocabulary, checksum, "index", partial(_write_index, vocabulary, count)), count)
+
+
+def cached(source: Path, checksum: Checksum, suffix: str, write: Callable[[BinaryIO], None]) -> mmap.mmap:
+    """Map what `write` makes of a dataset's file, and make it first if the cache lacks it."""
+    path = index_path(checksum, suffix)
     if (memory := _mapped(path, checksum)) is None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # workers that start together wait for one of them
             if (memory := _mapped(path, checksum)) is None:
-                log.info(f"indexing {vocabulary}; later loads open {path}")
-                memory = _build(path, vocabulary, checksum, count)
+                log.info(f"indexing {source}; later loads open {path}")
+                memory = _build(path, checksum, write)
                 pa.default_memory_pool().release_unused()
-    return TokenIndex(memory, count)
+    return memory
 
 
 def _mapped(path: Path, checksum: Checksum) -> mmap.mmap | None:
-    """Map a sound index of this vocabulary, if there is one. Checking it also brings its pages in."""
+    """Map a sound index of this file, if there is one. Checking it also brings its pages in."""
     with suppress(OSError, ValueError), path.open("rb") as file:  # an empty file cannot be mapped
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         if memory[-_SEAL.size :] == _seal(checksum, Checksum().extended(memoryview(memory)[: -_SEAL.size])):
@@ -224,18 +238,23 @@ def _mapped(path: Path, checksum: Checksum) -> mmap.mmap | None:
     return None
 
 
-def _build(path: Path, vocabulary: Path, checksum: Checksum, count: int) -> mmap.mmap:
-    """Only a piece of the tokens is held at a time. The slots are the file's own pages."""
-    size = head_bytes(count)
-    with replacing(path, sync=False) as file, Path(file.name).open("r+b") as same:
-        for start in range(0, size, _ZEROS):  # with holes in the file, a full disk would end the process
-            file.write(bytes(min(_ZEROS, size - start)))
-        file.flush()
-        fill_index(mmap.mmap(same.fileno(), size), count, _tokens(vocabulary), file.write)
+def _build(path: Path, checksum: Checksum, write: Callable[[BinaryIO], None]) -> mmap.mmap:
+    with replacing(path, sync=False) as file, Path(file.name).open("rb") as same:
+        write(file)
         file.flush()
         memory = mmap.mmap(same.fileno(), 0, access=mmap.ACCESS_READ)
         file.write(_seal(checksum, Checksum().extended(memory)))
     return memory
+
+
+def _write_index(vocabulary: Path, count: int, file: BinaryIO) -> None:
+    """Only a piece of the tokens is held at a time. The slots are the file's own pages."""
+    size = head_bytes(count)
+    for start in range(0, size, _ZEROS):  # with holes in the file, a full disk would end the process
+        file.write(bytes(min(_ZEROS, size - start)))
+    file.flush()
+    with Path(file.name).open("r+b") as same:
+        fill_index(mmap.mmap(same.fileno(), size), count, _tokens(vocabulary), file.write)
 
 
 def _seal(vocabulary: Checksum, index: Checksum) -> bytes:

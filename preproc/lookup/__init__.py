@@ -1,0 +1,1 @@
+"""Finding tokens and keyed rows in flat memory, which processes map and share."""

@@ -1,0 +1,293 @@
+"""The keyed stages, which give steps the other rows of their key:
+
+partition  writes what each scan needs of the rows, ordered by ranges of the key's hash
+scan       takes one partition at a time, and writes the answers ordered by the rows that they are for
+state      joins what the partitions have left of their keys into the dataset's files
+
+A partition that does not fit in memory, as with one very frequent key, is scanned in slices of time.
+"""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import INTEGER_ENCODING, as_array, rebatched, to_arrow, to_numpy
+from clickprep_core.checksum import Checksum
+from clickprep_core.tasks import SharedItems, Stage, heartbeat
+from clickprep_core.text.arrow_keys import arrow_tokens
+from clickprep_core.xxh64 import xxh64
+from preproc.features.steps.events import Events
+from preproc.lookup.keyed_rows import COUNT, KEY, TIME, VALUE
+from preproc.pipeline.answers import AnswerWriter, ScanAnswers, answer_buckets
+from preproc.pipeline.pieces import INPUT_ORDER, Segment
+from preproc.pipeline.records import StagedState
+from preproc.pipeline.scans import ORDINAL, PastScan, Scan, SortedRows
+from preproc.shuffle.records import ShufflePlan
+from preproc.vocabulary.saved import SavedTransform
+from preproc.vocabulary.table import TokenTables
+from preproc.work.arena import Arena
+from preproc.work.files import parquet_batches
+from preproc.work.receipts import TaskFolder, release
+from preproc.work.runs import Bucket, Runs, RunWriter, sorted_by_bucket
+from preproc.work.sizing import Sizing, group_by_size
+from preproc.work.stages import Stages
+
+_COPIES = 8  # of a partition's rows that a task holds at once, as they are sorted and answered
+_ROW_BYTES, _FEATURE_BYTES = 40, 12  # as a rule, of a partition's row and of each feature in it
+_SAMPLES_PER_SLICE = 64
+_STATE_ROWS = 1 << 17  # in a row group
+
+
+@dataclass(frozen=True)
+class _Partitioned:
+    runs: list[Path]
+    value_bytes: list[int]  # of each feature
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    answers: list[Path]
+    states: list[Path]  # of each feature: an Arrow stream in the order of the keys' hashes
+    keys: list[int]
+
+
+def run_scans(
+    scans: Sequence[Scan],
+    segments: Sequence[Segment],
+    dropped: Sequence[Segment],
+    state_files: Mapping[tuple[str, int], str],
+    saved: SavedTransform | None,
+    stages: Stages,
+    staging: Path,
+) -> tuple[list[ScanAnswers], list[StagedState]]:
+    """Answer the rows of `segments`. A past also sees the `dropped` ones, and every scan starts from a saved state."""
+    sizing, everything = stages.sizing, [*segments, *dropped]
+    names = [[state_files[each.feature.name, each.stop] for each in scan.features] for scan in scans]
+    rows = sum(segment.rows for segment in everything)
+    old_rows = {each["file"]: each["events"] for each in saved.manifest.statistics["state"]} if saved else {}
+    counts = [
+        _partition_count(rows + sum(old_rows.get(name, 0) for name in own), len(own), sizing) for own in names
+    ]
+    groups = [
+        everything[at] for at in group_by_size([each.rows for each in everything], sizing.next_task_rows)
+    ]
+    partitioned, *old_states = stages.run(
+        "partition",
+        [
+            [partial(_partition, scans, counts, sizing, group) for group in groups],
+            *(
+                [partial(_partition_state, saved.folder / name, count, sizing) for name in own]
+                if saved
+                else []
+                for own, count in zip(names, counts, strict=True)
+            ),
+        ],
+    )
+    by_scan: list[Sequence[_Partitioned]] = list(zip(*partitioned, strict=True))
+    item_bytes = [np.sum([each.value_bytes for each in own], axis=0) // rows + 1 for own in by_scan]
+    list_bytes = sum(
+        int(np.dot(scan.list_sizes, own + 8)) for scan, own in zip(scans, item_bytes, strict=True)
+    )
+    buckets = answer_buckets(segments, list_bytes, sizing)
+    works = []
+    for scan, count, own, old in zip(scans, counts, by_scan, old_states, strict=True):
+        runs = Runs(SharedItems(path for each in own for path in each.runs), count)
+        states = [Runs(paths, count) if paths else None for paths in old or [[]] * len(scan.features)]
+        ranges = group_by_size([1] * count, max(count // len(groups), 1))
+        works.append([partial(_scan, scan, runs, states, range(count)[at], buckets, sizing) for at in ranges])
+    scanned = stages.run("scan", works)
+    release(*(path for own in by_scan for each in own for path in each.runs))
+
+    writes = [
+        partial(
+            _write_state, [each.states[at] for each in own], sum(each.keys[at] for each in own), staging, name
+        )
+        for own, own_names in zip(scanned, names, strict=True)
+        for at, name in enumerate(own_names)
+    ]
+    answers = [
+        ScanAnswers(scan, Runs([path for each in own for path in each.answers], buckets.buckets), buckets)
+        for scan, own in zip(scans, scanned, strict=True)
+    ]
+    return answers, stages.runner.run(Stage("state", writes, [1] * len(writes), "tasks"))
+
+
+def _partition_count(rows: int, features: int, sizing: Sizing) -> int:
+    size = rows * (_ROW_BYTES + _FEATURE_BYTES * features)
+    return -(-size // sizing.gathered_bytes(size // sizing.run_bytes(size, _COPIES) + 1, 2 * _COPIES))
+
+
+def _partitions_of(keys: pa.Array, count: int) -> NDArray[np.int32]:
+    """A later partition has higher hashes, so the state's order does not depend on how many there are."""
+    return ((_hashes(keys) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32)).astype(np.int32)
+
+
+def _hashes(keys: pa.Array) -> NDArray[np.uint64]:
+    return xxh64(keys, 0).view(np.uint64)
+
+
+def _partition(
+    scans: Sequence[Scan],
+    counts: Sequence[int],
+    sizing: Sizing,
+    segments: Sequence[Segment],
+    task: TaskFolder,
+) -> list[_Partitioned]:
+    room = sizing.working_bytes // (_COPIES + len(scans))
+    writers = [RunWriter(task, f"rows-{at}", count, room) for at, count in enumerate(counts)]
+    value_bytes = [[0] * len(scan.features) for scan in scans]
+    for segment in segments:
+        first = segment.first_ordinal
+        for batch in segment.read():
+            ordinals = (
+                np.arange(first, first := first + len(batch)) if segment.split else np.full(len(batch), -1)
+            )
+            for scan, writer, count, sizes in zip(scans, writers, counts, value_bytes, strict=True):
+                if segment.split or isinstance(scan, PastScan):
+                    columns = scan.rows(batch, segment, ordinals) | {ORDINAL: ordinals}
+                    rows = pa.RecordBatch.from_arrays(list(map(as_array, columns.values())), list(columns))
+                    writer.add(rows, _partitions_of(rows[KEY], count))
+                    sizes[:] = [size + rows[f"value {at}"].nbytes for at, size in enumerate(sizes)]
+    return [_Partitioned(writer.finish(), sizes) for writer, sizes in zip(writers, value_bytes, strict=True)]
+
+
+def _partition_state(path: Path, count: int, sizing: Sizing, task: TaskFolder) -> Any:
+    writer = RunWriter(task, "state", count, sizing.working_bytes // _COPIES)
+    for batch in parquet_batches(path):
+        writer.add(batch, _partitions_of(batch[KEY], count))
+        heartbeat()
+    return writer.finish()
+
+
+class _KeyNumbers:
+    """Numbers a partition's keys from 1, in the order in which they come. A missing key is 0."""
+
+    def __init__(self) -> None:
+        self._tables = TokenTables.of_chunk(Arena.of_thread("scan"), 1)
+
+    def of(self, tokens: pa.Array) -> NDArray[np.int32]:
+        return self._tables.numbers_of(tokens, 0)
+
+    def events(self, state: pa.RecordBatch) -> Events:
+        return Events(
+            self.of(state[KEY]), to_numpy(state[TIME]), state[VALUE], to_numpy(state[COUNT])
+        ).by_key()
+
+    def stored(self, states: Sequence[Events]) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """Give each state in the order of its keys' hashes, and how many keys it has."""
+        [table] = self._tables.columns
+        tokens = arrow_tokens(table.keys, table.text)
+        places = np.empty(len(tokens), np.int32)
+        places[np.argsort(_hashes(tokens))] = np.arange(len(tokens), dtype=np.int32)
+        for state in states:
+            order, starts = sorted_by_bucket(places[state.keys], len(tokens))
+            yield _as_batch(state.taken(order), tokens), int(np.count_nonzero(np.diff(starts)))
+
+
+def _as_batch(events: Events, tokens: pa.Array) -> pa.RecordBatch:
+    arrays = [
+        tokens.take(to_arrow(events.keys)),
+        to_arrow(events.times),
+        events.values,
+        to_arrow(events.counts),
+    ]
+    return pa.RecordBatch.from_arrays(arrays, [KEY, TIME, VALUE, COUNT])
+
+
+def _scan(
+    scan: Scan,
+    rows: Runs,
+    states: Sequence[Runs | None],
+    partitions: range,
+    buckets: ShufflePlan,
+    sizing: Sizing,
+    task: TaskFolder,
+) -> _Scanned:
+    empty = [Events.none(scan.value_type(each)) for each in scan.features]
+    old = [runs.read(partitions) if runs else None for runs in states]
+    answers, keys = AnswerWriter(task, buckets, sizing.working_bytes // _COPIES), [0] * len(empty)
+    names = [f"state-{at}" for at in range(len(empty))]
+    with ExitStack() as stack:
+        appends = [stack.enter_context(task.create(name)) for name in names]
+        for append, none in zip(appends, empty, strict=True):
+            append(_as_batch(none, pa.nulls(0, pa.string())).schema.serialize())
+        for partition in rows.read(partitions):
+            numbers = _KeyNumbers()
+            own = [
+                numbers.events(next(each).whole()) if each else none
+                for each, none in zip(old, empty, strict=True)
+            ]
+            slices = _slices_of_time(partition, sizing.working_bytes // _COPIES, task)
+            for found in scan.run(partial(_sorted, slices, numbers, any(scan.list_sizes)), own):
+                answers.add(found)
+                heartbeat()
+            for at, (batch, count) in enumerate(numbers.stored(own)):
+                appends[at](batch.serialize())
+                keys[at] += count
+    shutil.rmtree(task.draft / "slices", ignore_errors=True)
+    return _Scanned(answers.finish(), [task.final / name for name in names], keys)
+
+
+def _sorted(slices: Sequence[Bucket], numbers: _KeyNumbers, minds_order: bool) -> Iterator[SortedRows]:
+    for batch in (each.whole() for each in slices if each.spans):
+        yield SortedRows.of(batch, numbers.of(batch[KEY]), minds_order)
+
+
+def _slices_of_time(partition: Bucket, room: int, task: TaskFolder) -> list[Bucket]:
+    """Write a partition that takes more than `room` again, in slices that do not. Equal times go by input order."""
+    if (count := -(-partition.size // room)) <= 1:
+        return [partition]
+
+    def places(batch: pa.RecordBatch) -> NDArray[np.complex128]:
+        """NumPy orders complex numbers as pairs. A time has come from a float64, so it fits in one."""
+        return np.asarray(to_numpy(batch[TIME]) + 1j * to_numpy(batch[INPUT_ORDER]))
+
+    stride = max(room // (_SAMPLES_PER_SLICE * _ROW_BYTES), 1)
+    sample = np.sort(np.concatenate([places(batch[::stride]) for batch in partition]))
+    bounds = sample[np.arange(1, count) * len(sample) // count]
+    (task.draft / "slices").mkdir(exist_ok=True)
+    writer = RunWriter(task, "slices/rows", count, room)
+    for batch in partition:
+        writer.add(batch, np.searchsorted(bounds, places(batch), "right").astype(np.int32))
+        heartbeat()
+    drafts = [task.draft / path.relative_to(task.final) for path in writer.finish()]
+    return list(Runs(drafts, count).read(range(count)))
+
+
+def _write_state(parts: Sequence[Path], keys: int, staging: Path, name: str) -> StagedState:
+    def batches() -> Iterator[pa.RecordBatch]:
+        for path in parts:
+            with pa.OSFile(str(path)) as file:
+                yield from pa.ipc.open_stream(file)
+
+    with pa.OSFile(str(parts[0])) as file:
+        schema = pa.ipc.open_stream(file).schema
+    return StagedState(name, keys, *write_keyed_file(staging / name, schema, batches()))
+
+
+def write_keyed_file(
+    path: Path, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+) -> tuple[int, Checksum]:
+    """Give its rows and its checksum. Row groups have a fixed size, so the bytes depend on the rows alone."""
+    path.parent.mkdir(exist_ok=True)
+    encodings, rows = {name: INTEGER_ENCODING for name in (TIME, COUNT) if name in schema.names}, 0
+    with pq.ParquetWriter(
+        path, schema, use_dictionary=False, write_statistics=False, column_encoding=encodings
+    ) as writer:
+        for batch in rebatched(batches, itertools.repeat(_STATE_ROWS)):
+            writer.write_table(pa.Table.from_batches([batch]))
+            rows += len(batch)
+            heartbeat()
+    return rows, Checksum.of_file(path)

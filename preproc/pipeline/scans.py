@@ -1,0 +1,205 @@
+"""What keyed steps make of the rows of some keys. `keyed.py` brings those rows together."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import as_array, is_null, to_arrow, to_numpy
+from preproc.features.feature import Feature
+from preproc.features.row_splits import ordinal_hashes
+from preproc.features.steps.base import ROW_TIME
+from preproc.features.steps.events import FOREVER, Events
+from preproc.features.steps.keyed import Past, Target
+from preproc.features.steps.lists import Cut
+from preproc.features.steps.reductions import Count, Ranges, Sum, smoothed_means
+from preproc.features.steps.time import microseconds
+from preproc.logs.values import Numbers
+from preproc.lookup.keyed_rows import KEY, TIME
+from preproc.pipeline.pieces import (
+    INPUT_ORDER,
+    PartlyAppliedFeature,
+    Segment,
+    event_column,
+    key_column,
+    operand_column,
+    values_in,
+)
+from preproc.work.runs import sorted_by_bucket
+
+ORDINAL = "ordinal"  # of the row that gets the answer; -1 for one that `where` dropped
+
+
+class Lists(NamedTuple):
+    items: pa.Array
+    ranges: Ranges
+
+
+class Answers(NamedTuple):
+    ordinals: NDArray[np.int64]
+    values: Sequence[Numbers | Lists]  # for each feature
+
+
+@dataclass(frozen=True)
+class SortedRows:
+    """A scan's rows in the order of events."""
+
+    batch: pa.RecordBatch  # as they came
+    order: NDArray[np.intp]
+    keys: NDArray[np.int32]
+    times: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch, keys: NDArray[np.int32], minds_order: bool) -> SortedRows:
+        """Logs are mostly in order of time already, which leaves one counting sort."""
+        order = np.arange(len(batch))
+        for name in (INPUT_ORDER, TIME) if minds_order else (TIME,):
+            values = to_numpy(batch[name])[order]
+            if (values[1:] < values[:-1]).any():
+                order = order[np.argsort(values, kind="stable")]
+        order = order[sorted_by_bucket(keys[order], int(keys.max()) + 1)[0]]
+        return cls(batch, order, keys[order], to_numpy(batch[TIME])[order])
+
+    def events(self, feature: int) -> Events:
+        own = np.flatnonzero(to_numpy(self.batch[f"is event {feature}"])[self.order])
+        values = self.batch[f"value {feature}"].take(to_arrow(self.order[own]))
+        return Events(self.keys[own], self.times[own], values, np.ones(len(own), np.int64))
+
+    def asking(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:
+        """Give the ordinals, keys and times of the rows that want an answer."""
+        ordinals = to_numpy(self.batch[ORDINAL])[self.order]
+        own = slice(None) if ordinals.min() >= 0 else np.flatnonzero(ordinals >= 0)
+        return ordinals[own], self.keys[own], self.times[own]
+
+
+@dataclass(frozen=True)
+class Scan(ABC):
+    features: tuple[PartlyAppliedFeature, ...]  # each waits at a keyed step, and all have one key
+
+    @abstractmethod
+    def rows(self, batch: pa.RecordBatch, segment: Segment, ordinals: NDArray[np.int64]) -> dict[str, Any]:
+        """Give the columns that it needs of derived rows: the key, the time, the order, and each feature's events."""
+
+    @abstractmethod
+    def run(self, read: Callable[[], Iterator[SortedRows]], states: list[Events]) -> Iterator[Answers]:
+        """Answer the rows, which `read` gives in slices of time, and bring each feature's state up to date."""
+
+    @abstractmethod
+    def value_type(self, feature: PartlyAppliedFeature) -> pa.DataType:
+        """That of its events."""
+
+    @property
+    def list_sizes(self) -> list[int]:
+        """The most items in an answer for each feature; 0 where that is a number."""
+        return [0] * len(self.features)
+
+
+@dataclass(frozen=True)
+class PastScan(Scan):
+    logs_end: int
+
+    @property
+    def steps(self) -> list[Past]:
+        return [cast(Past, each.waiting) for each in self.features]
+
+    @property
+    def list_sizes(self) -> list[int]:
+        return [step.then.count if isinstance(step.then, Cut) else 0 for step in self.steps]
+
+    def value_type(self, feature: PartlyAppliedFeature) -> pa.DataType:
+        return feature.feature.event_type
+
+    def rows(self, batch: pa.RecordBatch, segment: Segment, ordinals: NDArray[np.int64]) -> dict[str, Any]:
+        keys = batch[key_column(self.steps[0].by)]
+        order = to_numpy(batch[INPUT_ORDER]) + segment.piece.chunk.rows_before
+        columns = {
+            KEY: keys,
+            TIME: microseconds(to_numpy(batch[operand_column(ROW_TIME)])),
+            INPUT_ORDER: order,
+        }
+        for at, each in enumerate(self.features):
+            meets = to_numpy(batch[event_column(each.feature)]).view(bool)
+            _, values, is_event = each.feature.as_events(keys, as_array(each.values(batch)[0]), meets)
+            columns |= {f"value {at}": values, f"is event {at}": is_event.view(np.uint8)}
+        return columns
+
+    def run(self, read: Callable[[], Iterator[SortedRows]], states: list[Events]) -> Iterator[Answers]:
+        now = None
+        for rows in read():
+            ordinals, keys, times = rows.asking()
+            values: list[Numbers | Lists] = []
+            for at, step in enumerate(self.steps):
+                earlier = states[at] if now is None else step.needed(states[at], now)
+                events = states[at] = earlier.followed_by(rows.events(at))
+                ranges = step.seen(events, keys, times)
+                if isinstance(step.then, Cut):
+                    values.append(Lists(events.values, step.then.narrowed(ranges)))
+                else:
+                    values.append(step.then.of_ranges(events.values, events.counts, ranges))
+            now = int(rows.times.max())
+            yield Answers(ordinals, values)
+        states[:] = [
+            step.needed(state, self.logs_end) for step, state in zip(self.steps, states, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class TokenScan(Scan):
+    """For `frequency` or `target` of one feature. A row's fold stands for its time, and other splits come last."""
+
+    counted_splits: tuple[str, ...]  # none if the state is a saved one
+    label: Feature | None = None  # that `target` counts
+    seed: int = 0
+    label_means: tuple[float, ...] = ()  # outside each fold, and then of all train
+
+    def value_type(self, feature: PartlyAppliedFeature) -> pa.DataType:
+        return pa.float64() if isinstance(feature.waiting, Target) else pa.null()
+
+    def folds(self, segment: Segment, ordinals: NDArray[np.int64]) -> NDArray[np.int64]:
+        step = self.features[0].waiting
+        count = step.options.folds if isinstance(step, Target) else 0
+        if not count or segment.split not in self.counted_splits:
+            return np.full(len(ordinals), count)
+        # Neither the highest bits, by which `negatives` draws, nor the lowest, by which a random split does.
+        draws = ordinal_hashes(int(ordinals[0]), len(ordinals), self.seed) >> np.uint64(16)
+        return (draws % np.uint64(count)).astype(np.int64)
+
+    def rows(self, batch: pa.RecordBatch, segment: Segment, ordinals: NDArray[np.int64]) -> dict[str, Any]:
+        [feature] = self.features
+        keys, is_counted = feature.values(batch)[0], segment.split in self.counted_splits
+        return {
+            KEY: keys,
+            TIME: self.folds(segment, ordinals),
+            INPUT_ORDER: ordinals,
+            "value 0": values_in(batch, self.label)
+            if self.label
+            else pa.nulls(len(batch), self.value_type(feature)),
+            "is event 0": (~is_null(keys) & is_counted).view(np.uint8),
+        }
+
+    def run(self, read: Callable[[], Iterator[SortedRows]], states: list[Events]) -> Iterator[Answers]:
+        [events], total = states, Sum() if isinstance(self.features[0].waiting, Target) else Count()
+        for rows in read():
+            events = events.followed_by(rows.events(0)).condensed(total, -FOREVER)
+        for rows in read():
+            ordinals, keys, folds = rows.asking()
+            yield Answers(ordinals, [self._answers(events, keys, folds)])
+        events = events.condensed(total, FOREVER)
+        states[0] = events.taken(
+            np.flatnonzero(events.counts)
+        )  # nothing is added later, so the rounded sum will do
+
+    def _answers(self, events: Events, keys: NDArray[np.int32], folds: NDArray[np.int64]) -> Numbers:
+        whole, step = events.before(keys, np.full(len(keys), FOREVER - 1)), self.features[0].waiting
+        if not isinstance(step, Target):
+            return np.where(keys == 0, np.nan, whole.counts(events.counts))
+        earlier, later = events.before(keys, folds), Ranges(events.before(keys, folds + 1).stops, whole.stops)
+        sums = earlier.sums(events.values) + later.sums(events.values)
+        counts = earlier.counts(events.counts) + later.counts(events.counts)
+        return smoothed_means(sums, counts, step.options.prior, np.array(self.label_means)[folds])
