@@ -148,7 +148,7 @@ def main() -> None:
 
 def remove_indexes(folder: Path) -> None:
     """Leave the user's cache as it was, so that the next run's first load is a first one too."""
-    from clickprep.serving.token_index import index_path
+    from preproc.lookup.token_index import index_path
 
     for checksum in clickprep.Manifest.load(folder / MANIFEST_NAME).files.values():
         for path in (index_path(checksum), index_path(checksum).with_suffix(".lock")):

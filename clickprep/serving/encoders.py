@@ -2,94 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from operator import itemgetter
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from clickprep.serving.keys import Keys
-from clickprep.serving.token_index import SMALL_VOCABULARY, TokenIndex
-from clickprep_core.arrow_arrays import items_of, plain_array, shaped_like
+from clickprep.serving.history import History
+from clickprep.serving.keys import ABSENT
+from clickprep.serving.requests import Pick, Requests, cross_of
+from clickprep.serving.stored_steps import TokenIds
 from clickprep_core.errors import InputError
-from preproc.features.feature import CROSS_SEPARATOR, Feature, too_long
-from preproc.features.plan import FeaturePlan, Vocabulary
-from preproc.features.steps.base import Kind, Step
-from preproc.features.steps.ids import Hash, Vocab
-from preproc.features.steps.lists import MOST_ITEMS
+from preproc.features.feature import Feature, too_long
+from preproc.features.joined_rows import JoinedRows
+from preproc.features.steps.base import ROW_TIME, Kind, Operand
+from preproc.features.steps.lists import MOST_ITEMS, Compact, Cut, Each, Items
 from preproc.features.steps.numbers import FLOAT32_MAX, too_large
-from preproc.features.steps.reading import Token
-from preproc.logs.header import Column
-from preproc.logs.nested import find_parent, inside
-from preproc.logs.python_values import column_of
-from preproc.logs.tables import reading_table, stream_of
-from preproc.logs.values import Faults, Findings, ValueRules, read_tokens
+from preproc.features.steps.reading import Number, Token
+from preproc.features.steps.time import Seconds
+from preproc.logs.values import Findings, ValueRules, read_tokens
 from transcode.batch import Batch, Ids, MultiHot, PlanDigest
 
 # What picks a feature's values from a row's, and its steps. A plain tuple unpacks faster than a named one.
-_Route = tuple[Callable[[Sequence[Any]], Any], tuple[Callable[[Any, Findings], Any], ...], Findings]
+_Route = tuple[Pick, tuple[Callable[[Any, Findings], Any], ...], Findings]
 
 
+@dataclass(frozen=True)
 class BatchEncoder:
-    def __init__(self, plan: FeaturePlan, keys: Keys, digest: PlanDigest) -> None:
-        self._plan, self._keys, self._digest = plan, keys, digest
+    requests: Requests
+    history: History
+    digest: PlanDigest
 
-    def encode_table(self, table: Any) -> Batch:
-        if not isinstance(table, pa.Table | pa.RecordBatch):
-            with reading_table("the table"):
-                table = stream_of(table).read_all()
-        nested = self._nested_in(table)
-        names, columns = [*table.schema.names, *nested], [*table.columns, *nested.values()]
-        return self._encode([_whole(columns[at]) for at in self._keys.columns_among(names)], len(table))
-
-    def encode_rows(self, rows: Iterable[Any]) -> Batch:
-        values: list[Sequence[Any]] = []
-        try:
-            for row in rows:
-                values.append(self._keys.values_of(row))
-        except InputError as error:
-            raise InputError(f"row {len(values)}: {error}") from None
-        columns = list(zip(*values, strict=True)) or [()] * len(self._keys.columns)
-        return self._encode(list(map(column_of, columns)), len(values))
-
-    def _nested_in(self, table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
-        found: dict[str, pa.Array] = {}
-        for name in (each for each in self._keys.columns if isinstance(each, str) and "." in each):
-            for at, rest in find_parent(table.schema.names, name):
-                if not rest:
-                    break
-                if (part := inside(_whole(table.column(at)), rest)) is not None:
-                    found.setdefault(name, part)
-        return found
-
-    def _encode(self, columns: Sequence[pa.Array], rows: int) -> Batch:
-        plan, by_name = self._plan, dict(zip(self._keys.columns, columns, strict=True))
-        faults: Faults = {}
-        values = {feature.name: np.zeros(rows) for feature in plan.labels}
+    def encode(self, given: Any) -> Batch:
+        plan, (rows, sent) = self.requests.plan, self.requests.read(given)
+        values = {feature.name: np.zeros(rows.size) for feature in plan.labels}
         for feature in (*plan.dense, *plan.categorical):
-            values[feature.name] = feature.start(
-                by_name, feature.findings(feature.name, plan.rules, faults=faults)
+            if feature.past:
+                answers = self._answers(feature, rows, sent.get(feature.name) or [ABSENT] * rows.size)
+                done = feature.past_step + 1
+                values[feature.name] = feature.go_on(
+                    answers, done, rows.findings_of(feature, first_step=done)
+                )
+            else:
+                values[feature.name] = rows.start(feature, rows.findings_of(feature))
+        rows.require_no_faults()
+        return replace(plan.batch(values, rows.size), digest=self.digest)
+
+    def _answers(self, feature: Feature, rows: JoinedRows, sent: Sequence[Any]) -> Any:
+        """Candidates for one user share their key and time, so each pair is looked up once."""
+        assert feature.past
+        pairs, known, answers = [(None, 0.0)] * rows.size, dict[Any, Any](), []
+        if any(own is ABSENT for own in sent):
+            pairs = list(
+                zip(rows.key(feature.past.by).to_pylist(), rows.operand(ROW_TIME).tolist(), strict=True)
             )
-        if faults:
-            raise InputError(f"row {min(faults)}: {faults[min(faults)]}")
-        return replace(plan.batch(values, rows), digest=self._digest)
+            rows.require_no_faults()
+        findings, of_list = feature.findings(feature.name, rows.rules), _sent_list_reader(feature)
+        try:
+            for pair, own in zip(pairs, sent, strict=True):
+                if own is ABSENT and pair not in known:
+                    known[pair] = self.history.answer(feature.name, *pair)
+                answers.append(known[pair] if own is ABSENT else of_list(own, findings))
+        except InputError as error:
+            raise InputError(f"row {len(answers)}: {error}") from None
+        is_list = isinstance(feature.past.then, Cut)
+        return pa.array(answers, pa.list_(feature.event_type)) if is_list else np.array(answers, np.float64)
 
 
 class RowEncoder:
-    def __init__(self, plan: FeaturePlan, columns: Sequence[Column], digest: PlanDigest) -> None:
+    def __init__(self, requests: Requests, history: History, digest: PlanDigest) -> None:
+        plan, self._requests, self._history = requests.plan, requests, history
         self._label_count, self._digest = len(plan.labels) or 1, digest
-        self._dense = [_route(feature, columns, plan.rules) for feature in plan.dense]
-        self._categorical = [
-            (*_route(each, columns, plan.rules), _ready_ids(each, plan.rules)) for each in plan.categorical
-        ]
+        self._dense = list(map(self._route, plan.dense))
+        self._categorical = [(*self._route(each), _ready_ids(each, plan.rules)) for each in plan.categorical]
         self._lists = [(at, each) for at, each in enumerate(plan.categorical) if each.kind == Kind.ID_LIST]
 
-    def encode(self, values: Sequence[Any]) -> Batch:
-        """`values` has one for each of the columns."""
-        dense, ids = [], []
+    def encode(self, row: Any) -> Batch:
+        values, dense, ids = self._requests.joined(self._requests.keys.values_of(row)), [], []
         for pick, steps, findings in self._dense:
             value = pick(values)
             for step in steps:
@@ -121,32 +112,88 @@ class RowEncoder:
             lists[at], ids[at] = _stored_list(feature, ids[at]), 0
         return tuple(lists.get(at, one) for at, one in enumerate(np.array(ids, np.int32)[:, None]))
 
+    def _route(self, feature: Feature) -> _Route:
+        findings = feature.findings(feature.name, self._requests.plan.rules)
+        later = feature.steps[feature.past_step + 1 :] if feature.past else feature.steps
+        steps = (cross_of,) * (not feature.past and len(feature.columns) > 1) + tuple(
+            own.apply_one for own in later
+        )
+        pick = self._past(feature, findings) if feature.past else self._requests.pick(feature.columns)
+        operands = {operand: self._operand(operand) for step in later for operand in step.operands}
+        if not operands:
+            return pick, steps, findings
 
-def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(column, pa.ChunkedArray):
-        return column
-    chunks = column.chunks or [pa.nulls(0, column.type)]
-    return chunks[0] if len(chunks) == 1 else pa.concat_arrays(list(map(plain_array, chunks)))
+        def with_operands(values: Sequence[Any]) -> Any:
+            own = Findings(
+                findings.place, findings.rules, operands={at: of(values) for at, of in operands.items()}
+            )
+            value = pick(values)
+            for step in steps:
+                value = step(value, own)
+            return value
+
+        return with_operands, (), findings
+
+    def _operand(self, operand: Operand) -> Pick:
+        plan = self._requests.plan
+        if operand.kind == "table":
+            return lambda _: self._requests.tables[str(operand.name)]
+        time = plan.time if operand == ROW_TIME else None
+        column, step = (time.column, Seconds(time.clock)) if time else (operand.name, Number())
+        pick, findings = self._requests.pick([column]), Findings(str(column), plan.rules)
+        return lambda values: step.apply_one(pick(values), findings)
+
+    def _past(self, feature: Feature, findings: Findings) -> Pick:
+        assert feature.past
+        key_of, time_of, of_list = (
+            self._requests.key(feature.past.by),
+            self._operand(ROW_TIME),
+            _sent_list_reader(feature),
+        )
+        may_be_sent = feature.name in self._requests.keys.past_names
+        pick, answer = (
+            self._requests.pick([feature.name]) if may_be_sent else None,
+            partial(self._history.answer, feature.name),
+        )
+
+        def past(values: Sequence[Any]) -> Any:
+            sent = pick(values) if pick else ABSENT
+            return answer(key_of(values), time_of(values)) if sent is ABSENT else of_list(sent, findings)
+
+        return past
 
 
-def _route(feature: Feature, columns: Sequence[Column], rules: ValueRules) -> _Route:
-    steps = tuple(step.apply_one for step in feature.steps)
-    pick = itemgetter(*map(columns.index, feature.columns))
-    return pick, (_cross, *steps) if feature.columns[1:] else steps, feature.findings(feature.name, rules)
+def _sent_list_reader(feature: Feature) -> Callable[[Any, Findings], Any]:
+    """Make the function that takes a list of `from` values, which a request sends, as far as `past` takes its own."""
+    assert feature.past
+    before = [Token()] * (len(feature.columns) > 1) + list(feature.steps[: feature.past_step])
+    steps = [
+        Items(reader=before[0]),
+        *map(Each, before[1:]),
+        *[Compact()] * feature.past.compacts,
+        feature.past.then,
+    ]
+    needs_rows = next((step.name for step in before if step.operands), None)
+
+    def read(value: Any, findings: Findings) -> Any:
+        if needs_rows:
+            raise InputError(
+                f"{feature.name}: its list cannot be sent, as `{needs_rows}` needs the earlier rows"
+            )
+        for step in steps:
+            value = step.apply_one(value, findings)
+        return value
+
+    return read
 
 
 def _ready_ids(feature: Feature, rules: ValueRules) -> dict[str, int]:
     """Give the ids of a plain `vocab` feature's tokens, if it has a dict of them and reading changes none."""
     *first, last = feature.steps
-    if first != [Token()] or not isinstance(last, LookUp):
+    if first != [Token()] or not isinstance(last, TokenIds):
         return {}
     tokens = pa.array(list(last.known), pa.string())
     return last.known if read_tokens(tokens, feature.findings("", rules)).equals(tokens) else {}
-
-
-def _cross(values: Sequence[Any], findings: Findings) -> str | None:
-    tokens = [Token().apply_one(value, findings) for value in values]
-    return None if None in tokens else CROSS_SEPARATOR.join(tokens)
 
 
 def _stored_list(feature: Feature, ids: list[int]) -> Ids:
@@ -154,50 +201,3 @@ def _stored_list(feature: Feature, ids: list[int]) -> Ids:
         raise InputError(f"{feature.name}: {too_long(len(ids))}")
     values = np.array(ids, np.int32)
     return values if feature.padded_length == 1 else MultiHot(values, np.array([0, len(ids)], np.int64))
-
-
-@dataclass(frozen=True)
-class LookUp(Step):
-    vocabulary: Vocabulary
-    index: TokenIndex
-    known: dict[str, int]  # a small vocabulary's ids, as a dict is faster for one token; else empty
-
-    kinds = Vocab.kinds
-
-    @classmethod
-    def of(cls, vocabulary: Vocabulary, index: TokenIndex) -> LookUp:
-        ranks = range(1, index.count + 1) if index.count <= SMALL_VOCABULARY else ()
-        return cls(vocabulary, index, {index.token_of(rank): vocabulary.unknown + rank for rank in ranks})
-
-    @property
-    def cardinality(self) -> int:
-        return 1 + self.vocabulary.unknown + self.index.count
-
-    def apply(self, values: pa.Array, findings: Findings) -> Any:
-        tokens = items_of(values)
-        return shaped_like(values, self.vocabulary.ids_of(self.index.ranks_of(tokens), tokens))
-
-    def apply_one(self, value: Any, findings: Findings) -> Any:
-        if type(value) is not str:
-            return 0 if value is None else [self.apply_one(item, findings) for item in value]
-        unknown = self.vocabulary.unknown
-        if self.known:
-            if found := self.known.get(value):
-                return found
-        elif rank := self.index.rank_of(value):
-            return unknown + rank
-        return Hash(unknown + 1).id_of(value) if unknown else 0
-
-    def tokens_of(self, ids: Any) -> Any:
-        """Give the tokens in the shape of `ids`, with None for the ids of missing and unknown ones."""
-        if isinstance(ids, MultiHot):
-            tokens, offsets = self.tokens_of(ids.values), ids.offsets.tolist()
-            return [tokens[start:stop] for start, stop in pairwise(offsets)]
-        if isinstance(ids, list | tuple):
-            return [self.tokens_of(each) for each in ids]
-        if hasattr(ids, "__array__"):
-            return self.tokens_of(np.asarray(ids).tolist())
-        if type(ids) is not int or not 0 <= ids < self.cardinality:
-            raise InputError(f"{ids!r:.40} is not one of its ids, 0 to {self.cardinality - 1}")
-        rank = ids - self.vocabulary.unknown
-        return self.index.token_of(rank) if rank > 0 else None

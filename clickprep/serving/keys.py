@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 
 from clickprep_core.errors import InputError, plural
 from preproc.features.plan import FeaturePlan
+from preproc.features.steps.base import ROW_TIME
+from preproc.features.steps.keyed import Past
 from preproc.logs.header import Column, Header, nearly_named, usual_role
 from preproc.logs.nested import as_object
 from preproc.planning.matching import find_columns
@@ -23,10 +25,16 @@ _MOST_REMEMBERED_SETS, _MOST_REMEMBERED_CHARACTERS = 256, 1 << 14
 
 
 class Keys:
-    def __init__(self, plan: FeaturePlan, header: Header) -> None:
-        """`header` is that of the logs that the plan was fitted on."""
-        self._plan, self._header = plan, header
-        self.columns = columns = replace(plan, labels=(), weight=None).columns
+    def __init__(self, plan: FeaturePlan, header: Header, are_events: bool = False) -> None:
+        """`header` is that of the logs that the plan was fitted on. Rows are requests, or events to observe."""
+        self._plan, self._are_events = plan, are_events
+        pasts = () if are_events else (each.name for each in plan.with_past)
+        # Under these names a request may send the list of a past.
+        self.past_names = [name for name in pasts if header.find(name) is None and name not in plan.join_of]
+        self.columns = columns = (*self._needed(()), *self.past_names)
+        optional = [str(column) for column in columns if column in plan.join_of or column in self.past_names]
+        self._if_absent = [ABSENT if column in optional else None for column in columns]
+        self._header = header = replace(header, keys=(*header.keys, *optional))
         self._by_position = {header.find(column): column for column in columns}
         read = {header.name_of(at) for at in self._by_position if at is not None}
         self._unread = set(header.names or ()) - read  # such a name may be there twice
@@ -39,7 +47,7 @@ class Keys:
         self._by_width = {width: self._places_among(width) for width in widths}
 
     def values_of(self, row: Any) -> Sequence[Any]:
-        """Take one value for each column from a row, with None for an absent one."""
+        """Take one value for each column from a row, with None for an absent one, or ABSENT if it can be looked up."""
         if type(row) is dict:
             try:
                 return self._take_exact(row)
@@ -47,10 +55,28 @@ class Keys:
                 pass
         if isinstance(row, Mapping):
             row = self._flattened(row) if self.parents else row
-            return list(map(row.get, self._sources_of(tuple(row))))
+            return list(map(row.get, self._sources_of(tuple(row)), self._if_absent))
         if not isinstance(row, list | tuple | np.ndarray):
             raise InputError(f"a row is a dict of values by column, not of the type {type(row).__name__}")
-        return [None if at is ABSENT else row[at] for at in self._positions_among(len(row))]
+        places = zip(self._positions_among(len(row)), self._if_absent, strict=True)
+        return [instead if at is ABSENT else row[at] for at, instead in places]
+
+    def _needed(self, sent: Collection[Column]) -> list[Column]:
+        """List the columns that rows need, if they send these columns of tables, and these lists."""
+        plan, read = self._plan, list[Column]()
+        for feature in plan.with_past if self._are_events else (*plan.dense, *plan.categorical):
+            is_sent = feature.name in sent and feature.name in self.past_names
+            first = 0 if self._are_events or not feature.past else feature.past_step + is_sent
+            own = feature.steps[first : feature.past_step + 1] if self._are_events else feature.steps[first:]
+            operands = [operand for step in own for operand in step.operands]
+            read += feature.columns if not first else ()
+            read += [column for step in own if isinstance(step, Past) for column in step.by]
+            read += (
+                [each.column for each in feature.past.conditions] if feature.past and self._are_events else []
+            )
+            read += [each.name for each in operands if each.kind == "number"]
+            read += [plan.time.column] if plan.time and ROW_TIME in operands else []
+        return plan.with_keys(read, sent)
 
     def _positions_among(self, width: int) -> Sources:
         if not self._by_width:
@@ -61,7 +87,7 @@ class Keys:
         return self._by_width[width]
 
     def columns_among(self, names: Sequence[str]) -> Sequence[int]:
-        """Find the columns' places in a table, which must have them all. Made-up names say nothing."""
+        """Find the columns' places in a table, which needs all that are not looked up. Made-up names say nothing."""
         is_numbered = list(names) == [str(at) for at in range(len(names))]
         if len(names) in self._by_width and (is_numbered or all(self.column_of(n) is None for n in names)):
             places = self._by_width[len(names)]
@@ -69,8 +95,10 @@ class Keys:
             places = tuple(
                 key if key is ABSENT else names.index(key) for key in self._sources_of(tuple(names))
             )
-        if ABSENT in places:
-            column = self.columns[places.index(ABSENT)]
+        sent = [column for column, at in zip(self.columns, places, strict=True) if at is not ABSENT]
+        for column in (
+            each for each in self._needed(sent) if each not in sent and each not in self._plan.join_of
+        ):
             raise InputError(f"the table has no column {column!r}; its columns are {', '.join(names):.400}")
         return places
 

@@ -6,56 +6,88 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from clickprep.serving.encoders import BatchEncoder, LookUp, RowEncoder
+from clickprep.serving.encoders import BatchEncoder, RowEncoder
+from clickprep.serving.history import History
 from clickprep.serving.keys import Keys
-from clickprep.serving.token_index import open_index
+from clickprep.serving.requests import Requests
+from clickprep.serving.stored_steps import TokenIds, TokenState
+from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.errors import InputError, errors_in
 from preproc.features.feature import Feature
+from preproc.features.plan import FeaturePlan
+from preproc.features.steps.base import Step
+from preproc.features.steps.ids import Vocab
+from preproc.features.steps.keyed import Frequency, Target
+from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import places_in
-from preproc.features.steps.reductions import Ranges
+from preproc.features.steps.operands import LookUp
+from preproc.features.steps.reductions import Ranges, Reduction
 from preproc.logs.lists import read_lists
 from preproc.logs.tables import is_table
-from preproc.logs.values import Findings, ValueRules, parse_numbers
+from preproc.logs.values import Findings, parse_numbers, read_numbers
+from preproc.lookup.keyed_rows import KeyedRows
+from preproc.lookup.token_index import open_index
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Batch, Schema
-from transcode.manifest import Manifest, vocabulary_name
+from transcode.manifest import Manifest, table_name, vocabulary_name
+
+if TYPE_CHECKING:
+    from preproc.planning.options import Paths
 
 
-def load_transform(path: str | Path) -> Transform:
-    """Open the fitted transform in a folder or URL that `prepare` or `fit` wrote, or in a transcoded copy."""
-    return Transform(path)
+def load_transform(path: str | Path, tables: Mapping[str, Paths] | None = None) -> Transform:
+    """Open the fitted transform in a folder or URL that `prepare` or `fit` wrote, or in a transcoded copy.
+
+    `tables` are fresh side tables by name, as paths or frames, to take the place of the stored ones.
+    """
+    return Transform(path, tables)
 
 
 class Transform:
     """Encodes rows as `prepare` did. Threads may share it, and its pickle holds only the folder's path or URL."""
 
-    folder: Path  # for a URL, a copy of its vocabularies
+    folder: Path  # for a URL, a copy of its vocabularies, tables and state
     manifest: Manifest
     schema: Schema  # the dataset's, less any weight
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, tables: Mapping[str, Paths] | None = None) -> None:
         saved = SavedTransform.open(path)
-        fitted = saved.plan
+        fitted, digest = saved.plan, saved.manifest.plan_digest
         self._place, self.folder, self.manifest = saved.location, saved.folder, saved.manifest
-        self._features = fitted.categorical
+        self._features, self._has_fresh_tables = fitted.categorical, bool(tables)
         self._look_ups = {}
         for vocabulary in fitted.vocabularies:
             name = vocabulary_name(fitted.slot_of(vocabulary))
             index = open_index(saved.folder / name, self.manifest.files[name])
-            self._look_ups[vocabulary.name] = LookUp.of(vocabulary, index)
-        plan = replace(fitted, weight=None).with_features(map(self._with_look_up, fitted.categorical))
+            self._look_ups[vocabulary.name] = TokenIds.of(vocabulary, index)
+        states = {place: self._keyed_rows(name) for place, name in fitted.state_files.items()}
+        joined = _fresh_tables(saved, tables) if tables else {}
+        joined |= {
+            own.name: self._keyed_rows(table_name(own.name)) for own in fitted.joins if own.name not in joined
+        }
+        # A request gets each key's latest row, whatever its time.
+        plan = replace(
+            fitted, weight=None, joins=tuple(replace(join, is_as_of=False) for join in fitted.joins)
+        )
+        plan = plan.with_features(self._served(each, states) for each in (*plan.dense, *plan.categorical))
         self.schema = replace(saved.schema(), weight=None)
-        self._keys, digest = Keys(fitted, saved.header), self.manifest.plan_digest
-        self._row = RowEncoder(plan, self._keys.columns, digest)
-        self._batch = BatchEncoder(plan, self._keys, digest)
+        pasts = [(each, states[each.name, each.past_step]) for each in plan.with_past]
+        self._history = History(pasts, plan.logs_end or 0)
+        self._requests = Requests(plan, Keys(plan, saved.header), joined)
+        self._events = (
+            Requests(plan, Keys(plan, saved.header, are_events=True), joined) if plan.with_past else None
+        )
+        self._row = RowEncoder(self._requests, self._history, digest)
+        self._batch = BatchEncoder(self._requests, self._history, digest)
         saved.version.require_current()
-        self._warm_up(plan.rules)
+        self._warm_up(plan)
 
     def encode(self, rows: Any) -> Batch:
         """Encode a dict of values by column, a list of such rows, or a table with Arrow's stream interface.
@@ -63,15 +95,25 @@ class Transform:
         For logs without a header, a row may be a sequence of fields. The Batch's labels are zeros, and it has
         no weights. A bad value raises InputError.
         """
-        if type(rows) is dict or isinstance(rows, Mapping) or _is_fields(rows):
-            return self._row.encode(self._keys.values_of(rows))
-        if getattr(rows, "ndim", None) == 1 and hasattr(rows, "to_dict"):  # a row of a pandas frame
-            return self.encode(dict(rows))  # `to_dict` would widen a float32
-        if is_table(rows):
-            return self._batch.encode_table(rows)
-        if not isinstance(rows, list | tuple | np.ndarray) or getattr(rows, "ndim", None) == 0:
-            raise InputError(f"encode takes a dict, a list of dicts or a table, not {type(rows).__name__}")
-        return self._batch.encode_rows(rows)
+        if type(rows) is dict:
+            return self._row.encode(rows)
+        row = _lone_row(rows, "encode")
+        return self._batch.encode(rows) if row is None else self._row.encode(row)
+
+    def observe(self, rows: Any) -> None:
+        """Add rows that are newer than the dataset's logs to the past of their keys, in this process's memory.
+
+        It takes what `encode` takes, with the columns that each `past` reads. If a row is bad, none is added.
+        """
+        if self._events is None:
+            raise InputError(f"{self._place}: no feature has a `past`, so there is nothing to observe")
+        row = _lone_row(rows, "observe")
+        events, _ = self._events.read(rows if row is None else [row])
+        for label in self._events.plan.labels:  # reading a log turns its labels of -1 into 0 too
+            if label.steps == (Binary(),) and label.columns[0] in events.columns:
+                numbers = read_numbers(events.column(label.columns[0]), events.findings(label.columns[0]))
+                events.columns[label.columns[0]] = to_arrow(np.where(numbers == -1, 0, numbers))
+        self._history.observe(events)
 
     def decode(self, name: str | int, ids: Any) -> Any:
         """Give the tokens of a feature's or a column's ids, with None for missing and unknown ones.
@@ -80,7 +122,7 @@ class Transform:
         """
         slots = zip(self._features, self.schema.slots, strict=True)
         features = [feature for feature, slot in slots if name in (feature.name, slot.name)]
-        if not features and (column := self._keys.column_of(name)) is not None:
+        if not features and (column := self._requests.keys.column_of(name)) is not None:
             features = [feature for feature in self._features if feature.columns == (column,)]
         if not features or len({feature.vocabulary for feature in features}) > 1:
             names = ", ".join(feature.name for feature in features or self._features)
@@ -91,32 +133,76 @@ class Transform:
             return self._look_ups[features[0].vocabulary].tokens_of(ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._has_fresh_tables or self._history.observed:
+            raise InputError(
+                "a pickle holds only the dataset's path, and would lose fresh tables and observed events"
+            )
         return _unpickled, (self._place.address, self.manifest.fingerprint)
 
     def __repr__(self) -> str:
         return f"Transform({str(self._place)!r})"
 
-    def _with_look_up(self, feature: Feature) -> Feature:
-        if feature.vocabulary is None:
-            return feature
-        return feature.with_step(feature.ready_steps, self._look_ups[feature.vocabulary])
+    def _keyed_rows(self, name: str) -> KeyedRows:
+        return KeyedRows.stored_in(self.folder / name, self.manifest.files[name])
 
-    def _warm_up(self, rules: ValueRules) -> None:
+    def _served(self, feature: Feature, states: Mapping[tuple[str, int], KeyedRows]) -> Feature:
+        """Give a feature the steps that use what the dataset stored."""
+
+        def served(at: int, step: Step) -> Step:
+            if isinstance(step, Frequency | Target):
+                return TokenState(states[feature.name, at], step.mean if isinstance(step, Target) else None)
+            if isinstance(step, LookUp):
+                return replace(step, is_as_of=False)
+            return self._look_ups[str(feature.vocabulary)] if isinstance(step, Vocab) else step
+
+        return replace(feature, steps=tuple(starmap(served, enumerate(feature.steps))))
+
+    def _warm_up(self, plan: FeaturePlan) -> None:
         """Load every kernel and module that a request may need."""
         for column in (pa.array(["1.0", None]), pa.array([1.0, None])):
-            parse_numbers(column, Findings(rules=rules))
+            parse_numbers(column, Findings(rules=plan.rules))
             read_lists(column, Findings(), "|")
-        places_in(Ranges.between(np.arange(2)))
+        ranges = Ranges.between(np.arange(2))
+        places_in(ranges)
+        for step in (each.past.then for each in plan.with_past if each.past):
+            if isinstance(step, Reduction):
+                step.condensed(to_arrow(np.ones(1)), ranges)
+        row = {column: None for column in self._requests.keys.columns if column not in plan.join_of}
         with suppress(InputError):  # what is filled in may be out of range
-            self._batch.encode_rows([dict.fromkeys(self._keys.columns)])
+            self._batch.encode([row])
+
+
+def _fresh_tables(saved: SavedTransform, tables: Mapping[str, Paths]) -> dict[str, KeyedRows]:
+    from preproc.planning.tables import read_fresh_tables  # most transforms need no reader of logs
+
+    return read_fresh_tables(saved, tables)
 
 
 @lru_cache(4)  # a pool sends the transform again with each task
-def _unpickled(folder: str | Path, fingerprint: str) -> Transform:
+def _loaded(folder: str | Path, fingerprint: str) -> Transform:
     transform = Transform(folder)
     if transform.manifest.fingerprint != fingerprint:
         raise InputError(f"{folder}: has changed since this transform was pickled; load it again")
     return transform
+
+
+def _unpickled(folder: str | Path, fingerprint: str) -> Transform:
+    if _loaded(folder, fingerprint)._history.observed:  # another copy's events
+        _loaded.cache_clear()
+    return _loaded(folder, fingerprint)
+
+
+def _lone_row(rows: Any, caller: str) -> Any:
+    """Give the row if it is one, and None for a list or a table of them."""
+    if isinstance(rows, Mapping) or _is_fields(rows):
+        return rows
+    if getattr(rows, "ndim", None) == 1 and hasattr(rows, "to_dict"):  # a row of a pandas frame
+        return dict(rows)  # `to_dict` would widen a float32
+    if not is_table(rows) and (
+        not isinstance(rows, list | tuple | np.ndarray) or getattr(rows, "ndim", None) == 0
+    ):
+        raise InputError(f"{caller} takes a dict, a list of dicts or a table, not {type(rows).__name__}")
+    return None
 
 
 def _is_fields(rows: Any) -> bool:

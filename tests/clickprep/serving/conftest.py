@@ -1,7 +1,7 @@
 import pytest
 
 import clickprep
-from clickprep.serving import token_index
+from preproc.lookup import token_index
 from tests.recipe_reference import RECIPE, as_rows, make_events
 from tests.reference import write_log
 

@@ -13,8 +13,8 @@ import pytest
 
 import clickprep
 from clickprep import InputError
-from clickprep.serving import token_index
 from clickprep_core.checksum import Checksum
+from preproc.lookup import token_index
 from preproc.vocabulary import files
 from tests.recipe_reference import columns_of, make_events
 from tests.reference import contents
