@@ -19,6 +19,7 @@ from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.location import Location, local_path
 from clickprep_core.settings import require_at_least
 from preproc.checks.results import findings_in
+from preproc.features.steps.time import time_text
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import Schema
 from transcode.dataset import Dataset
@@ -107,6 +108,7 @@ def _report(
     # A day's rows are counted before `where`, and its clicks after.
     has_clicks = labelled and next(iter(recorded.is_binary.values()), True)
     has_rates = has_clicks and not recorded.overall.get("dropped_rows")
+    end = manifest.transform.get("logs_end") if manifest and manifest.transform else None
     return Report(
         path=str(folder),
         format="",
@@ -133,6 +135,9 @@ def _report(
         label_columns=figures.label_columns(schema, recorded, samples, whole or {}) if labelled else [],
         weight=figures.weight_column(schema, samples),
         steps=recorded.steps,
+        side_tables=recorded.overall.get("tables", {}),
+        state=recorded.overall.get("state", []),
+        logs_end=None if end is None else time_text(end),
     )
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from transcode.statistics import StateStatistics, TableStatistics
+
 Token = str | int | None  # None for id 0, and the id itself where no token has it
 
 
@@ -133,3 +135,6 @@ class Figures:
     label_columns: list[LabelColumn] = field(default_factory=list)
     weight: LabelColumn | None = None
     steps: dict[str, list[Any]] = field(default_factory=dict)  # by feature: a recipe's, as they were fitted
+    side_tables: dict[str, TableStatistics] = field(default_factory=dict)
+    state: list[StateStatistics] = field(default_factory=list)
+    logs_end: str | None = None  # the time that the state has come to

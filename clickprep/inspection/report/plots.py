@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, Figures, Period, Threshold
-from clickprep.inspection.report.tables import gigabytes, share
+from clickprep.inspection.report.tables import gigabytes
+from clickprep_core.errors import percentage
 from clickprep_core.machine import format_size
 
 Tick = tuple[float, str]
@@ -112,7 +113,7 @@ def threshold_plots(report: Figures) -> list[Plot]:
         right_ticks=[(count, format_size(count * row_bytes)) for count, _ in rows_axis.ticks],
         points=_curve_points(curve, current, lambda each: each.embedding_rows, callout),
     )
-    points = _curve_points(curve, current, lambda each: each.coverage or 0, share(current.coverage))
+    points = _curve_points(curve, current, lambda each: each.coverage or 0, percentage(current.coverage))
     coverage_axis = Axis.linear(min(point.y for point in points), 1, _percent)
     return [size, Plot("Tokens covered", limits, coverage_axis, x_label="frequency limit", points=points)]
 
@@ -128,7 +129,7 @@ def day_plots(days: Sequence[Period]) -> list[Plot]:
     ]
     rows = Plot("Rows", axis, Axis.linear(0, max(day.rows for day in days)), size, margins, bars=bars)
     points = [
-        Point(at, day.click_rate, f"{day.name}: {share(day.click_rate)}")
+        Point(at, day.click_rate, f"{day.name}: {percentage(day.click_rate)}")
         for at, day in enumerate(days)
         if day.click_rate is not None
     ]
@@ -152,7 +153,7 @@ def dense_plots(features: Sequence[DenseColumn]) -> list[Plot]:
         bars = []
         for at, count in enumerate(counts):
             span = f"{found.minimum + at * width:.4g} to {found.minimum + (at + 1) * width:.4g}"
-            bars.append(Bar(at + 0.06, at + 0.94, count, f"{span}: {share(count / sum(counts))}"))
+            bars.append(Bar(at + 0.06, at + 0.94, count, f"{span}: {percentage(count / sum(counts))}"))
         name = _tail(feature.column if isinstance(feature.column, str) else feature.name, 24)
         plots.append(Plot(name, axis, Axis(0, max(counts)), (200, 112), (22, 16, 22, 12), bars=bars))
     return plots
@@ -176,7 +177,7 @@ def _curve_points(
     points = []
     for limit, each in curve.items():
         size = f"{each.embedding_rows:,} rows, {gigabytes(each.model_gb)} GB"
-        tip = f"FL {limit}: {size}, {share(each.coverage)} covered"
+        tip = f"FL {limit}: {size}, {percentage(each.coverage)} covered"
         if each is current:
             points.append(Point(limit, figure(each), tip, "current", f"FL {limit}: {callout}"))
         else:

@@ -53,6 +53,8 @@ def as_text(report: Figures) -> str:
         tables.lists_table,
         tables.dense_table,
         tables.steps_table,
+        tables.side_tables_table,
+        tables.state_table,
         tables.first_rows_table,
         tables.thresholds_table,
     )

@@ -19,7 +19,7 @@ from clickprep.inspection.report.model import (
     Row,
     Threshold,
 )
-from clickprep_core.errors import printable
+from clickprep_core.errors import percentage, printable
 from clickprep_core.machine import format_size
 
 _MOST_CHARACTERS = 48  # of a token, or of the ids of a multi-hot slot
@@ -37,15 +37,6 @@ class Table:
     rows: list[list[str]]  # printable
     text_columns: int  # the first ones; the others are numbers
     current_row: int | None = None  # the row that is this dataset
-
-
-def share(value: float | None) -> str:
-    """Write a share as a percentage. Only exactly 0 and 1 show as 0% and 100%."""
-    if value is None:
-        return ""
-    if 0 < value < 5e-5:
-        return "<0.01%"
-    return ">99.99%" if 1 - 5e-5 <= value < 1 else f"{value:.2%}"
 
 
 def gigabytes(size: float) -> str:
@@ -117,8 +108,8 @@ def categorical_table(report: Figures) -> Table:
             _hotness(slot) if is_multi_hot else "",
             "" if slot.distinct is None else f"{slot.distinct:,}",
             f"{slot.frequency_limit or ''}" if report.current.frequency_limit is None else "",
-            share(slot.missing_share),
-            share(slot.rare_share),
+            percentage(slot.missing_share),
+            percentage(slot.rare_share),
         ]
         for slot in report.categorical
     ]
@@ -134,7 +125,7 @@ def categorical_table(report: Figures) -> Table:
 
 def dense_table(report: Figures) -> Table:
     rows = [
-        [*_names(each), share(each.missing_share), share(each.clipped_share), *_statistics(each)]
+        [*_names(each), percentage(each.missing_share), percentage(each.clipped_share), *_statistics(each)]
         for each in report.dense
     ]
     header = ["feature", "column", "missing", "clipped", "min", "median", "mean", "max", "not finite"]
@@ -163,7 +154,7 @@ def first_rows_table(report: Figures) -> Table:
 
 
 def _periods(title: str, caption: str, kind: str, periods: Iterable[Period]) -> Table:
-    rows = [[p.name, f"{p.rows:,}", marked(share(p.click_rate), p.is_estimate)] for p in periods]
+    rows = [[p.name, f"{p.rows:,}", marked(percentage(p.click_rate), p.is_estimate)] for p in periods]
     return make_table(title, caption, [kind, "rows", "click rate"], rows, 1)
 
 
@@ -171,7 +162,7 @@ def _threshold(point: Threshold, is_current: bool) -> list[str]:
     limit = str(point.frequency_limit or "")
     if is_current:
         limit = f"{limit} (this dataset)" if limit else "this dataset"
-    covered = marked(share(point.coverage), point.is_estimate)
+    covered = marked(percentage(point.coverage), point.is_estimate)
     return [limit, f"{point.embedding_rows:,}", gigabytes(point.model_gb), covered]
 
 
@@ -220,7 +211,7 @@ def labels_table(report: Figures) -> Table:
     """Leave it empty for one label of clicks, whose rate the table of splits has."""
 
     def row(column: LabelColumn, kind: str) -> list[str]:
-        return [column.name, kind, *_cells(report, column.means, share if column.is_binary else _number)]
+        return [column.name, kind, *_cells(report, column.means, percentage if column.is_binary else _number)]
 
     rows = [row(each, "rate" if each.is_binary else "mean") for each in report.label_columns]
     if report.weight:
@@ -233,13 +224,16 @@ def unknown_table(report: Figures) -> Table:
     exact = [slot for slot in report.categorical if slot.unknown_shares]
     if exact:
         caption = "The share of rows with a token that the vocabulary lacks; in a list, at least one."
-        rows = [[slot.name, *_cells(report, slot.unknown_shares, share)] for slot in exact]
+        rows = [[slot.name, *_cells(report, slot.unknown_shares, percentage)] for slot in exact]
         return _by_split(report, "Unknown tokens", caption, ["feature"], rows)
     caption = (
         "The share of ids that are 0. In prepared data, that is for missing, rare and unseen tokens alike."
     )
     rows = [
-        [slot.column if isinstance(slot.column, str) else slot.name, *_cells(report, slot.zero_shares, share)]
+        [
+            slot.column if isinstance(slot.column, str) else slot.name,
+            *_cells(report, slot.zero_shares, percentage),
+        ]
         for slot in report.categorical
     ]
     return _by_split(report, "Id 0", caption, ["feature"], rows)
@@ -261,6 +255,28 @@ def steps_table(report: Figures) -> Table:
         shown = [step for step in steps if step != {"from": name}]
         rows.append([name, f"[{', '.join(map(_step, shown))}]"])
     return make_table("Steps", "As they were fitted, with numbers rounded.", ["feature", "steps"], rows, 2)
+
+
+def side_tables_table(report: Figures) -> Table:
+    rows = [
+        [
+            name,
+            own["file"],
+            f"{own['keys']:,}",
+            f"{percentage(own['matched'] / max(own['looked_up'], 1))} of {own['unit']}",
+        ]
+        for name, own in report.side_tables.items()
+    ]
+    caption = "The dataset keeps the used columns of each key's latest row."
+    return make_table("Side tables", caption, ["table", "file", "keys", "matched"], rows, 2)
+
+
+def state_table(report: Figures) -> Table:
+    rows = [[own["feature"], own["file"], f"{own['keys']:,}", f"{own['events']:,}"] for own in report.state]
+    caption = "What requests and later logs start from." + f" The logs end at {report.logs_end}." * bool(
+        report.logs_end
+    )
+    return make_table("State", caption, ["feature", "file", "keys", "events"], rows, 2)
 
 
 def _by_split(

@@ -16,7 +16,7 @@ from clickprep_core.location import Location
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.batch import Slot
 from transcode.formats.side_files import METADATA_NAME, Metadata, read_entries
-from transcode.manifest import MANIFEST_NAME, read_model_sizes
+from transcode.manifest import MANIFEST_NAME, Manifest, read_model_sizes
 from transcode.mirror import Mirror
 
 PIECE_BYTES = 64 << 20
@@ -66,12 +66,24 @@ def check_parquet_metadata(files: Sequence[DataFile], faults: Faults) -> None:
                     raise InputError(f"gives {given} rows for {name}, which holds {file.reader.rows}")
 
 
-def check_carried_rows(path: Path, rows: int) -> None:
+def check_row_count(path: Path, rows: int, source: str) -> None:
     from transcode.formats.parquet import opened  # only now is PyArrow needed
 
     with opened(path) as file:
         if file.metadata.num_rows != rows:
-            raise InputError(f"holds {file.metadata.num_rows:,} rows, but its split has {rows:,}")
+            raise InputError(f"holds {file.metadata.num_rows:,} rows, but {source} {rows:,}")
+
+
+def check_keyed_files(folder: Path, manifest: Manifest, faults: Faults) -> None:
+    """Check that the tables and the state are there, with the rows that the statistics give."""
+    rows = {each["file"]: each["keys"] for each in manifest.statistics.get("tables", {}).values()}
+    rows |= {each["file"]: each["events"] for each in manifest.statistics.get("state", [])}
+    for name, count in rows.items():
+        if name not in manifest.files:
+            faults[folder / MANIFEST_NAME] = f"does not list {name}, which the transform needs"
+        elif folder / name not in faults:
+            with recording_faults(folder / name, faults):
+                check_row_count(folder / name, count, f"{MANIFEST_NAME} gives")
 
 
 def check_model_size(path: Path, slots: Sequence[Slot]) -> None:

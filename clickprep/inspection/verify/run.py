@@ -16,11 +16,12 @@ from clickprep.inspection.data_files import (
 )
 from clickprep.inspection.recorded import FIT_COMMAND, Recorded, find_vocabularies, vocabularies_of
 from clickprep.inspection.verify.files import (
-    check_carried_rows,
     check_checksums,
     check_file_list,
+    check_keyed_files,
     check_model_size,
     check_parquet_metadata,
+    check_row_count,
     verify_url,
 )
 from clickprep.inspection.verify.findings import DamageError, Faults, Verification, recording_faults
@@ -114,6 +115,9 @@ class _Verifier:
         check_checksums(expected, self.faults, self.workers)
         self.read |= expected.keys()
         self.checked += ["sizes", "checksums"]
+        if not prefix and manifest.statistics.keys() & {"tables", "state"}:
+            check_keyed_files(folder, manifest, self.faults)
+            self.checked.append("tables and state")
 
     def _check_fitted(self, folder: Path, manifest: Manifest) -> None:
         with recording_faults(folder / MANIFEST_NAME, self.faults):
@@ -142,7 +146,7 @@ class _Verifier:
         expected = [Expected.of(each, recorded) for each in sized]
         counted = counted_splits(dataset.manifest, recorded, whole)
         compared = [each for each in expected if counted and each.first_counted is not None]
-        occurrences = {s.name: each.no_occurrences() for each in compared for s in each.vocabulary.slots}
+        occurrences = {s.name: each.no_occurrences() for each in compared for s in each.counted_slots}
         totals = RowTotals(recorded, counted, occurrences, self._keysets(dataset, whole))
         check_rows(every, totals, self.faults, self.workers)
         self.checked += ["row counts", "finite values"]
@@ -189,7 +193,7 @@ class _Verifier:
             return
         if carried := dataset.manifest.carried_file(split):
             with recording_faults(dataset.folder / carried, self.faults):
-                check_carried_rows(dataset.folder / carried, self.rows[split])
+                check_row_count(dataset.folder / carried, self.rows[split], "its split has")
             if "carried rows" not in self.checked:
                 self.checked.append("carried rows")
         found = totals.figures[split]

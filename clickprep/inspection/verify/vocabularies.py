@@ -18,6 +18,7 @@ from clickprep.inspection.verify.findings import Faults, recording_faults
 from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
+from transcode.batch import Slot
 from transcode.formats.parquet import opened
 from transcode.manifest import Manifest
 
@@ -36,6 +37,7 @@ class Expected:
     frequency_limit: int
     first_counted: int | None  # ids from here on have their counts from this dataset's logs
     lost_some: bool  # `negatives` or `pad` dropped tokens after they were counted
+    counted_slots: tuple[Slot, ...]
 
     @classmethod
     def of(cls, vocabulary: VocabularyFile, recorded: Recorded) -> Expected:
@@ -48,10 +50,20 @@ class Expected:
             first_counted = 1 + (unknown or 0)
         elif "new_tokens" in figures:
             first_counted = first.cardinality - figures["new_tokens"]
-        is_cut = any(recorded.slot(slot.name).get("longest", 0) > slot.max_hot for slot in vocabulary.slots)
+        # A past holds tokens that were counted in their own rows, perhaps for a column that the rows do not have.
+        pasts = {slot.name: recorded.slot(slot.name).get("counted") for slot in vocabulary.slots}
+        counted = tuple(slot for slot in vocabulary.slots if not pasts[slot.name])
+        first_counted = None if "own" in pasts.values() else first_counted
+        is_cut = any(recorded.slot(slot.name).get("longest", 0) > slot.max_hot for slot in counted)
         lost_some = is_cut or recorded.overall.get("dropped_negatives", 0) > 0
         return cls(
-            vocabulary, unknown, generations, figures.get("frequency_limit", 1), first_counted, lost_some
+            vocabulary,
+            unknown,
+            generations,
+            figures.get("frequency_limit", 1),
+            first_counted,
+            lost_some,
+            counted,
         )
 
     def no_occurrences(self) -> Occurrences:
@@ -87,6 +99,8 @@ def describe_unchecked(expected: Sequence[Expected], recorded: Recorded, is_comp
     if not is_compared:
         yield "the vocabulary's counts, which are not known to be those of these rows"
         return
+    if names := [each.vocabulary.slots[0].name for each in expected if each.first_counted is None]:
+        yield f"the counts of {', '.join(names)}, which are those of a column that only a past reads"
     if recorded.overall.get("extends"):
         yield "the counts of the tokens that were there before --extend, which are those of earlier logs"
     if names := [each.vocabulary.slots[0].name for each in expected if each.lost_some]:
@@ -97,12 +111,12 @@ def describe_unchecked(expected: Sequence[Expected], recorded: Recorded, is_comp
 
 
 def _check(expected: Expected, found: dict[str, Occurrences], splits: Sequence[str], faults: Faults) -> None:
-    path, names = expected.vocabulary.path, [slot.name for slot in expected.vocabulary.slots]
+    path, names = expected.vocabulary.path, [slot.name for slot in expected.counted_slots]
     if path in faults:
         return
     with recording_faults(path, faults):
         counted, in_rows = check_vocabulary(expected), expected.no_occurrences()
-        if all(name in found for name in names):
+        if names and all(name in found for name in names):
             for name in names:
                 in_rows.add(found[name])
             if difference := counted.difference(in_rows, expected.lost_some):
