@@ -9,6 +9,7 @@ import click
 from clickprep.commands.flags import FORMAT_KEYWORDS, NUMBERS, CommandWithHeadings, format_options
 from clickprep_core.command_line import sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
+from transcode.manifest import RAW_LOG_FORMATS
 
 _COUNT, _POSITIVE = click.IntRange(0), click.IntRange(1)
 _HEADINGS = {
@@ -25,13 +26,13 @@ _HEADINGS = {
 @click.option("--rows", type=_POSITIVE, help="Total over all splits: 80% train, 10% test, 10% validation.")
 @click.option(
     "--format",
-    type=click.Choice(["criteo", *FORMAT_NAMES]),
+    type=click.Choice([*RAW_LOG_FORMATS, *FORMAT_NAMES]),
     default=DEFAULT_FORMAT,
     show_default=True,
-    help="criteo gives raw day files for `prepare`; the others are ready to train on.",
+    help="criteo gives raw day files for `prepare`, and shop also two tables; the others are ready to train on.",
 )
 @click.option("--seed", type=_COUNT, default=0, show_default=True, help="The same seed gives the same bytes.")
-@click.option("--days", type=_POSITIVE, help="criteo: number of day files.  [default: 24]")
+@click.option("--days", type=_POSITIVE, help="criteo and shop: number of day files.  [default: 24]")
 @click.option("--train-rows", type=_COUNT, help="Rows of train.  [default: what the others leave of --rows]")
 @click.option("--test-rows", type=_COUNT, help="Rows of test.")
 @click.option("--validation-rows", type=_COUNT, help="Rows of validation.")

@@ -5,18 +5,17 @@ A line depends only on the key and its row number.
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep.synthetic.publication import Generated, RowSize
-from clickprep.synthetic.rows import Histogram, empty_histogram, histogram_of, power_law
-from clickprep_core.checksum import Checksum
-from clickprep_core.durable import sync_file
+from clickprep.synthetic.publication import RowSize
+from clickprep.synthetic.raw_files import Lines, RawFile
+from clickprep.synthetic.rows import histogram_of, power_law
 from clickprep_core.kernels.intrinsics import (
     shift_right,
     store8,
@@ -26,7 +25,6 @@ from clickprep_core.kernels.intrinsics import (
     wrapping_sum,
 )
 from clickprep_core.kernels.jit import inlined, kernel
-from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 
 _ROWS_PER_BLOCK = 1 << 13
 _TOKEN_ALPHA = 1.1
@@ -57,56 +55,26 @@ _LOW_32 = (1 << 32) - 1
 _BIAS = -1.6  # about one row in four is a click
 
 
-def write_days(
-    folder: Path,
-    rows: dict[str, int],
-    seed: int,
-    workers: int,
-    sync: bool,
-    offer: Callable[[str, Checksum], None] | None = None,
-) -> Generated:
-    """Write one file per entry of `rows`. Joined, their text is the same for any number of days.
-
-    Each finished file is passed to `offer`.
-    """
+def criteo_files(rows_by_day: Sequence[int], seed: int) -> list[RawFile]:
+    """Joined, their text is the same for any number of days."""
     key = int(np.random.default_rng(seed).integers(1 << 63))
-
-    def write(name: str, first_row: int) -> tuple[Checksum, Histogram]:
-        checksum, histogram = _write_day(folder / name, key, first_row, rows[name], sync)
-        if offer:
-            offer(name, checksum)
-        return checksum, histogram
-
-    tasks, first_row = [], 0
-    for name, count in rows.items():
-        tasks.append(partial(write, name, first_row))
-        first_row += count
-    days = run_on_threads(Stage("generate", tasks, list(rows.values())), workers)
-    files = {name: checksum for name, (checksum, _) in zip(rows, days, strict=True)}
-    return files, {name: histogram for name, (_, histogram) in zip(rows, days, strict=True)}
+    days = enumerate(zip(rows_by_day, itertools.accumulate(rows_by_day), strict=True))
+    return [RawFile(f"day_{day}", rows, partial(_lines, key, end - rows, rows)) for day, (rows, end) in days]
 
 
 def line_size() -> RowSize:
-    return RowSize(LONGEST_LINE, lambda folder, rows: _write_day(folder / "day", 0, 0, rows, False)[0].size)
+    return RowSize(LONGEST_LINE, lambda _, rows: sum(len(lines.text) for lines in _lines(0, 0, rows)))
 
 
-def _write_day(path: Path, key: int, first_row: int, rows: int, sync: bool) -> tuple[Checksum, Histogram]:
+def _lines(key: int, first_row: int, rows: int) -> Iterator[Lines]:
     missing = (_by_field(_MISSING_SHARES) * (1 << 16)).astype(np.int64)
     shape = _quantiles(), missing, _by_field(_WEIGHTS)
     text = np.empty(_ROWS_PER_BLOCK * LONGEST_LINE + 8, np.uint8)
-    checksum, histogram = Checksum(), empty_histogram()
-    with path.open("wb") as file:
-        for start in range(0, rows, _ROWS_PER_BLOCK):
-            count = min(_ROWS_PER_BLOCK, rows - start)
-            labels, logits = np.empty(count, np.uint8), np.empty(count)
-            lines = text[: write_lines(text, labels, logits, key, first_row + start, *shape)]
-            file.write(lines.data)
-            checksum = checksum.extended(lines)
-            histogram += histogram_of(labels, logits)
-            heartbeat(count)
-    if sync:
-        sync_file(path)
-    return checksum, histogram
+    for start in range(0, rows, _ROWS_PER_BLOCK):
+        count = min(_ROWS_PER_BLOCK, rows - start)
+        labels, logits = np.empty(count, np.uint8), np.empty(count)
+        length = write_lines(text, labels, logits, key, first_row + start, *shape)
+        yield Lines(text[:length].data, count, histogram_of(labels, logits))
 
 
 def _quantiles() -> NDArray[np.float64]:

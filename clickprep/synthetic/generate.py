@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
+from clickprep.synthetic.raw_files import write_raw_files
 from clickprep.synthetic.rows import DEFAULT_ALPHA, Histogram, SyntheticRows, alpha_of, empty_histogram
 from clickprep.synthetic.shape import (
     even_shares,
@@ -29,7 +30,7 @@ from transcode.fingerprint import if_set, layout_changes
 from transcode.formats.files import Part, Piece, sync_pieces
 from transcode.formats.options import FormatOptions
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
-from transcode.manifest import RAW_LOGS_FORMAT, Manifest
+from transcode.manifest import RAW_LOG_FORMATS, Manifest
 from transcode.mirror import Mirror
 from transcode.output import sink_without_scratch
 from transcode.output.folder import Folder
@@ -62,25 +63,25 @@ def synth(
     sync: bool = True,
     scratch: str | os.PathLike[str] | None = None,
 ) -> Manifest:
-    """Generate a dataset, or with `format="criteo"` raw day files, whose labels depend on the features.
+    """Generate a dataset, or raw day files (the formats `criteo` and `shop`), whose labels depend on the features.
 
     `rows` is the total over all splits. The keywords are those of `clickprep synth`. The bytes do not
     depend on `workers`, and `statistics["best_auc"]` of the result is the most a model can reach.
     """
     require_at_least(0, seed=seed)
     require_at_least(1, days=days, workers=workers)
-    if format not in (RAW_LOGS_FORMAT, *FORMAT_NAMES):
-        raise InputError(f"unknown format {format!r}; choose from criteo, {', '.join(FORMAT_NAMES)}")
+    if format not in (formats := (*RAW_LOG_FORMATS, *FORMAT_NAMES)):
+        raise InputError(f"unknown format {format!r}; choose from {', '.join(formats)}")
     options, workers = format_options or FormatOptions(), worker_count(workers)
     target = sink_without_scratch(output, scratch, sync)
     sizes: dict[str, Any] = {"label_dim": label_dim, "dense_dim": dense_dim, "slot_sizes": slot_sizes}
     sizes |= {"nnz": nnz, "variable_nnz": variable_nnz or None}
     splits = {"train_rows": train_rows, "test_rows": test_rows, "validation_rows": validation_rows}
-    if format == RAW_LOGS_FORMAT:
+    if format in RAW_LOG_FORMATS:
         others = {**sizes, **splits, **options.as_dict()}
-        _refuse("to --format criteo", feature_spec=feature_spec, distribution=distribution, **others)
-        return _day_files(target, rows, days, int(seed), workers, overwrite)
-    _refuse(f"to --format {format}, only to criteo", days=days)
+        _refuse(f"to --format {format}", feature_spec=feature_spec, distribution=distribution, **others)
+        return _day_files(target, format, rows, days, int(seed), workers, overwrite)
+    _refuse(f"to --format {format}, only to {' and '.join(RAW_LOG_FORMATS)}", days=days)
     spec = None
     if feature_spec is None:
         schema = schema_from_sizes(**sizes)
@@ -110,29 +111,34 @@ def _refuse(where: str, **settings: Any) -> None:
 
 
 def _day_files(
-    output: Sink, rows: int | None, days: int | None, seed: int, workers: int, overwrite: bool
+    output: Sink, format: str, rows: int | None, days: int | None, seed: int, workers: int, overwrite: bool
 ) -> Manifest:
-    from clickprep.synthetic.criteo import line_size, write_days  # the other formats need no kernel of ours
-
     require_at_least(1, rows=rows)
     if rows is None:
         raise InputError("say how many rows, with --rows")
     days = days or min(_DAYS, rows)
     if days > rows:
         raise InputError(f"--rows {rows} is too few for --days {days}")
-    counts = {f"day_{day}": count for day, count in enumerate(even_shares(rows, days))}
-    draft = Manifest("synth", "", RAW_LOGS_FORMAT, counts, {}, recipe={"seed": seed})
+    # The other formats need neither a kernel of ours nor Arrow's CSV writer.
+    if format == "shop":
+        from clickprep.synthetic.shop import LINE_SIZE, shop_files
+
+        files, row_size = shop_files(even_shares(rows, days), seed), LINE_SIZE
+    else:
+        from clickprep.synthetic.criteo import criteo_files, line_size
+
+        files, row_size = criteo_files(even_shares(rows, days), seed), line_size()
+    counts = {file.name: file.rows for file in files[:days]}
 
     def staged_rows() -> int:
         return sum(sorted(counts.values())[-workers:] if output.takes_parts else counts.values())
 
-    write = partial(write_days, rows=counts, seed=seed, workers=workers, sync=output.sync, offer=output.offer)
     return publish(
         output,
-        draft,
-        write,
-        names=counts,
-        row_size=line_size(),
+        Manifest("synth", "", format, counts, {}, recipe={"seed": seed}),
+        partial(write_raw_files, files=files, workers=workers, output=output),
+        names=[file.name for file in files],
+        row_size=row_size,
         staged_rows=staged_rows,
         overwrite=overwrite,
     )

@@ -22,7 +22,7 @@ from preproc.logs.discovery.patterns import BOOKKEEPING
 from transcode.manifest import (
     COMMIT_RECORD,
     MANIFEST_NAME,
-    RAW_LOGS_FORMAT,
+    RAW_LOG_FORMATS,
     UPLOAD_FOLDER,
     USUAL_FILES,
     WORK_FOLDER,
@@ -141,7 +141,7 @@ class Tree:
             except (InputError, OSError):
                 pass  # it is another program's
             else:
-                names = () if manifest.format == RAW_LOGS_FORMAT else manifest.files
+                names = () if manifest.format in RAW_LOG_FORMATS else manifest.files
                 return _Dataset(folder, frozenset((MANIFEST_NAME, *names)), not is_in_commit)
         return _Dataset(folder, frozenset(), is_sound=False) if is_in_commit else None
 
