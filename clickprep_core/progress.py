@@ -16,6 +16,16 @@ _SECONDS_BETWEEN_LINES = 15.0
 
 
 @contextmanager
+def quiet() -> Iterator[None]:
+    """Hold back all messages, for work that is done again later."""
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
+
+
+@contextmanager
 def progress(name: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], None]]:
     """Yield a thread-safe `advance(amount)`: a bar on a terminal, sparse lines in a log."""
     if not log.isEnabledFor(logging.INFO):

@@ -67,7 +67,7 @@ def _strays(inputs: InputFiles) -> Iterator[Facts]:
     def strays() -> Iterator[Header]:
         for opened in inputs.passed_over:
             with suppress(InputError):  # then it is no log
-                if _has_columns_of(header := opened().header, model):
+                if has_columns_of(header := opened().header, model):
                     yield header
 
     for header in itertools.islice(strays(), _MOST_STRAYS):
@@ -141,7 +141,7 @@ def _is_stump(last: str, others: Counter[str]) -> bool:
     return starts_one or (len(lengths) == 1 and len(last) < min(lengths))
 
 
-def _has_columns_of(header: Header, model: Header) -> bool:
+def has_columns_of(header: Header, model: Header) -> bool:
     """A further column, or one fewer, does not make it something else than a log."""
     if not header.names or not model.names:
         return header.width == model.width

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from clickprep_core.errors import InputError, first_few
@@ -14,9 +16,11 @@ from preproc.guessing.guesser import Guesses, guess_log
 from preproc.guessing.profile import Profile
 from preproc.guessing.rules import Guess, Steps
 from preproc.guessing.sample import RowSample, usual_limit
+from preproc.logs.header import Header, without_type
 from preproc.logs.nested import field_names
 from preproc.logs.readers.base import LogFile
 from preproc.logs.values import is_readable
+from preproc.planning.guess_tables import GuessedJoins, guess_joins
 from preproc.planning.inputs import open_logs
 from preproc.planning.roles import choose_roles
 from transcode.formats.registry import ROOMY_FORMAT
@@ -33,15 +37,16 @@ def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     """`settings` say how to read the text, and go into the recipe."""
     if not inputs:
         raise InputError("no input: name files, folders, globs or URLs")
-    recipe = Recipe().updated(settings)
-    files = open_logs({None: list(map(Location.of, inputs))}, recipe).files
+    recipe, places = Recipe().updated(settings), list(map(Location.of, inputs))
+    joins = guess_joins(places, recipe)
+    files = open_logs({None: places}, recipe.updated({"logs": joins.logs}), tables=joins.sources).files
     nested = list(field_names(zip(files[0].header.names or (), files[0].types, strict=False)))
-    return recipe_text([file.with_nested(nested) for file in files], recipe)
+    return recipe_text([file.with_nested(nested) for file in files], recipe, joins)
 
 
-def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
+def recipe_text(files: Sequence[LogFile], recipe: Recipe, joins: GuessedJoins | None = None) -> str:
     """Of `recipe`, the settings for reading text are kept."""
-    header = files[0].header
+    header, joins = files[0].header, joins or GuessedJoins()
     guesses = (
         _by_criteo_s_layout(files)
         if header.is_criteo
@@ -54,35 +59,64 @@ def recipe_text(files: Sequence[LogFile], recipe: Recipe) -> str:
             or f"{header.place}: found no column that could be a feature: {first_few([*reasons])}"
         )
     taken: set[str] = set()
-
-    def lines(at: int, features: Mapping[str, Steps], remark: str = "") -> Iterator[str]:
-        column, shown = header.column_at(at), _shown(guesses.profiles[at])
-        base = column if isinstance(column, str) else f"field_{at}"
-        if not features and not any(name.startswith(f"{base}.") for name in header.names or ()):
-            yield f"  # {base!r} is left out, as it {remark}: {shown}"
-        for ending, steps in features.items():
-            name = base + ending
-            while name in taken or (name != column and name in (header.names or ())):
-                name += "_"
-            taken.add(name)
-            written = as_written(steps if name == column else [{"from": column}, *steps])
-            yield f"  {as_written(name)}: {written}  # {'; '.join(filter(None, (shown, remark)))}"
-
+    own_lines = partial(_lines, header=header, guesses=guesses, taken=taken, reserved=header.names or ())
     labels = [
         line
         for at, steps in guesses.labels.items()
-        for line in lines(at, {_label_ending(guesses.profiles[at], steps): steps})
+        for line in own_lines(at, Guess({_label_ending(guesses.profiles[at], steps): steps}))
     ]
-    features = [
-        line for at, guess in guesses.columns.items() for line in lines(at, guess.features, guess.remark)
-    ]
+    features = [line for at, guess in guesses.columns.items() for line in own_lines(at, guess)]
     features += [
         f"  # The folders also give {key!r}."
         for key in header.keys
         if key not in {*taken, *(header.names or ())}
     ]
-    settings = [f"{name}: {as_written(value)}" for name, value in _settings(files, recipe, guesses).items()]
-    return "\n".join([_HEAD, *settings, "labels:" if labels else _NO_LABEL, *labels, "features:", *features])
+    for table in joins.tables:
+        outcomes = dict.fromkeys(table.guesses.labels, Guess(remark="is an outcome"))
+        for at, guess in {**table.guesses.columns, **outcomes}.items():
+            features += own_lines(at, guess, header=table.header, guesses=table.guesses, table=table.name)
+    settings = _settings(files, recipe, guesses, [table.guesses for table in joins.tables])
+    return "\n".join([
+        _HEAD,
+        *(f"{name}: {as_written(value)}" for name, value in settings.items()),
+        *_table_lines(joins),
+        "labels:" if labels else _NO_LABEL,
+        *labels,
+        "features:",
+        *features,
+    ])  # fmt: skip
+
+
+def _lines(
+    at: int,
+    guess: Guess,
+    header: Header,
+    guesses: Guesses,
+    taken: set[str],
+    reserved: Collection[str],
+    table: str = "",
+) -> Iterator[str]:
+    """Word a column's features. Their names are added to `taken`, and only its own column has a `reserved` one."""
+    column, shown = header.column_at(at), _shown(guesses.profiles[at])
+    base = column if isinstance(column, str) else f"field_{at}"
+    if not guess.features and not any(name.startswith(f"{base}.") for name in header.names or ()):
+        yield f"  # {f'{table}.{base}' if table else base!r} is left out, as it {guess.remark}: {shown}"
+    if table:
+        column, base = f"{table}.{column}", f"{table}_{without_type(base)[0]}"
+    for ending, steps in guess.features.items():
+        name = base + ending
+        while name in taken or (name != column and name in reserved):
+            name += "_"
+        taken.add(name)
+        written = as_written(steps if name == column else [{"from": column}, *steps])
+        yield f"  {as_written(name)}: {written}  # {'; '.join(filter(None, (shown, guess.remark)))}"
+
+
+def _table_lines(joins: GuessedJoins) -> Iterator[str]:
+    yield from [f"logs: {as_written(joins.logs)}"] if joins.logs else []
+    yield from ["tables:"] if joins.tables else []
+    yield from (f"  {as_written(table.name)}: {as_written(table.settings)}" for table in joins.tables)
+    yield from (f"  # {path!r} is left out, as it {why}." for path, why in joins.left_out.items())
 
 
 def _label_ending(column: Profile, steps: Steps) -> str:
@@ -98,9 +132,15 @@ def _by_criteo_s_layout(files: Sequence[LogFile]) -> Guesses:
     return replace(guesses, columns=columns | dict.fromkeys(roles.categorical, Guess({"": ["vocab"]})))
 
 
-def _settings(files: Sequence[LogFile], recipe: Recipe, guesses: Guesses) -> dict[str, Any]:
-    kept = {guesses.profiles[at]: guess for at, guess in guesses.columns.items() if guess.features}
-    settings: dict[str, Any] = {"frequency_limit": _frequency_limit(kept, guesses.sample)}
+def _settings(
+    files: Sequence[LogFile], recipe: Recipe, guesses: Guesses, of_tables: Sequence[Guesses]
+) -> dict[str, Any]:
+    own, *joined = (
+        {each.profiles[at]: guess for at, guess in each.columns.items() if guess.features}
+        for each in (guesses, *of_tables)
+    )
+    settings: dict[str, Any] = {"frequency_limit": _frequency_limit(own, guesses.sample)}
+    kept = ChainMap(own, *joined)
     has_both_kinds = {guess.is_dense for guess in kept.values()} == {True, False}
     if not has_both_kinds or any(guess.has_lists for guess in kept.values()):
         settings["format"] = ROOMY_FORMAT

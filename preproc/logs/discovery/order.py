@@ -71,8 +71,10 @@ def find_logs(
 
 
 def is_named_like(path: str, pattern: str) -> bool:
-    """Match the end of a path, in any letter case."""
-    return fnmatchcase(f"/{path}".lower(), f"*/{pattern}".lower())
+    """Match the end of a path, in any letter case. A wildcard stays within one name."""
+    names, parts = path.lower().split("/"), pattern.lower().split("/")
+    pairs = zip(reversed(names), reversed(parts), strict=False)
+    return len(names) >= len(parts) and all(name == part or fnmatchcase(name, part) for name, part in pairs)
 
 
 def _logs_among(files: list[Found], rules: NameRules, passed_over: list[Look]) -> list[Found]:
