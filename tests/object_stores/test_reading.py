@@ -11,6 +11,7 @@ import pytest
 
 import clickprep
 from clickprep import DamageError, InputError
+from tests import shop_job
 from tests.object_stores.memory import ROOT, URL, put, stored, synth
 from tests.reference import contents, make_rows, write_log
 from transcode.formats.registry import FORMAT_NAMES
@@ -159,3 +160,17 @@ def test_up_to_date_reads_the_objects_that_changed(requests):
     flip("train/numerical.bin")
     synth(URL)
     assert stored() == sound
+
+
+def test_tables_and_state_go_to_a_store_and_serve_from_it(tmp_path):
+    logs = shop_job.write_shop("memory://bucket/shop")
+    for output in (URL, tmp_path / "local"):
+        clickprep.prepare(f"{logs}/day_[01].csv", output, recipe=shop_job.RECIPE)
+    assert {"tables/items.parquet", "state/0.parquet"} <= stored().keys()
+    assert shop_job.answer(URL) == shop_job.answer(tmp_path / "local")
+    for old, new in [(URL, "from_store"), (tmp_path / "local", "from_disk")]:
+        clickprep.prepare(f"{logs}/day_2.csv", tmp_path / new, extend=old)
+    assert contents(tmp_path / "from_store") == contents(tmp_path / "from_disk")
+    flip("state/0.parquet")
+    with pytest.raises(DamageError, match=r"state/0\.parquet"):
+        clickprep.verify(URL)

@@ -12,6 +12,7 @@ import pytest
 
 import clickprep
 from preproc.pipeline import executors
+from tests import shop_job
 from tests.preproc.engines.setups import all_setups
 from tests.recipe_reference import (
     RECIPE,
@@ -259,6 +260,13 @@ def test_a_feature_recipe(prepare, tmp_path):
     events = make_events(400)
     logs = write_days(tmp_path / "logs", [as_rows(events[:150]), as_rows(events[150:])])
     assert read_by_request(prepare(logs, recipe=RECIPE, format="parquet")) == expected_of_recipe(events)
+
+
+def test_joins_and_pasts(prepare, tmp_path):
+    logs = shop_job.write_shop(tmp_path / "shop")
+    first = prepare(logs / "day_[01].csv", recipe=shop_job.RECIPE).rename(tmp_path / "first")
+    assert any(read_columns(first)["clicked"])
+    assert any(read_columns(prepare(logs / "day_2.csv", extend=first))["spent"])
 
 
 def test_a_saved_feature_recipe(prepare, tmp_path):

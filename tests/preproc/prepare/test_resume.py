@@ -13,7 +13,9 @@ import pytest
 
 import clickprep
 from preproc.logs.log import Shard
+from preproc.pipeline import derive
 from preproc.work import scratch
+from tests import shop_job
 from tests.preproc.prepare.interrupted import SIZES
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.reference import contents, make_rows, write_days, write_log
@@ -46,16 +48,31 @@ def output(tmp_path):
     return tmp_path / "output"
 
 
+def run_until(name, function, calls, *arguments):
+    """Run `prepare`, which gets a signal once the function has been called so often."""
+    argv = [
+        sys.executable,
+        "-m",
+        "tests.preproc.prepare.interrupted",
+        name,
+        function,
+        calls,
+        "prepare",
+        *arguments,
+    ]
+    result = subprocess.run(
+        list(map(str, argv)), cwd=Path(__file__).parents[3], capture_output=True, text=True
+    )
+    assert result.returncode == (-signal.SIGKILL if name == "SIGKILL" else 1), result.stderr
+    return result.stderr
+
+
 @pytest.fixture
 def interrupt(logs, output):
     def run(stage, name="SIGKILL", *flags):
         if stage == "count":  # with two workers, the first day might be the one that lags
             flags = (*flags, "--workers", "1")
-        arguments = [name, *STAGES[stage], "prepare", logs, "-o", output, *FLAGS, *flags]
-        argv = [sys.executable, "-m", "tests.preproc.prepare.interrupted", *map(str, arguments)]
-        result = subprocess.run(argv, cwd=Path(__file__).parents[3], capture_output=True, text=True)
-        assert result.returncode == (-signal.SIGKILL if name == "SIGKILL" else 1), result.stderr
-        return result.stderr
+        return run_until(name, *STAGES[stage], logs, "-o", output, *FLAGS, *flags)
 
     return run
 
@@ -98,6 +115,32 @@ def test_killed(prepare, interrupt, rerun, logs, output, stage, format):
     assert "day_0" not in parsed
     assert bool(parsed) == (stage == "count")
     assert not (output / ".clickprep").exists()
+
+
+@pytest.mark.parametrize(
+    ("function", "calls"),
+    [("keyed:_partition", 2), ("keyed:_scan", 2), ("keyed:write_keyed_file", 2), ("assemble:kept_rows", 2)],
+)
+def test_killed_with_joins_and_pasts(tmp_path, output, function, calls):
+    logs, recipe = shop_job.write_shop(tmp_path / "shop"), tmp_path / "recipe.yaml"
+    recipe.write_text(shop_job.RECIPE_TEXT)
+    run_until(
+        "SIGKILL",
+        f"preproc.pipeline.{function}",
+        calls,
+        logs,
+        "-o",
+        output,
+        "--recipe",
+        recipe,
+        "--workers",
+        2,
+    )
+    assert_does_not_open(output)
+    with tiny_tasks(**SIZES), patch.object(derive, "_as_batch", side_effect=AssertionError):
+        clickprep.prepare(logs, output, recipe=recipe, workers=2)
+    clickprep.prepare(logs, tmp_path / "plain", recipe=recipe)
+    assert contents(output) == contents(tmp_path / "plain")
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
