@@ -54,15 +54,15 @@ class AnswerWriter:
     def add(self, answers: Answers) -> None:
         places, buckets = answers.ordinals.copy(), np.empty(len(answers.ordinals), np.int32)
         self._buckets.find_buckets(places, buckets)
-        order, _ = sorted_by_bucket(buckets, self._buckets.buckets)
-        buckets, sizes = buckets[order], np.full(len(order), 8 * len(answers.values))
-        numbers: dict[str, Any] = {_PLACE: places[order].astype(np.int32)}
+        order = sorted_by_bucket(buckets, self._buckets.buckets)[0].astype(np.intp)
+        buckets, sizes = buckets.take(order), np.full(len(order), 8 * len(answers.values))
+        numbers: dict[str, Any] = {_PLACE: places.take(order).astype(np.int32)}
         lists: dict[str, Lists] = {}
         for at, own in enumerate(answers.values):
             if not isinstance(own, Lists):
-                numbers[f"value {at}"] = own[order]
+                numbers[f"value {at}"] = own.take(order)
                 continue
-            starts, stops = (each[order] for each in own.ranges)
+            starts, stops = (each.take(order) for each in own.ranges)
             sent = np.append(0, stops[:-1] * (buckets[1:] == buckets[:-1]))[: len(order)]
             new = Ranges(np.maximum(starts, sent), stops)
             numbers[f"length {at}"], lists[f"value {at}"] = (
@@ -100,6 +100,6 @@ class ScanAnswers:
 def _in_order(batch: pa.RecordBatch, feature: int, order: Any) -> Numbers | Lists:
     values = batch[f"value {feature}"]
     if not pa.types.is_list(values.type):
-        return to_numpy(values)[order]  # type: ignore[no-any-return]
-    stops = list_offsets(values)[1:][order].astype(np.int64)
-    return Lists(values.flatten(), Ranges(stops - to_numpy(batch[f"length {feature}"])[order], stops))
+        return to_numpy(values).take(order)  # type: ignore[no-any-return]
+    stops = list_offsets(values)[1:].take(order).astype(np.int64)
+    return Lists(values.flatten(), Ranges(stops - to_numpy(batch[f"length {feature}"]).take(order), stops))

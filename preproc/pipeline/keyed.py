@@ -192,7 +192,7 @@ class _KeyNumbers:
         places = np.empty(len(tokens), np.int32)
         places[np.argsort(_hashes(tokens))] = np.arange(len(tokens), dtype=np.int32)
         for state in states:
-            order, starts = sorted_by_bucket(places[state.keys], len(tokens))
+            order, starts = sorted_by_bucket(places.take(state.keys), len(tokens))
             yield _as_batch(state.taken(order), tokens), int(np.count_nonzero(np.diff(starts)))
 
 

@@ -58,22 +58,29 @@ class SortedRows:
     @classmethod
     def of(cls, batch: pa.RecordBatch, keys: NDArray[np.int32], minds_order: bool) -> SortedRows:
         """Logs are mostly in order of time already, which leaves one counting sort."""
-        order = np.arange(len(batch))
+        order = None
         for name in (INPUT_ORDER, TIME) if minds_order else (TIME,):
-            values = to_numpy(batch[name])[order]
+            values = to_numpy(batch[name]) if order is None else to_numpy(batch[name]).take(order)
             if (values[1:] < values[:-1]).any():
-                order = order[np.argsort(values, kind="stable")]
-        order = order[sorted_by_bucket(keys[order], int(keys.max()) + 1)[0]]
-        return cls(batch, order, keys[order], to_numpy(batch[TIME])[order])
+                own = np.argsort(values, kind="stable")
+                order = own if order is None else order.take(own)
+        by_key, _ = sorted_by_bucket(keys if order is None else keys.take(order), int(keys.max()) + 1)
+        order = by_key.astype(np.intp) if order is None else order.take(by_key)
+        return cls(batch, order, keys.take(order), to_numpy(batch[TIME]).take(order))
 
     def events(self, feature: int) -> Events:
-        own = np.flatnonzero(to_numpy(self.batch[f"is event {feature}"])[self.order])
-        values = self.batch[f"value {feature}"].take(to_arrow(self.order[own]))
-        return Events(self.keys[own], self.times[own], values, np.ones(len(own), np.int64))
+        is_event, places = to_numpy(self.batch[f"is event {feature}"]), (self.order, self.keys, self.times)
+        if not is_event.all():
+            own = np.flatnonzero(is_event.view(bool).take(self.order))
+            places = self.order.take(own), self.keys.take(own), self.times.take(own)
+        order, keys, times = places
+        return Events(
+            keys, times, self.batch[f"value {feature}"].take(to_arrow(order)), np.ones(len(keys), np.int64)
+        )
 
     def asking(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int64]]:
         """Give the ordinals, keys and times of the rows that want an answer."""
-        ordinals = to_numpy(self.batch[ORDINAL])[self.order]
+        ordinals = to_numpy(self.batch[ORDINAL]).take(self.order)
         own = slice(None) if ordinals.min() >= 0 else np.flatnonzero(ordinals >= 0)
         return ordinals[own], self.keys[own], self.times[own]
 

@@ -32,9 +32,8 @@ class Events(NamedTuple):
         )
 
     def taken(self, places: NDArray[Any]) -> Events:
-        return Events(
-            self.keys[places], self.times[places], self.values.take(to_arrow(places)), self.counts[places]
-        )
+        values = self.values.take(to_arrow(places))
+        return Events(self.keys.take(places), self.times.take(places), values, self.counts.take(places))
 
     def followed_by(self, later: Events) -> Events:
         """No event of `later` is older than one of these with its key."""
@@ -56,17 +55,15 @@ class Events(NamedTuple):
 
     def condensed(self, step: Cut | Reduction, settled: int) -> Events:
         """Keep what `step` needs of a key's events of one time, and of all its events before `settled`."""
-        is_first = np.ones(len(self.keys) + 1, bool)
-        is_first[1:-1] = (np.diff(self.keys) != 0) | (
-            (np.diff(self.times) != 0) & (self.times[1:] >= settled)
-        )
+        keys, times, is_first = self.keys, self.times, np.ones(len(self.keys) + 1, bool)
+        is_first[1:-1] = (keys[1:] != keys[:-1]) | ((times[1:] != times[:-1]) & (times[1:] >= settled))
         groups = Ranges.between(np.flatnonzero(is_first))
         if isinstance(step, Cut):
             return self.taken(places_in(step.narrowed(groups))[1])
         values, lengths = step.condensed(self.values, groups)
         last, counts = np.repeat(groups.stops - 1, lengths), np.zeros(len(values), np.int64)
         counts[np.cumsum(lengths) - lengths] = groups.counts(self.counts)
-        return Events(self.keys[last], self.times[last], values, counts)
+        return Events(keys.take(last), times.take(last), values, counts)
 
 
 @kernel

@@ -44,7 +44,7 @@ class Ranges(NamedTuple):
         """Add up whole numbers."""
         before = np.zeros(len(weights) + 1, np.int64)
         np.cumsum(weights, out=before[1:])
-        return before[self.stops] - before[self.starts]
+        return before.take(self.stops) - before.take(self.starts)
 
     def sums(self, numbers: pa.Array) -> Numbers:
         """They are exact until one last rounding, so they do not depend on how rows were cut or ordered."""
