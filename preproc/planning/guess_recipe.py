@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from clickprep_core.errors import InputError, first_few
 from clickprep_core.location import Location
+from clickprep_core.progress import quiet
 from preproc.features.recipe import TEXT_SETTINGS, Recipe
 from preproc.features.syntax import as_written
 from preproc.guessing.guesser import Guesses, guess_log
@@ -21,8 +23,8 @@ from preproc.logs.nested import field_names
 from preproc.logs.readers.base import LogFile
 from preproc.logs.values import is_readable
 from preproc.planning.guess_tables import GuessedJoins, guess_joins
-from preproc.planning.inputs import open_logs
-from preproc.planning.roles import choose_roles
+from preproc.planning.inputs import Inputs, open_logs
+from preproc.planning.roles import UnclearRolesError, choose_roles
 from transcode.formats.registry import ROOMY_FORMAT
 
 _HEAD = (
@@ -37,16 +39,32 @@ def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     """`settings` say how to read the text, and go into the recipe."""
     if not inputs:
         raise InputError("no input: name files, folders, globs or URLs")
-    recipe, places = Recipe().updated(settings), list(map(Location.of, inputs))
-    joins = guess_joins(places, recipe)
-    files = open_logs({None: places}, recipe.updated({"logs": joins.logs}), tables=joins.sources).files
-    nested = list(field_names(zip(files[0].header.names or (), files[0].types, strict=False)))
-    return recipe_text([file.with_nested(nested) for file in files], recipe, joins)
+    return _guess({None: list(map(Location.of, inputs))}, Recipe().updated(settings))
 
 
-def recipe_text(files: Sequence[LogFile], recipe: Recipe, joins: GuessedJoins | None = None) -> str:
+@contextmanager
+def offering_a_recipe(inputs: Inputs, recipe: Recipe) -> Iterator[None]:
+    """If the columns' roles are unclear, the error gets a recipe to start from."""
+    try:
+        yield
+    except UnclearRolesError as error:
+        message = str(error)
+        with suppress(InputError), quiet():
+            advice = "Or save this, which `clickprep recipe` prints too, as recipe.yaml, check it, and pass --recipe"
+            message += f". {advice} recipe.yaml:\n\n{_guess(inputs, recipe)}"
+        raise InputError(message) from None
+
+
+def _guess(inputs: Inputs, recipe: Recipe) -> str:
     """Of `recipe`, the settings for reading text are kept."""
-    header, joins = files[0].header, joins or GuessedJoins()
+    joins = guess_joins([place for own in inputs.values() for place in own], recipe)
+    files = open_logs(inputs, recipe.updated({"logs": joins.logs or recipe.logs}), tables=joins.sources).files
+    nested = list(field_names(zip(files[0].header.names or (), files[0].types, strict=False)))
+    return _text([file.with_nested(nested) for file in files], recipe, joins)
+
+
+def _text(files: Sequence[LogFile], recipe: Recipe, joins: GuessedJoins) -> str:
+    header = files[0].header
     guesses = (
         _by_criteo_s_layout(files)
         if header.is_criteo

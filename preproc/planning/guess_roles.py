@@ -5,11 +5,10 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from clickprep_core.errors import InputError, column_title
+from clickprep_core.errors import column_title
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
 from preproc.features.syntax import as_written, write_steps
@@ -18,8 +17,7 @@ from preproc.guessing.profile import Profile
 from preproc.guessing.rules import Guess, Steps, holds_counts, scaling_steps
 from preproc.logs.header import Column, Header
 from preproc.logs.readers.base import LogFile
-from preproc.planning.guess_recipe import recipe_text
-from preproc.planning.roles import Roles, UnclearRolesError, choose_roles
+from preproc.planning.roles import Roles, choose_roles
 
 _COUNT_STEPS = [{"log": 3}]  # Criteo's
 
@@ -55,20 +53,13 @@ class SettledRoles:
 
 
 def settle_roles(files: Sequence[LogFile], recipe: Recipe) -> SettledRoles:
-    """If flags, names and values are not enough, the error has a recipe to start from."""
+    """Raises UnclearRolesError if flags, names and values are not enough."""
     header = files[0].header
-    try:
-        settled = _with_guesses(choose_roles(header, recipe), files, recipe)
-        left_out = [
-            f"{header.name_of(at)!r} {own.remark}" for at, own in settled.guessed.items() if not own.features
-        ]
-        settled.roles.require_complete(header, left_out=left_out)
-    except UnclearRolesError as error:
-        message = str(error)
-        with suppress(InputError):
-            advice = "Or save this, which `clickprep recipe` prints too, as recipe.yaml, check it, and pass --recipe"
-            message += f". {advice} recipe.yaml:\n\n{recipe_text(files, recipe)}"
-        raise InputError(message) from None
+    settled = _with_guesses(choose_roles(header, recipe), files, recipe)
+    left_out = [
+        f"{header.name_of(at)!r} {own.remark}" for at, own in settled.guessed.items() if not own.features
+    ]
+    settled.roles.require_complete(header, left_out=left_out)
     return settled
 
 

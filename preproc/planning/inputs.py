@@ -29,16 +29,18 @@ from preproc.logs.splits import LAST_DAY_RULES, split_shares
 from preproc.planning.roles import lacks_label
 from preproc.vocabulary.saved import SavedTransform
 
+Inputs = Mapping[str | None, Sequence[Location]]  # places by split, or under None
+
 _LIKELY_NAMES = frozenset({"label", *OTHER_LABELS} - {"y"})  # which is also a token for yes
 
 
 def open_logs(
-    inputs: Mapping[str | None, Sequence[Location]],
+    inputs: Inputs,
     recipe: Recipe,
     saved: SavedTransform | None = None,
     tables: Collection[Source] = (),
 ) -> InputFiles:
-    """`inputs` has places by split, or under None. The files of side `tables` may lie among them."""
+    """The files of side `tables` may lie among the inputs."""
     opened = cache(partial(open_log, options=recipe.text_options(), clues=_clues(recipe, saved)))
     found, passed_over = find_logs(
         inputs,

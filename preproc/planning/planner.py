@@ -40,6 +40,7 @@ from preproc.logs.tables import SavedTables, listed_inputs, listed_tables
 from preproc.pipeline.derive import count_good_rows
 from preproc.pipeline.records import Pipeline
 from preproc.planning.binding import Binding, bind
+from preproc.planning.guess_recipe import offering_a_recipe
 from preproc.planning.inputs import limit_rows, open_logs
 from preproc.planning.options import Paths, PrepareOptions, with_options_listed
 from preproc.planning.plan import Plan
@@ -121,7 +122,8 @@ def planning(
         gate.require(FILE_CHECKS, opened)
         recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
         headers = {name: own.opened for name, own in tables.items()}
-        binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved, headers)
+        with offering_a_recipe(locations, recipe):
+            binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved, headers)
         placement = _with_footers(placement, binding.logs)
         recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding, placement.workers)
         format = format or _usual_format(features, recipe)

@@ -106,9 +106,12 @@ def test_recbole_s_atomic_files(guessed, tmp_path):
 
 
 def test_days_beside_their_tables(guessed, tmp_path):
-    _, recipe = guessed(write_shop(tmp_path / "shop", rows=5000))
+    text, recipe = guessed(write_shop(tmp_path / "shop", rows=5000))
     assert "logs" not in recipe and recipe["tables"].keys() == {"users", "items"}
     assert {"users_age", "users_country", "items_category", "items_price"} <= recipe["features"].keys()
+    with pytest.raises(clickprep.InputError) as raised:
+        clickprep.prepare(tmp_path / "shop", tmp_path / "plain")
+    assert str(raised.value).endswith(text)
 
 
 def test_named_splits_and_a_table_in_parts_whose_key_is_called_id(guessed, tmp_path):
