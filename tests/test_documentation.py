@@ -61,6 +61,18 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     assert cheap > 2 * dear and not warnings
 
 
+@pytest.mark.train
+def test_side_tables_and_a_past(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, text in zip(["ids.yaml", "shop.yaml"], blocks("docs/events.md", "yaml"), strict=True):
+        Path(name).write_text(text)
+    printed, warnings = follow("docs/events.md", capsys)
+    ids, week, next_day = map(float, re.findall(r"test AUC: ([\d.]+)", printed))
+    assert (ids, week) == pytest.approx((0.59, 0.69), abs=0.02) and next_day > ids + 0.05
+    before, after = map(float, re.findall(r"the click: (.*)", printed))
+    assert after > before and not warnings
+
+
 def test_the_api_s_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(blocks("docs/python.md", "python")[0], {})
