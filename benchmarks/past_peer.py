@@ -1,14 +1,14 @@
-"""The job of `pasts.RECIPE` in lazy Polars: `python past_peer.py LOGS OUT`. It checks nothing, and keeps no state."""
+"""The job of `pasts.RECIPE` in lazy Polars: `python -m benchmarks.past_peer LOGS OUT`. It keeps no state."""
 
 from __future__ import annotations
 
 import sys
-from datetime import datetime
 from pathlib import Path
 
 import polars as pl
 
-_VALIDATION, _TEST, _LIMIT = datetime(2026, 3, 9), datetime(2026, 3, 10), 3
+from benchmarks.recipe_peer import VALIDATION, ranked_tokens, write_splits
+
 _PRIOR, _HISTORY = 20, 50
 
 
@@ -19,11 +19,6 @@ def _scan(logs: Path) -> pl.LazyFrame:
         rows = pl.scan_csv(logs / "day_*", schema_overrides={"ts": pl.Datetime("ms")})
         items = pl.scan_csv(logs / "items.csv")
     return rows.join(items, on="item_id", how="left", maintain_order="left").drop("device", "category")
-
-
-def _ranked(train: pl.LazyFrame, column: str) -> pl.LazyFrame:
-    counts = train.select(token=column).drop_nulls().group_by("token").len().filter(pl.col("len") >= _LIMIT)
-    return counts.sort(["len", "token"], descending=[True, False])
 
 
 def _with_counts(rows: pl.LazyFrame, key: str) -> pl.LazyFrame:
@@ -37,9 +32,9 @@ def _with_counts(rows: pl.LazyFrame, key: str) -> pl.LazyFrame:
 
 def main(logs: Path, output: Path) -> None:
     rows = _scan(logs).sort("ts", maintain_order=True).collect().lazy()
-    train, names = rows.filter(pl.col("ts") < _VALIDATION), ("user_id", "item_id", "brand")
+    train, names = rows.filter(pl.col("ts") < VALIDATION), ("user_id", "item_id", "brand")
     mean, *ranked = pl.collect_all(
-        [train.select(pl.mean("click")), *(_ranked(train, name) for name in names)]
+        [train.select(pl.mean("click")), *(ranked_tokens(train.select(token=name)) for name in names)]
     )
     output.mkdir(parents=True)
     for name, own in zip(names, ranked, strict=True):
@@ -79,13 +74,7 @@ def main(logs: Path, output: Path) -> None:
         )
         .collect()
     )
-    splits = {
-        "train": encoded.filter(pl.col("ts") < _VALIDATION).sample(fraction=1, shuffle=True, seed=0),
-        "validation": encoded.filter(pl.col("ts").is_between(_VALIDATION, _TEST, "left")),
-        "test": encoded.filter(pl.col("ts") >= _TEST),
-    }
-    for split, own in splits.items():
-        own.drop("ts").write_parquet(output / f"{split}.parquet", compression="uncompressed")
+    write_splits(encoded, output)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ features:
   item_rate: [from: click, past: {by: item_id}, mean: {prior: 20}]
   user_day: [from: click, past: {by: user_id, within: 1d}, count, log: 1]
 """
-_PEER = str(Path(__file__).with_name("past_peer.py"))
+_PEER = sys.executable, "-m", "benchmarks.past_peer"
 _MEMORY_LIMIT = "1G"
 _REQUESTS, _GROUPS, _HISTORY = 1000, 5, 50
 
@@ -124,11 +124,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch, ProcessPoolExecutor(1) as pool:
         ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
         subprocess.run([*CLICKPREP, "prepare", logs, "-o", ours, *flags], check=True, capture_output=True)
-        subprocess.run([sys.executable, _PEER, logs, theirs], check=True)
+        subprocess.run([*_PEER, logs, theirs], check=True)
         pool.submit(_require_same_rows, ours, theirs).result()
     for form, own in {"CSV": logs, "Parquet": derived(logs, "parquet", _as_parquet)}.items():
         cases = {
-            "Polars": [sys.executable, _PEER, own, bench.output],
+            "Polars": [*_PEER, own, bench.output],
             f"clickprep, from {form}": bench.clickprep(own, *flags),
         }
         print_table(bench.run(cases), baseline="Polars")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-_VALIDATION, _TEST, _LIMIT = datetime(2026, 3, 9), datetime(2026, 3, 10), 3
+VALIDATION, _TEST, _LIMIT = datetime(2026, 3, 9), datetime(2026, 3, 10), 3
 
 
 def _scan(logs: Path) -> pl.LazyFrame:
@@ -20,7 +20,7 @@ def _scan(logs: Path) -> pl.LazyFrame:
     return rows.with_columns(pl.col("history").list.tail(50), hour=pl.col("ts").dt.hour().cast(pl.String))
 
 
-def _ranked(*columns: pl.LazyFrame) -> pl.LazyFrame:
+def ranked_tokens(*columns: pl.LazyFrame) -> pl.LazyFrame:
     counts = pl.concat(columns).drop_nulls().group_by("token").len().filter(pl.col("len") >= _LIMIT)
     return counts.sort(["len", "token"], descending=[True, False])
 
@@ -31,9 +31,9 @@ def _hashed(size: int, *columns: str) -> pl.Expr:
 
 def main(logs: Path, output: Path) -> None:
     rows, price = _scan(logs), pl.col("price")
-    train = rows.filter(pl.col("ts") < _VALIDATION)
-    queries = {name: _ranked(train.select(token=name)) for name in ("user_id", "country", "hour")}
-    queries["item_id"] = _ranked(
+    train = rows.filter(pl.col("ts") < VALIDATION)
+    queries = {name: ranked_tokens(train.select(token=name)) for name in ("user_id", "country", "hour")}
+    queries["item_id"] = ranked_tokens(
         train.select(token="item_id"), train.select(token="history").explode("token")
     )
     logged = price.fill_null(price.median()).log1p()
@@ -59,9 +59,13 @@ def main(logs: Path, output: Path) -> None:
         user_item=_hashed(2_000_000, "user_id", "item_id"),
         item_country=_hashed(1_000_000, "item_id", "country"),
     ).collect(engine="streaming")
+    write_splits(encoded, output)
+
+
+def write_splits(encoded: pl.DataFrame, output: Path) -> None:
     splits = {
-        "train": encoded.filter(pl.col("ts") < _VALIDATION).sample(fraction=1, shuffle=True, seed=0),
-        "validation": encoded.filter(pl.col("ts").is_between(_VALIDATION, _TEST, "left")),
+        "train": encoded.filter(pl.col("ts") < VALIDATION).sample(fraction=1, shuffle=True, seed=0),
+        "validation": encoded.filter(pl.col("ts").is_between(VALIDATION, _TEST, "left")),
         "test": encoded.filter(pl.col("ts") >= _TEST),
     }
     for split, own in splits.items():

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import list_lengths
+from clickprep_core.arrow_arrays import list_lengths, to_numpy
 from clickprep_core.checks import Checks, Facts
 from preproc.checks.job import SampledJob
 from preproc.checks.results import has_tokens
@@ -26,7 +26,7 @@ from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.lists import First, Items, Split
 from preproc.features.steps.numbers import Clip, Logarithm, LogSquared
 from preproc.features.steps.reading import Token
-from preproc.features.steps.time import YEAR_1973, Clock, Time
+from preproc.features.steps.time import YEAR_1973, Clock, Seconds, Time, time_text
 from preproc.features.syntax import as_written
 from preproc.guessing.joiners import may_be_prose
 from preproc.guessing.leaks import tells_label
@@ -36,6 +36,8 @@ from preproc.guessing.times import clocks_of_numbers
 from preproc.logs.header import Column
 from preproc.logs.lists import holds_lists, is_bracketed
 from preproc.logs.values import Findings
+from preproc.lookup.keyed_rows import TIME
+from preproc.pipeline.records import open_tables
 from preproc.work.files import parquet_batches
 from transcode.checks import merged_values
 from transcode.manifest import vocabulary_name
@@ -190,6 +192,32 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
                 and not likely
                 and _needs_no_epoch(job, name, np.ptp(job.profiles[name].present)),
             }
+
+
+@COLUMN_CHECKS.add(
+    "misread",
+    "its times would be read as up to {latest}, while those of the rows are of our days",
+    "Give it a `format` or a `unit`. Save a spreadsheet's day numbers as ISO 8601 text",
+)
+def _other_era(job: SampledJob) -> Iterator[Facts]:
+    """The times of `as_of` or `age` all lie from 1970 to 1973, as a spreadsheet's day numbers do, and the rows' do not."""
+    time = job.plan.time
+    if time is None or time.column not in job.profiles:
+        return
+    if not (job.profiles[time.column].read(time.clock.read) >= YEAR_1973).any():
+        return
+    tables = open_tables(job.pipeline.tables)
+    latest: dict[Column, float] = {
+        f"{join.name}: as_of": to_numpy(tables[join.name].columns[TIME]).max() / 1e6
+        for join in job.plan.joins
+        if join.is_as_of
+    }
+    for feature in job.plan.features:
+        if isinstance(step := feature.steps[0], Seconds) and not feature.columns[1:]:
+            latest[feature.columns[0]] = np.fmax.reduce(job.profiles[feature.columns[0]].read(step.apply))
+    for place, seconds in latest.items():
+        if 0 < seconds < YEAR_1973:
+            yield {"place": place, "latest": time_text(round(seconds * 1e6))}
 
 
 def _needs_no_epoch(job: SampledJob, column: Column, extent: float) -> bool:

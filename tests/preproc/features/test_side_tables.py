@@ -230,6 +230,16 @@ def test_a_table_s_times_are_written_as_the_log_s_or_as_usual(run, tmp_path, tim
     assert read_columns(run({"item": ["a", "a"], "ts": stamps}, recipe))["p.list"] == [0, 5]
 
 
+@pytest.mark.parametrize(
+    ("as_of", "steps", "place"),
+    [(", as_of: at", "from: p.list", "p: as_of"), ("", "from: p.at, age", "p.at")],
+)
+def test_day_numbers_are_not_taken_for_seconds(refusal, tmp_path, as_of, steps, place):
+    (tmp_path / "prices.csv").write_text("item,at,list\na,46083,5\n")
+    recipe = f"time: ts\ntables: {{p: {{path: prices.csv, key: item{as_of}}}}}\nfeatures: {{x: [{steps}]}}"
+    assert f"{place}: its times would be read as up to 1970-" in refusal(LOG, recipe)
+
+
 def test_the_command_finds_tables_among_the_logs_and_says_what_matched(tmp_path):
     with zipfile.ZipFile(tmp_path / "shop.zip", "w") as archive:
         archive.writestr("shop/log.csv", LOG)
