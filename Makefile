@@ -10,7 +10,7 @@ QUICK := tests/clickprep/serving/test_requests.py tests/feature_spec tests/store
 ON_OLDEST := tests/clickprep/serving/test_requests.py tests/clickprep/inspection/test_page.py \
 	tests/feature_spec tests/stored tests/transcode/formats/test_conformance.py \
 	$(addprefix tests/preproc/,features/test_steps.py features/test_mistakes.py logs/test_json_lines.py \
-	features/test_side_tables.py features/test_token_statistics.py logs/test_nested.py \
+	features/test_past.py::test_against_the_rules features/test_side_tables.py logs/test_nested.py \
 	logs/test_parquet_reading.py values/test_spelling.py vocabulary prepare/test_command.py prepare/test_input_forms.py test_tables.py)
 # Python compiles the modules that are used, once; pip would take minutes to compile them all.
 unexport PYTHONDONTWRITEBYTECODE

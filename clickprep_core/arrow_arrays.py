@@ -114,8 +114,10 @@ def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
 
 
 def null_if_empty(strings: pa.Array) -> pa.Array:
-    offsets = string_offsets(strings)
-    buffers = [validity(offsets[1:] > offsets[:-1]), pa.py_buffer(offsets), strings.buffers()[2]]
+    offsets, data = string_offsets(strings), strings.buffers()[2]
+    if offsets[0]:  # older releases of Arrow garble such an array when they write it to scratch
+        offsets, data = offsets - offsets[0], data[int(offsets[0]) :]
+    buffers = [validity(offsets[1:] > offsets[:-1]), pa.py_buffer(offsets), data]
     return pa.Array.from_buffers(pa.string(), len(strings), buffers)
 
 

@@ -200,7 +200,7 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
     "Give it a `format` or a `unit`. Save a spreadsheet's day numbers as ISO 8601 text",
 )
 def _other_era(job: SampledJob) -> Iterator[Facts]:
-    """The times of `as_of` or `age` all lie from 1970 to 1973, as a spreadsheet's day numbers do, and the rows' do not."""
+    """The times of `as_of` or `age` end between 1970 and 1973, as day numbers do, and the rows' do not."""
     time = job.plan.time
     if time is None or time.column not in job.profiles:
         return

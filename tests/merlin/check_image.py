@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
+from tests import shop_job
 from tests.commands import outcome
 from tests.packaging_files import ROOT, build_context, pins, stages, versions_in
 from tests.preproc.own_logs import drawn, save, shop
@@ -126,6 +127,15 @@ def test_an_own_parquet_log(compare, tmp_path):
         "recipe ../log.parquet > recipe.yaml",
         "prepare ../log.parquet -o data --recipe recipe.yaml",
         "verify data",
+    )
+
+
+def test_joins_and_pasts(compare, tmp_path):
+    (tmp_path / "shop.yaml").write_text(shop_job.RECIPE_TEXT)
+    compare(
+        "synth -o shop --format shop --rows 3000 --days 3",
+        "prepare shop/day_[01].csv -o data --recipe ../shop.yaml --format norm",
+        "prepare shop/day_2.csv -o next --extend data",
     )
 
 
