@@ -119,7 +119,7 @@ def _day_files(
     days = days or min(_DAYS, rows)
     if days > rows:
         raise InputError(f"--rows {rows} is too few for --days {days}")
-    # The other formats need neither a kernel of ours nor Arrow's CSV writer.
+    # The other formats need neither a kernel of ours nor Arrow.
     if format == "shop":
         from clickprep.synthetic.shop import LINE_SIZE, shop_files
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from numpy.typing import NDArray
 
 from clickprep.synthetic.publication import RowSize
@@ -125,11 +124,7 @@ def _named(prefix: str, keys: Keys) -> pa.Array:
     return pc.binary_join_element_wise(prefix, pa.array(keys).cast(pa.string()), "")
 
 
-def _text(columns: Mapping[str, Any], has_header: bool) -> pa.Buffer:
-    text = pa.BufferOutputStream()
-    if has_header:
-        text.write(f"{','.join(columns)}\n".encode())  # Arrow would quote the names
-    pyarrow.csv.write_csv(
-        pa.table(columns), text, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
-    )
-    return text.getvalue()
+def _text(columns: Mapping[str, Any], has_header: bool) -> bytes:
+    """No value needs quotes, and the CSV writer of older releases of Arrow cannot leave them out."""
+    lines = pc.binary_join_element_wise(*(own.cast(pa.string()) for own in pa.table(columns).columns), ",")
+    return "\n".join([",".join(columns)] * has_header + lines.to_pylist() + [""]).encode()
