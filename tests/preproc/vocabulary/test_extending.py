@@ -91,3 +91,15 @@ def test_fit_writes_the_vocabularies_of_prepare_and_no_rows(tmp_path):
     assert sorted(path.name for path in (tmp_path / "fitted").iterdir()) == ["manifest.json", "vocabulary"]
     clickprep.prepare(log, tmp_path / "later", vocabulary=tmp_path / "fitted", split="0.8,0.1,0.1")
     assert contents(tmp_path / "later") == contents(tmp_path / "whole")
+
+
+def test_other_statistics_with_the_same_tokens_are_not_up_to_date(tmp_path):
+    def encode(price):
+        log = write_log(tmp_path / f"log-{price}", [["item", "price"], ["a", "0"], ["a", price]])
+        recipe = {"features": {"item": ["vocab"], "price": ["standardize"]}, "split": "none"}
+        clickprep.fit(log, tmp_path / "fitted", recipe=recipe, overwrite=True)
+        clickprep.prepare(tmp_path / "log-1", tmp_path / "new", vocabulary=tmp_path / "fitted")
+
+    encode("1")
+    with pytest.raises(clickprep.InputError, match="other inputs or settings"):
+        encode("2")
