@@ -22,6 +22,8 @@ from preproc.features.steps.lists import MOST_ITEMS, Compact, Cut, Each, Items
 from preproc.features.steps.numbers import FLOAT32_MAX, too_large
 from preproc.features.steps.reading import Number, Token
 from preproc.features.steps.time import Seconds
+from preproc.logs.lists import is_bracketed
+from preproc.logs.python_values import plain_value
 from preproc.logs.values import Findings, ValueRules, read_tokens
 from transcode.batch import Batch, Ids, MultiHot, PlanDigest
 
@@ -179,6 +181,11 @@ def _sent_list_reader(feature: Feature) -> Callable[[Any, Findings], Any]:
         if needs_rows:
             raise InputError(
                 f"{feature.name}: its list cannot be sent, as `{needs_rows}` needs the earlier rows"
+            )
+        own = plain_value(value)
+        if not (isinstance(own, list | None) or (isinstance(own, str) and (not own or is_bracketed(own)))):
+            raise InputError(
+                f"{feature.name}: send the list of earlier values, or leave it out; found {value!r:.40}"
             )
         for step in steps:
             value = step.apply_one(value, findings)

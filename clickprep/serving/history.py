@@ -39,7 +39,7 @@ class History:
 
     def __init__(self, stored: Iterable[tuple[Feature, KeyedRows]], logs_end: int) -> None:
         self._pasts = {feature.name: _FeaturePast(feature, rows) for feature, rows in stored}
-        self._logs_end = self._earliest = logs_end
+        self._logs_end = self._earliest = self._last_observed = logs_end
         self._lock, self._is_full, self.observed = threading.Lock(), False, 0
 
     def answer(self, feature: str, key: str | None, seconds: float) -> Any:
@@ -56,7 +56,8 @@ class History:
         """Add all the rows, or none."""
         times, added = rows.times(), {}
         for name, past in self._pasts.items():
-            keys, values, is_event = past.feature.as_events(*rows.events(past.feature))
+            keys, values, meets_where = rows.events(past.feature)
+            values, is_event = past.feature.as_events(keys, values, meets_where)
             own = to_arrow(np.flatnonzero(is_event))
             added[name] = keys.take(own).to_pylist(), times[is_event].tolist(), values.take(own).to_pylist()
         rows.require_no_faults()
@@ -65,7 +66,9 @@ class History:
         with self._lock:
             if (earliest := int(times.min())) < self._earliest:
                 raise InputError(f"row {times.argmin()}: {self._too_early(earliest)}")
-            self._make_room(count, earliest - _LATENESS)
+            # The earlier of two calls, so that one clock far ahead does not shut out all others.
+            self._make_room(count, min(earliest, self._last_observed) - _LATENESS)
+            self._last_observed = earliest
             for name, events in added.items():
                 self._pasts[name].add(*events)
             self.observed += count

@@ -11,14 +11,17 @@ from typing import Any
 import numpy as np
 
 from clickprep_core.errors import InputError, plural
+from preproc.features.feature import Feature
 from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import ROW_TIME
-from preproc.features.steps.keyed import Past
+from preproc.features.steps.base import ROW_TIME, Step
 from preproc.logs.header import Column, Header, nearly_named, usual_role
 from preproc.logs.nested import as_object
 from preproc.planning.matching import find_columns
 
 Sources = tuple[Any, ...]  # for each column that features read, the key that holds it, or ABSENT
+_Read = tuple[
+    Sequence[Column], Sequence[Step]
+]  # a feature's columns, and the steps that may read further ones
 ABSENT = object()
 # Requests repeat their keys, so each set is matched once. Memory must not grow with what they send.
 _MOST_REMEMBERED_SETS, _MOST_REMEMBERED_CHARACTERS = 256, 1 << 14
@@ -65,18 +68,20 @@ class Keys:
         """List the columns that rows need, if they send these columns of tables, and these lists."""
         plan, read = self._plan, list[Column]()
         for feature in plan.with_past if self._are_events else (*plan.dense, *plan.categorical):
-            is_sent = feature.name in sent and feature.name in self.past_names
-            first = 0 if self._are_events or not feature.past else feature.past_step + is_sent
-            own = feature.steps[first : feature.past_step + 1] if self._are_events else feature.steps[first:]
-            operands = [operand for step in own for operand in step.operands]
-            read += feature.columns if not first else ()
-            read += [column for step in own if isinstance(step, Past) for column in step.by]
-            read += (
-                [each.column for each in feature.past.conditions] if feature.past and self._are_events else []
+            columns, steps = (
+                _read_of_events(feature) if self._are_events else self._read_of_requests(feature, sent)
             )
-            read += [each.name for each in operands if each.kind == "number"]
+            operands = [operand for step in steps for operand in step.operands]
+            read += [*columns, *(each.name for each in operands if each.kind == "number")]
             read += [plan.time.column] if plan.time and ROW_TIME in operands else []
         return plan.with_keys(read, sent)
+
+    def _read_of_requests(self, feature: Feature, sent: Collection[Column]) -> _Read:
+        if not feature.past:
+            return feature.columns, feature.steps
+        if feature.name in sent and feature.name in self.past_names:
+            return (), feature.steps[feature.past_step + 1 :]
+        return feature.past.by, feature.steps[feature.past_step :]
 
     def _positions_among(self, width: int) -> Sources:
         if not self._by_width:
@@ -173,6 +178,12 @@ class Keys:
 
     def _known(self) -> str:
         return f"{', '.join(map(repr, self.columns)):.400}"
+
+
+def _read_of_events(feature: Feature) -> _Read:
+    assert feature.past
+    tested = (each.column for each in feature.past.conditions)
+    return (*feature.columns, *feature.past.by, *tested), feature.steps[: feature.past_step + 1]
 
 
 def _aliases(plan: FeaturePlan) -> dict[str, Column]:

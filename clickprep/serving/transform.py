@@ -20,12 +20,12 @@ from clickprep.serving.requests import Requests
 from clickprep.serving.stored_steps import TokenIds, TokenState
 from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.errors import InputError, errors_in
+from clickprep_core.progress import log
 from preproc.features.feature import Feature
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Step
 from preproc.features.steps.ids import Vocab
 from preproc.features.steps.keyed import Frequency, Target
-from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import places_in
 from preproc.features.steps.operands import LookUp
 from preproc.features.steps.reductions import Ranges, Reduction
@@ -42,6 +42,9 @@ if TYPE_CHECKING:
     from preproc.planning.options import Paths
 
 
+_COMPARED_KEYS = 100_000  # of a fresh table
+
+
 def load_transform(path: str | Path, tables: Mapping[str, Paths] | None = None) -> Transform:
     """Open the fitted transform in a folder or URL that `prepare` or `fit` wrote, or in a transcoded copy.
 
@@ -51,7 +54,10 @@ def load_transform(path: str | Path, tables: Mapping[str, Paths] | None = None) 
 
 
 class Transform:
-    """Encodes rows as `prepare` did. Threads may share it, and its pickle holds only the folder's path or URL."""
+    """Encodes rows as `prepare` did. Threads may share it.
+
+    Its pickle holds only the folder's path or URL, so one with fresh tables or observed rows has none.
+    """
 
     folder: Path  # for a URL, a copy of its vocabularies, tables and state
     manifest: Manifest
@@ -59,7 +65,7 @@ class Transform:
 
     def __init__(self, path: str | Path, tables: Mapping[str, Paths] | None = None) -> None:
         saved = SavedTransform.open(path)
-        fitted, digest = saved.plan, saved.manifest.plan_digest
+        fitted, self._digest = saved.plan, saved.manifest.plan_digest
         self._place, self.folder, self.manifest = saved.location, saved.folder, saved.manifest
         self._features, self._has_fresh_tables = fitted.categorical, bool(tables)
         self._look_ups = {}
@@ -69,6 +75,15 @@ class Transform:
             self._look_ups[vocabulary.name] = TokenIds.of(vocabulary, index)
         states = {place: self._keyed_rows(name) for place, name in fitted.state_files.items()}
         joined = _fresh_tables(saved, tables) if tables else {}
+        for name, fresh in joined.items():
+            if (
+                not self._keyed_rows(table_name(name))
+                .index.ranks_of(fresh.index.tokens(0, _COMPARED_KEYS))
+                .any()
+            ):
+                log.warning(
+                    f"{name}: none of its first keys is in the stored table; are they spelled as the logs' are?"
+                )
         joined |= {
             own.name: self._keyed_rows(table_name(own.name)) for own in fitted.joins if own.name not in joined
         }
@@ -78,14 +93,12 @@ class Transform:
         )
         plan = plan.with_features(self._served(each, states) for each in (*plan.dense, *plan.categorical))
         self.schema = replace(saved.schema(), weight=None)
-        pasts = [(each, states[each.name, each.past_step]) for each in plan.with_past]
-        self._history = History(pasts, plan.logs_end or 0)
+        self._pasts = [(each, states[each.name, each.past_step]) for each in plan.with_past]
         self._requests = Requests(plan, Keys(plan, saved.header), joined)
         self._events = (
             Requests(plan, Keys(plan, saved.header, are_events=True), joined) if plan.with_past else None
         )
-        self._row = RowEncoder(self._requests, self._history, digest)
-        self._batch = BatchEncoder(self._requests, self._history, digest)
+        self._start_history()
         saved.version.require_current()
         self._warm_up(plan)
 
@@ -109,10 +122,12 @@ class Transform:
             raise InputError(f"{self._place}: no feature has a `past`, so there is nothing to observe")
         row = _lone_row(rows, "observe")
         events, _ = self._events.read(rows if row is None else [row])
-        for label in self._events.plan.labels:  # reading a log turns its labels of -1 into 0 too
-            if label.steps == (Binary(),) and label.columns[0] in events.columns:
-                numbers = read_numbers(events.column(label.columns[0]), events.findings(label.columns[0]))
-                events.columns[label.columns[0]] = to_arrow(np.where(numbers == -1, 0, numbers))
+        for label in self._events.plan.binary_columns & events.columns.keys():
+            # Reading a log turns its labels of -1 into 0 too.
+            is_minus_one = parse_numbers(events.column(label), events.findings(label, {})) == -1
+            if is_minus_one.any():
+                numbers = read_numbers(events.column(label), events.findings(label))
+                events.columns[label] = to_arrow(np.where(is_minus_one, 0, numbers))
         self._history.observe(events)
 
     def decode(self, name: str | int, ids: Any) -> Any:
@@ -141,6 +156,12 @@ class Transform:
 
     def __repr__(self) -> str:
         return f"Transform({str(self._place)!r})"
+
+    def _start_history(self) -> None:
+        """Make all that depends on observed events."""
+        self._history = History(self._pasts, self._requests.plan.logs_end or 0)
+        self._row = RowEncoder(self._requests, self._history, self._digest)
+        self._batch = BatchEncoder(self._requests, self._history, self._digest)
 
     def _keyed_rows(self, name: str) -> KeyedRows:
         return KeyedRows.stored_in(self.folder / name, self.manifest.files[name])
@@ -187,9 +208,13 @@ def _loaded(folder: str | Path, fingerprint: str) -> Transform:
 
 
 def _unpickled(folder: str | Path, fingerprint: str) -> Transform:
-    if _loaded(folder, fingerprint)._history.observed:  # another copy's events
-        _loaded.cache_clear()
-    return _loaded(folder, fingerprint)
+    """Copies share what was loaded, but each observes for itself."""
+    if not (loaded := _loaded(folder, fingerprint))._pasts:
+        return loaded
+    transform = object.__new__(Transform)
+    vars(transform).update(vars(loaded))
+    transform._start_history()
+    return transform
 
 
 def _lone_row(rows: Any, caller: str) -> Any:
