@@ -78,6 +78,7 @@ class StateStatistics(TypedDict):
     feature: str
     keys: int
     events: int
+    taken: NotRequired[int]  # the rows that a past took in, unless it went on from a stored state
 
 
 class Statistics(TypedDict, total=False):

@@ -23,7 +23,7 @@ from preproc.features.steps.reading import Number
 from preproc.features.steps.time import Clock, Time
 from preproc.guessing.names import Name
 from preproc.guessing.profile import Profile
-from preproc.guessing.sample import RowSample
+from preproc.guessing.sample import MOST_BYTES, RowSample
 from preproc.logs.header import Column
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, Numbers
@@ -46,6 +46,7 @@ class SampledJob:
     @classmethod
     def of(cls, pipeline: Pipeline, recipe: Recipe, sample: RowSample) -> SampledJob:
         plan = pipeline.features
+        sample = _thinned(pipeline, sample)
         sample = replace(sample, blocks=[_joined(pipeline, block) for block in sample.blocks])
         for condition in plan.where:
             at = plan.inputs.index(condition.column)
@@ -120,6 +121,17 @@ class SampledJob:
                 with errors_in(feature.name):
                     step = step.fitted(Moments.of(values), ranked)
             yield AppliedStep(step, values, values := step.apply(values, Findings()))
+
+
+def _thinned(pipeline: Pipeline, sample: RowSample) -> RowSample:
+    """Keep so few rows that the tables' columns fit, though they hold long lists for the most active keys."""
+    plan, tables = pipeline.features, open_tables(pipeline.tables)
+    joined = [column for column in plan.inputs if column in plan.join_of]
+    blocks = (JoinedRows.of(plan, tables, block) for block in sample.blocks)
+    stride = (
+        1 + sum(int(np.sum(rows.row_bytes(column))) for rows in blocks for column in joined) // MOST_BYTES
+    )
+    return sample.where(lambda block: np.arange(len(block)) % stride == 0) if stride > 1 else sample
 
 
 def _joined(pipeline: Pipeline, block: RawBlock) -> RawBlock:

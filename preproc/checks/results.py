@@ -70,6 +70,18 @@ def _no_match(manifest: Manifest) -> Iterator[Facts]:
             yield {"place": name, **table}
 
 
+@RESULT_CHECKS.add(
+    "no-match",
+    "no row of the logs has its past's key and meets its `where`, so every list would be empty",
+    "Write the values in `where` as the logs do; a label of -1 counts as 0",
+)
+def _no_events(manifest: Manifest) -> Iterator[Facts]:
+    """A past takes in no row."""
+    for state in () if _is_trial(manifest) else manifest.statistics.get("state", ()):
+        if state.get("taken") == 0:
+            yield {"place": state["feature"], "is_excused": sum(manifest.rows.values()) < _SMALL_LOG_ROWS}
+
+
 def _is_unmatched(manifest: Manifest, feature: str | int) -> bool:
     """Whether a feature reads a table that nothing matches, which has a check of its own."""
     steps = manifest.transform["features"].get(str(feature), []) if manifest.transform else []

@@ -120,6 +120,21 @@ def _past_across_splits(job: SampledJob) -> Iterator[Facts]:
             yield {"place": feature.name, "rule": (by_row or by_order).description}
 
 
+@SAMPLED_ROW_CHECKS.add(
+    "future-in-train",
+    "some rows of the last day are older than rows of train, whose past therefore holds them",
+    "If they are many, split by time, as with `split: {by: COLUMN}` in a recipe",
+)
+def _late_rows(job: SampledJob) -> Iterator[Facts]:
+    """A feature has a past, and the last day has rows that came late. This only warns."""
+    plan, source = job.plan, job.pipeline.source
+    is_by_days = not plan.split and source.logs[0].split is None and len(source.split_rule.runs) > 1
+    if plan.with_past and plan.time and is_by_days:
+        times = job.profiles[plan.time.column].read(plan.time.clock.read)
+        if not _goes_by_time(job.splits > 0, times):
+            yield {"place": plan.time.column, "is_excused": True}
+
+
 def _goes_by_time(keys: NDArray[Any], times: Numbers) -> bool:
     """Whether no row with a higher key is older. Rows that lack either are bad, which the run reports."""
     known = ~np.isnan(keys + times)

@@ -67,12 +67,12 @@ class Feature:
 
     def as_events(
         self, keys: pa.Array, values: pa.Array, meets_where: NDArray[np.bool_]
-    ) -> tuple[pa.Array, pa.Array, NDArray[np.bool_]]:
-        """Give the keys and values that its past keeps, and which rows are in it."""
+    ) -> tuple[pa.Array, NDArray[np.bool_]]:
+        """Give the values that its past keeps, and which rows are in it."""
         is_event = meets_where & ~is_null(keys)
         if not (self.past and self.past.keeps_missing):
             is_event &= ~is_missing(values)
-        return keys, pa.nulls(len(values)) if self.event_type == pa.null() else values, is_event
+        return pa.nulls(len(values)) if self.event_type == pa.null() else values, is_event
 
     @property
     def inputs(self) -> tuple[Column, ...]:

@@ -11,7 +11,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import as_array, is_null, to_arrow
+from clickprep_core.arrow_arrays import (
+    as_array,
+    is_list,
+    is_null,
+    is_text,
+    list_lengths,
+    string_offsets,
+    to_arrow,
+    to_numpy,
+)
 from clickprep_core.errors import InputError
 from preproc.features.feature import Feature, crossed
 from preproc.features.joins import Join
@@ -19,11 +28,20 @@ from preproc.features.plan import FeaturePlan
 from preproc.features.row_splits import RowSplit
 from preproc.features.steps.base import ROW_TIME, Operand
 from preproc.features.steps.conditions import Condition
-from preproc.features.steps.reading import Token
+from preproc.features.steps.reading import Number, Token
 from preproc.features.steps.time import microseconds, time_text
 from preproc.logs.header import Column
+from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
-from preproc.logs.values import Faults, Findings, Numbers, ValueRules, read_numbers, read_tokens
+from preproc.logs.values import (
+    Faults,
+    Findings,
+    Numbers,
+    ValueRules,
+    parse_numbers,
+    read_numbers,
+    read_tokens,
+)
 from preproc.lookup.keyed_rows import KeyedRows
 
 
@@ -69,6 +87,8 @@ class JoinedRows:
         )
 
     def column(self, name: Column) -> pa.Array:
+        if name in self.plan.absent:
+            return pa.nulls(self.size)
         if name not in self.columns:
             join = self.plan.join_of[name]
             self.columns[name] = self.tables[join.name].columns[str(name)].take(self.matches(join))
@@ -77,6 +97,16 @@ class JoinedRows:
     def matches(self, join: Join) -> pa.Array:
         """Give each row's place in a table, or null."""
         return self._once(join, partial(self._match, join))
+
+    def row_bytes(self, name: Column) -> Any:
+        """Estimate a column's size in each row, without joining it."""
+        if name in self.columns or name in self.plan.absent:
+            return _row_bytes(self.column(name), np.arange(self.size))
+        matches = self.matches(join := self.plan.join_of[name])
+        is_matched = ~is_null(matches)
+        return (
+            _row_bytes(self.tables[join.name].columns[str(name)], to_numpy(matches) * is_matched) * is_matched
+        )
 
     def key(self, columns: tuple[Column, ...]) -> pa.Array:
         """Give a column's tokens, or the cross of several."""
@@ -149,9 +179,12 @@ class JoinedRows:
         """A bad value matters only in a row that the past takes."""
         assert feature.past
         is_event, findings = self.meeting(feature.past.conditions), self.findings_of(feature, {})
-        values = as_array(self.start(feature, findings))
+        if feature.steps[0] == Number() and feature.columns[0] in self.plan.binary_columns:
+            values = feature.go_on(_labels(self.column(feature.columns[0]), findings), 1, findings)
+        else:
+            values = self.start(feature, findings)
         self._add_faults(findings.faults, is_event)
-        return RowEvents(self.key(feature.past.by), values, is_event)
+        return RowEvents(self.key(feature.past.by), as_array(values), is_event)
 
     def require_no_faults(self) -> None:
         """For requests, which have no lines."""
@@ -160,12 +193,9 @@ class JoinedRows:
 
     def _match(self, join: Join) -> pa.Array:
         table, keys = self.tables[join.name], self.key(join.keys)
-        rows = table.latest(keys, self.times() if join.is_as_of else None)
-        if join.is_as_of and join.has_only_latest:
-            is_lost = is_null(rows) & ~is_null(table.latest(keys))
-            cause = f"the stored copy has only a later row for this key; pass --table {join.name}=PATH"
-            Findings(join.name, faults=self.faults).refuse(is_lost, lambda _: cause)
-        return rows
+        if not join.is_as_of:
+            return table.latest(keys)
+        return table.as_of(keys, self.times(), Findings(join.name, faults=self.faults))
 
     def _once(self, name: Hashable, work: Callable[[], Any]) -> Any:
         if name not in self._known:
@@ -178,6 +208,31 @@ class JoinedRows:
     def _add_faults(self, faults: Faults, matters: NDArray[np.bool_]) -> None:
         for row in filter(matters.__getitem__, faults):
             self.faults.setdefault(row, faults[row])
+
+
+def _labels(column: pa.Array, findings: Findings) -> Numbers:
+    """Read a label's column, which may say yes and no. An observed row may not have its label yet."""
+    faults: Faults = {}
+    numbers = read_numbers(column, replace(findings, faults=faults), is_label=True)
+    findings.refuse(
+        np.isnan(numbers) & ~np.isnan(parse_numbers(column, findings.apart())), faults.__getitem__
+    )
+    return numbers
+
+
+def _row_bytes(array: pa.Array, rows: NDArray[Any]) -> Any:
+    """Estimate the bytes of these rows as text. An item of a list counts as its mean length and a separator."""
+    if is_mixed(array.type):
+        return sum(_row_bytes(part, rows) for part in array.flatten())
+    if is_list(array.type):
+        items = array.flatten()
+        return list_lengths(array).take(rows).astype(np.int64) * max(
+            items.nbytes // max(len(items), 1) // 2, 2
+        )
+    if not is_text(array.type):
+        return 0
+    offsets = string_offsets(array)
+    return (offsets[1:].take(rows) - offsets.take(rows)).astype(np.int64)
 
 
 def taken(values: Any, rows: NDArray[np.intp]) -> Any:

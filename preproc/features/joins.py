@@ -38,7 +38,6 @@ class Join:
     keys: tuple[Column, ...]  # of the log, or of an earlier table; none if only `look_up` reads it
     columns: tuple[str, ...]  # the used ones, such as `items.brand`
     is_as_of: bool
-    has_only_latest: bool = False  # the table is a dataset's copy
 
 
 def parse_tables(written: Mapping[Any, Any], known_settings: Collection[str]) -> list[SideTable]:

@@ -68,6 +68,7 @@ class FeaturePlan:
     joins: tuple[Join, ...] = ()
     seed: int = 0  # of the folds of `target`
     logs_end: int | None = None  # the time of the latest row that the state has seen, in microseconds
+    absent: tuple[Column, ...] = ()  # labels' columns that the logs lack; a past finds them missing
     rules: ValueRules = field(default_factory=ValueRules)  # for requests; each log has its own marks
     # The role flags made it, with one label at most. Its dataset then has NVIDIA's names for the features.
     has_roles: bool = False
@@ -80,19 +81,39 @@ class FeaturePlan:
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         """All that it reads of a log, each once."""
-        return tuple(column for column in self.with_keys(self.named_columns) if column not in self.join_of)
+        read = self.with_keys(self.named_columns)
+        return tuple(column for column in read if column not in self.join_of and column not in self.absent)
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """Its columns, and then those that it joins to them."""
-        return *self.columns, *(each for each in self.with_keys(self.named_columns) if each in self.join_of)
+        """Its columns, and then those that it joins to them or finds absent."""
+        return tuple(dict.fromkeys([*self.columns, *self.with_keys(self.named_columns)]))
 
     @property
     def named_columns(self) -> list[Column]:
         """Those that its features and rules read, of a log or of a table."""
-        of_rules = (rule.column for rule in (*self.where, self.split) if rule and rule.column is not None)
-        times = [self.time.column] if self.time and ROW_TIME in self.operands else []
-        return [*(column for each in self.features for column in each.inputs), *self.carry, *of_rules, *times]
+        return [*(column for each in self.features for column in each.inputs), *self._columns_of_rules]
+
+    @property
+    def _columns_of_rules(self) -> list[Column]:
+        tested = (rule.column for rule in (*self.where, self.split) if rule and rule.column is not None)
+        return [
+            *self.carry,
+            *tested,
+            *([self.time.column] if self.time and ROW_TIME in self.operands else []),
+        ]
+
+    @cached_property
+    def binary_columns(self) -> frozenset[Column]:
+        """Those that are labels as they stand."""
+        return frozenset(label.columns[0] for label in self.labels if label.steps == (Binary(),))
+
+    def without_labels(self) -> FeaturePlan:
+        """Give the plan for logs that are only scored. Their rows add no labels to any past."""
+        plan = replace(self, labels=())
+        of_rows = [*(column for each in plan.features for column in each.row_inputs), *plan._columns_of_rules]
+        read = plan.with_keys(of_rows)
+        return replace(plan, absent=tuple(column for column in self.label_columns if column not in read))
 
     def with_keys(self, columns: Iterable[Column], given: Collection[Column] = ()) -> list[Column]:
         """Add the columns by which those of tables are joined, unless they are `given`."""

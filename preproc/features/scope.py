@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,10 +44,10 @@ class Scope:
         return [f"{prefix}{own}" for own in found] if prefix else found
 
     def find_one(self, column: Column) -> Column:
-        first, *others = self.find(column)
-        if others:
-            raise InputError(f"{column!r} stands for several columns; name one")
-        return first
+        found = self.find(column)
+        if len(found) != 1:
+            raise InputError(f"{column!r} stands for {'several columns' if found else 'no column'}; name one")
+        return found[0]
 
     def holds_lists(self, column: Column, only_arrays: bool) -> bool:
         """Whether a column's values are arrays, or are all in brackets."""
@@ -128,6 +129,8 @@ class Scope:
         name = self._table_named(name) or name
         if not self.tables:
             raise InputError("the recipe has no `tables`")
+        if not rest.strip():
+            raise InputError(f"needs a table's column, as in `look_up: {name}.brand`")
         require_known([name], self.tables, "table")
         table, header = self.tables[name]
         if len(table.keys) > 1:
@@ -135,18 +138,21 @@ class Scope:
         return LookUp(f"{name}.{Scope(header).find_one(rest)}", is_as_of=table.as_of is not None)
 
     def _past(self, step: Past) -> Past:
-        options = step.options | {"by": [self.find_one(column) for column in step.by]}
+        options = {key: value for key, value in step.options.items() if key != "numbers"}
+        options |= {"by": [self.find_one(column) for column in step.by]}
         with errors_in("where"):
             written = checked("its conditions", options.get("where") or {}, dict[Column, Any])
-            conditions = parse_where(written, self.find_one, self._tests_numbers(step), self.clock_of)
+            conditions = parse_where(
+                written, self.find_one, partial(self._tests_numbers, step), self.clock_of
+            )
         if conditions:
             options["where"] = {self.find_one(column): rule for column, rule in written.items()}
         if numbers := [own.column for own in conditions if isinstance(own, Membership) and own.minds_numbers]:
             options["numbers"] = numbers
         return Past(options, conditions=conditions)
 
-    def _tests_numbers(self, step: Past) -> Any:
-        return self.holds_numbers
+    def _tests_numbers(self, step: Past, column: Column) -> bool:
+        return self.holds_numbers(column)
 
     def _label(self, name: Column | None) -> str:
         if not self.labels:
@@ -187,8 +193,8 @@ class StoredScope(Scope):
     def _look_up(self, step: LookUp) -> LookUp:
         return replace(step, is_as_of=step.operands[0].name in self.as_of_tables)
 
-    def _tests_numbers(self, step: Past) -> Any:
-        return step.options.get("numbers", ()).__contains__
+    def _tests_numbers(self, step: Past, column: Column) -> bool:
+        return column in step.options.get("numbers", ())
 
     def _label(self, name: Column | None) -> str:
         return str(name)

@@ -130,8 +130,10 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
 
 def _taking(step: Step, kind: Kind) -> Step | None:
     """Give the form of a step that takes this kind, if it has one."""
-    forms = step, LatestNumber() if isinstance(step, Latest) else Each(step)
-    return next((form for form in forms[: 2 - step.is_keyed] if kind in form.kinds), None)
+    if kind in step.kinds:
+        return step
+    for_lists = LatestNumber() if isinstance(step, Latest) else Each(step)
+    return for_lists if kind in for_lists.kinds and not step.is_keyed else None
 
 
 def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:

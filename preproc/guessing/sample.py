@@ -23,7 +23,7 @@ from preproc.logs.log import SAMPLED_ROWS, Log, Shard
 from preproc.logs.raw_block import RawBlock
 
 _MOST_VALUES = 1_500_000  # in all columns
-_MOST_BYTES = 8 << 20
+MOST_BYTES = 8 << 20
 _LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # by the rows that they have fewer than
 _WIDEST_GAP = 1 / 4  # of the logs, between two stretches of a sample that counts as spread
 _SCANNED_BYTES, _SCANNED_ROWS = 8 << 20, 1_000_000  # bytes as stored
@@ -84,7 +84,7 @@ def sample_rows(
     else:
         count = most_places // len(shards)
         stretches = [own for shard in shards for own in _stretches(shard, count, rows // len(shards))]
-        budget = max(rows // len(stretches), 1), _MOST_BYTES // len(stretches)
+        budget = max(rows // len(stretches), 1), MOST_BYTES // len(stretches)
         with ThreadPoolExecutor(workers) as pool:
             parts = list(pool.map(lambda stretch: _first_rows(stretch, *budget), stretches))
         runs, errors = [run for own, _ in parts for run in own], [error for _, own in parts for error in own]
@@ -111,7 +111,7 @@ def _scan(shards: Sequence[Shard], rows: int, errors: list[InputError]) -> tuple
     def is_too_large() -> bool:
         return (
             sum(len(run.block) for run in runs) > rows
-            or sum(_bytes_of(run.block) for run in runs) > _MOST_BYTES
+            or sum(_bytes_of(run.block) for run in runs) > MOST_BYTES
         )
 
     for shard in shards:

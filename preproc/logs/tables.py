@@ -89,8 +89,11 @@ def stream_of(table: Any) -> pa.RecordBatchReader:
     if library != "pandas":
         return pa.RecordBatchReader.from_stream(table)
     if not any(_would_be_misread(own) for _, own in table.items()):
+        is_named = any(
+            name is not None for name in table.index.names
+        )  # or Arrow would drop one that counts up
         with suppress(*_UNFIT_FOR_ARROW):
-            return pa.Table.from_pandas(table).to_reader()
+            return pa.Table.from_pandas(table, preserve_index=is_named or None).to_reader()
     indexes = [(name, table.index.get_level_values(name)) for name in table.index.names if name is not None]
     named = [*table.items(), *indexes]
     return pa.Table.from_arrays(

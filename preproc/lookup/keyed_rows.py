@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import to_arrow, to_flags, to_numpy
 from clickprep_core.checksum import Checksum
 from clickprep_core.kernels.jit import kernel
+from preproc.logs.values import Findings
 from preproc.lookup import token_index
 from preproc.lookup.token_index import TokenIndex, fill_index, head_bytes
 
@@ -32,12 +33,13 @@ KEY, TIME, VALUE, COUNT = "key", "time", "value", "count"
 MOST_COLUMN_BYTES = 2**31 - 1  # Arrow's offsets are int32
 _HEAD = struct.Struct("=qq")
 _ALIGNMENT = 64
-_mapped: WeakValueDictionary[Path, KeyedRows] = WeakValueDictionary()
+_mapped: WeakValueDictionary[tuple[Path, int, int], KeyedRows] = WeakValueDictionary()
 
 
 class KeyedRows:
-    def __init__(self, memory: Any) -> None:
-        """`memory` is `bytes` or a read-only `mmap`."""
+    def __init__(self, memory: Any, has_only_latest: bool = False) -> None:
+        """`memory` is `bytes` or a read-only `mmap`. A dataset's copy of a history has only each key's latest row."""
+        self._has_only_latest = has_only_latest
         count, offset = _HEAD.unpack_from(memory)
         self.starts = np.frombuffer(memory, np.int64, count + 2, _HEAD.size)
         self.index = TokenIndex(memory, count, _HEAD.size + self.starts.nbytes)
@@ -46,11 +48,14 @@ class KeyedRows:
         self._starts = self.starts.data
 
     @classmethod
-    def at(cls, path: Path) -> KeyedRows:
+    def at(cls, path: Path, has_only_latest: bool) -> KeyedRows:
         """Map a file that `write_rows` made. Threads that use it at the same time share the mapping."""
-        if (rows := _mapped.get(path)) is None:
+        found = path.stat()
+        identity = path, found.st_ino, found.st_mtime_ns  # an earlier job's file had the same path
+        if (rows := _mapped.get(identity)) is None:
             with path.open("rb") as file:
-                rows = _mapped[path] = cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            rows = _mapped[identity] = cls(memory, has_only_latest)
         return rows
 
     @classmethod
@@ -66,13 +71,24 @@ class KeyedRows:
         rank = self.index.rank_of(key) if key else 0
         return self._starts[rank], self._starts[rank + 1]
 
-    def latest(self, keys: pa.Array, times: NDArray[np.int64] | None = None) -> pa.Array:
-        """Find each key's last row, or with `times` the last at or before that time. Null stands for none."""
-        ranks = self.index.ranks_of(keys)
-        starts, stops = self.starts[ranks], self.starts[ranks + 1]
-        if times is not None:
-            _search(to_numpy(self.columns[TIME]), starts, stops, times)
+    def latest(self, keys: pa.Array) -> pa.Array:
+        """Find each key's last row. Null stands for none."""
+        starts, stops = self._ranges(keys)
         return to_arrow(stops - 1, starts < stops)
+
+    def as_of(self, keys: pa.Array, times: NDArray[np.int64], findings: Findings) -> pa.Array:
+        """Find each key's last row at or before that time."""
+        starts, stops = self._ranges(keys)
+        is_known = starts < stops
+        _search(to_numpy(self.columns[TIME]), starts, stops, times)
+        if self._has_only_latest:
+            cause = "the stored copy of the table has only a later row for this key; pass --table NAME=PATH"
+            findings.refuse(is_known & (starts == stops), lambda _: cause)
+        return to_arrow(stops - 1, starts < stops)
+
+    def _ranges(self, keys: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        ranks = self.index.ranks_of(keys)
+        return self.starts.take(ranks), self.starts[1:].take(ranks)
 
     def cell(self, column: str, row: int) -> Any:
         """Give a Python value. A float32 keeps its type, which says what digits it holds."""

@@ -17,10 +17,7 @@ import pyarrow as pa
 
 from clickprep_core.arrow_arrays import (
     as_array,
-    is_list,
-    is_text,
-    list_lengths,
-    string_offsets,
+    is_null,
     to_arrow,
     to_numpy,
 )
@@ -31,7 +28,6 @@ from preproc.features.steps.lists import Items
 from preproc.features.steps.numbers import too_large
 from preproc.logs.header import Column
 from preproc.logs.log import Log, Shard
-from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, Numbers
 from preproc.lookup.keyed_rows import KeyedRows
@@ -128,7 +124,7 @@ def derive_shards(
 
 
 def _counted_on(batch: pa.RecordBatch, rows: int) -> pa.RecordBatch:
-    """Have the order of a block's rows follow so many of its task."""
+    """Add to INPUT_ORDER the rows that the task read before this block."""
     if (at := batch.schema.get_field_index(INPUT_ORDER)) < 0:
         return batch
     arrays = batch.columns
@@ -166,23 +162,23 @@ class _Deriver:
 
     def blocks(self, shard: Shard, report: ShardReport, bad_rows_file: Path) -> Generator[DerivedBlock]:
         with closing(shard.raw_blocks()) as blocks:
-            pieces = (piece for block in blocks for piece in block.cut(self.fitting_rows(block)))
-            yield from shard.good_rows((self.derive(each) for each in pieces), report, bad_rows_file)
+            derived = (own for block in blocks for own in self._in_pieces(block))
+            yield from shard.good_rows(derived, report, bad_rows_file)
 
-    def derive(self, block: RawBlock) -> DerivedBlock:
+    def derive(self, block: RawBlock, joined: JoinedRows | None = None) -> DerivedBlock:
         while True:
-            rows, tallies = JoinedRows.of(self.plan, self.tables, block), Tallies()
+            rows, tallies = joined or JoinedRows.of(self.plan, self.tables, block), Tallies()
             for join in (each for each in self.plan.joins if each.keys):
                 tallies.looked_up[join.name, "rows"] = rows.size
                 tallies.matched[join.name, "rows"] = rows.size - rows.matches(join).null_count
-            events, is_kept = self._events(rows), rows.meeting(self.plan.where)
+            events, is_kept = self._events(rows, tallies), rows.meeting(self.plan.where)
             kept, dropped = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
             own = rows.taken(kept)
             arrays = self._run_steps(own, tallies)
             faults = {int(kept[row]): reason for row, reason in own.faults.items()} | rows.faults
             if not faults:
                 break
-            block = block.without(faults)  # and again, so that bad rows count nowhere
+            block, joined = block.without(faults), None  # and again, so that bad rows count nowhere
         arrays |= {name: taken(values, kept) if len(dropped) else values for name, values in events.items()}
         return DerivedBlock(
             **{each.name: getattr(block, each.name) for each in fields(RawBlock)},
@@ -193,16 +189,13 @@ class _Deriver:
             tallies=tallies,
         )
 
-    def fitting_rows(self, block: RawBlock) -> Iterator[int]:
-        """Give the lengths of pieces that stay small, though lists be long and many features read one column."""
-        sizes = np.full(len(block), 8 * self.plan.width)
+    def _in_pieces(self, block: RawBlock) -> Iterator[DerivedBlock]:
+        """Derive pieces that stay small, though lists be long and many features read one column."""
+        rows, sizes = JoinedRows.of(self.plan, self.tables, block), np.full(len(block), 8 * self.plan.width)
         for column, copies in self._copies.items():
-            if join := self.plan.join_of.get(column):
-                array = self.tables[join.name].columns[str(column)]
-                sizes += copies * array.nbytes // len(array)
-            else:
-                sizes += copies * _row_bytes(block.arrays[self._indexes[column]])
-        return (rows.stop - rows.start for rows in cut_by_size(sizes, self.block_bytes))
+            sizes += copies * rows.row_bytes(column)
+        for piece in block.cut(own.stop - own.start for own in cut_by_size(sizes, self.block_bytes)):
+            yield self.derive(piece, rows if piece is block else None)
 
     @cached_property
     def _copies(self) -> Counter[Column]:
@@ -218,7 +211,7 @@ class _Deriver:
     def _indexes(self) -> dict[Column, int]:
         return {column: index for index, column in enumerate(self.plan.columns)}
 
-    def _events(self, rows: JoinedRows) -> dict[str, Any]:
+    def _events(self, rows: JoinedRows, tallies: Tallies) -> dict[str, Any]:
         """Give the columns that a past needs of every row."""
         if not (features := self.plan.with_past):
             return {}
@@ -228,6 +221,7 @@ class _Deriver:
             assert feature.past
             keys, values, meets_where = rows.events(feature)
             arrays |= {key_column(feature.past.by): keys, values_column(feature): values}
+            tallies.taken[feature.name] = int(np.count_nonzero(meets_where & ~is_null(keys)))
             arrays[event_column(feature)] = meets_where.view(np.uint8)
             arrays |= _operands(rows, feature.steps[feature.ready_steps : feature.past_step + 1])
         return arrays
@@ -275,13 +269,3 @@ def _operands(rows: JoinedRows, steps: Sequence[Step]) -> dict[str, Numbers]:
 
 def _as_batch(arrays: Mapping[str, Any]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(list(map(as_array, arrays.values())), list(arrays))
-
-
-def _row_bytes(array: pa.Array) -> Any:
-    """Estimate the bytes of each row as text. An item of a list counts as its mean length and a separator."""
-    if is_mixed(array.type):
-        return sum(map(_row_bytes, array.flatten()))
-    if is_list(array.type):
-        items = array.flatten()
-        return list_lengths(array).astype(np.int64) * max(items.nbytes // max(len(items), 1) // 2, 2)
-    return np.diff(string_offsets(array)).astype(np.int64) if is_text(array.type) else 0

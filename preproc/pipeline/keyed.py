@@ -83,18 +83,12 @@ def run_scans(
     groups = [
         everything[at] for at in group_by_size([each.rows for each in everything], sizing.next_task_rows)
     ]
-    partitioned, *old_states = stages.run(
-        "partition",
-        [
-            [partial(_partition, scans, counts, sizing, group) for group in groups],
-            *(
-                [partial(_partition_state, saved.folder / name, count, sizing) for name in own]
-                if saved
-                else []
-                for own, count in zip(names, counts, strict=True)
-            ),
-        ],
-    )
+    partitionings: list[list[Any]] = [[partial(_partition, scans, counts, sizing, group) for group in groups]]
+    partitionings += [
+        [partial(_partition_state, saved.folder / name, count, sizing) for name in own] if saved else []
+        for own, count in zip(names, counts, strict=True)
+    ]
+    partitioned, *old_states = stages.run("partition", partitionings)
     by_scan: list[Sequence[_Partitioned]] = list(zip(*partitioned, strict=True))
     item_bytes = [np.sum([each.value_bytes for each in own], axis=0) // rows + 1 for own in by_scan]
     list_bytes = sum(
@@ -126,7 +120,9 @@ def run_scans(
 
 def _partition_count(rows: int, features: int, sizing: Sizing) -> int:
     size = rows * (_ROW_BYTES + _FEATURE_BYTES * features)
-    return -(-size // sizing.gathered_bytes(size // sizing.run_bytes(size, _COPIES) + 1, 2 * _COPIES))
+    runs = size // sizing.run_bytes(size, _COPIES) + 1
+    partition_bytes = sizing.gathered_bytes(runs, 2 * _COPIES)  # half of what fits, as keys are uneven
+    return -(-size // partition_bytes)
 
 
 def _partitions_of(keys: pa.Array, count: int) -> NDArray[np.int32]:
@@ -149,11 +145,7 @@ def _partition(
     writers = [RunWriter(task, f"rows-{at}", count, room) for at, count in enumerate(counts)]
     value_bytes = [[0] * len(scan.features) for scan in scans]
     for segment in segments:
-        first = segment.first_ordinal
-        for batch in segment.read():
-            ordinals = (
-                np.arange(first, first := first + len(batch)) if segment.split else np.full(len(batch), -1)
-            )
+        for batch, ordinals in segment.with_ordinals():
             for scan, writer, count, sizes in zip(scans, writers, counts, value_bytes, strict=True):
                 if segment.split or isinstance(scan, PastScan):
                     columns = scan.rows(batch, segment, ordinals) | {ORDINAL: ordinals}
@@ -163,7 +155,7 @@ def _partition(
     return [_Partitioned(writer.finish(), sizes) for writer, sizes in zip(writers, value_bytes, strict=True)]
 
 
-def _partition_state(path: Path, count: int, sizing: Sizing, task: TaskFolder) -> Any:
+def _partition_state(path: Path, count: int, sizing: Sizing, task: TaskFolder) -> list[Path]:
     writer = RunWriter(task, "state", count, sizing.working_bytes // _COPIES)
     for batch in parquet_batches(path):
         writer.add(batch, _partitions_of(batch[KEY], count))

@@ -11,7 +11,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import as_values, to_numpy
 from clickprep_core.errors import InputError
@@ -215,6 +217,15 @@ class Segment:
                 if first < self.stop and last > self.start:
                     yield reader.get_batch(index)[max(self.start - first, 0) : self.stop - first]
                     heartbeat()
+
+    def with_ordinals(
+        self, columns: Sequence[str] = ()
+    ) -> Iterator[tuple[pa.RecordBatch, NDArray[np.int64]]]:
+        """Read as `read` does. Rows that are in no split have the ordinal -1."""
+        first = self.first_ordinal
+        for batch in self.read(columns):
+            yield batch, np.arange(first, first + len(batch)) if self.split else np.full(len(batch), -1)
+            first += len(batch)
 
 
 def cut_into_segments(pieces: Sequence[DerivedPiece], sizes: dict[str, int], most_rows: int) -> list[Segment]:

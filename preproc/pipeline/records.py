@@ -40,11 +40,12 @@ class JoinedTable:
 
     logs: tuple[Log, ...]
     clock: Clock | None  # that read `as_of`
+    is_stored: bool  # it is a dataset's copy
     path: Path = field(repr=False)  # of its keyed rows, which last as long as the job
 
 
 def open_tables(tables: Mapping[str, JoinedTable]) -> dict[str, KeyedRows]:
-    return {name: KeyedRows.at(table.path) for name, table in tables.items()}
+    return {name: KeyedRows.at(table.path, table.is_stored) for name, table in tables.items()}
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,9 @@ class Tallies:
     # By table, and "rows" for a join or "items" for `look_up`:
     looked_up: Counter[tuple[str, str]] = field(default_factory=Counter)
     matched: Counter[tuple[str, str]] = field(default_factory=Counter)
+    taken: Counter[str] = field(
+        default_factory=Counter
+    )  # rows with a key that meet a past's `where`, kept or not
 
     def note(self, feature: Feature, values: Any, findings: Findings) -> None:
         """Add what some of a feature's steps have made of a block."""
@@ -128,6 +132,7 @@ class Tallies:
         self.clipped.update(other.clipped)
         self.looked_up.update(other.looked_up)
         self.matched.update(other.matched)
+        self.taken.update(other.taken)
         for name, length in other.longest.items():
             self.longest[name] = max(self.longest.get(name, 0), length)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
 from msgspec import structs
 
 from preproc.features.moments import Moments
@@ -83,7 +82,8 @@ class Rounds:
                 scans.append(self._target_scan(each, each.waiting, stages))
             elif each.waiting and each.waiting.is_keyed:
                 scans.append(TokenScan((each,), () if self.pipeline.saved else self._fitted_splits))
-        return [*(PastScan(tuple(own), self.progress.plan.logs_end or 0) for own in by_key.values()), *scans]
+        end, room = self.progress.plan.logs_end or 0, stages.sizing.working_bytes
+        return [*(PastScan(tuple(own), end, room) for own in by_key.values()), *scans]
 
     def _target_scan(self, waiting: PartlyAppliedFeature, step: Target, stages: Stages) -> TokenScan:
         """Also fits the label's mean. Only train counts, whatever `fit_on` says, as other labels would leak."""
@@ -109,11 +109,7 @@ def _fold_moments(scan: TokenScan, folds: int, segments: Sequence[Segment], _: T
     assert scan.label
     moments = [Moments()] * folds
     for segment in segments:
-        first = segment.first_ordinal
-        for batch in segment.read([values_column(scan.label)]):
-            labels, own = (
-                values_in(batch, scan.label),
-                scan.folds(segment, np.arange(first, first := first + len(batch))),
-            )
+        for batch, ordinals in segment.with_ordinals([values_column(scan.label)]):
+            labels, own = values_in(batch, scan.label), scan.folds(segment, ordinals)
             moments = [before + Moments.of(labels[own == fold]) for fold, before in enumerate(moments)]
     return moments

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import as_array, is_null, to_arrow, to_numpy
+from clickprep_core.errors import InputError
 from preproc.features.feature import Feature
 from preproc.features.row_splits import ordinal_hashes
 from preproc.features.steps.base import ROW_TIME
@@ -33,6 +34,8 @@ from preproc.pipeline.pieces import (
 )
 from preproc.work.runs import sorted_by_bucket
 
+_EVENT_BYTES = 120  # with the copies that joining and ordering them takes
+_LEAST_ROOM = 64 << 20
 ORDINAL = "ordinal"  # of the row that gets the answer; -1 for one that `where` dropped
 
 
@@ -110,6 +113,7 @@ class Scan(ABC):
 @dataclass(frozen=True)
 class PastScan(Scan):
     logs_end: int
+    room: int = field(repr=False)  # bytes for the events that one slice of time leaves to the next
 
     @property
     def steps(self) -> list[Past]:
@@ -132,7 +136,7 @@ class PastScan(Scan):
         }
         for at, each in enumerate(self.features):
             meets = to_numpy(batch[event_column(each.feature)]).view(bool)
-            _, values, is_event = each.feature.as_events(keys, as_array(each.values(batch)[0]), meets)
+            values, is_event = each.feature.as_events(keys, as_array(each.values(batch)[0]), meets)
             columns |= {f"value {at}": values, f"is event {at}": is_event.view(np.uint8)}
         return columns
 
@@ -141,9 +145,11 @@ class PastScan(Scan):
         for rows in read():
             ordinals, keys, times = rows.asking()
             values: list[Numbers | Lists] = []
+            if now is not None:
+                states[:] = self._needed(states, now)
+                self._require_room(states)
             for at, step in enumerate(self.steps):
-                earlier = states[at] if now is None else step.needed(states[at], now)
-                events = states[at] = earlier.followed_by(rows.events(at))
+                events = states[at] = states[at].followed_by(rows.events(at))
                 ranges = step.seen(events, keys, times)
                 if isinstance(step.then, Cut):
                     values.append(Lists(events.values, step.then.narrowed(ranges)))
@@ -151,9 +157,18 @@ class PastScan(Scan):
                     values.append(step.then.of_ranges(events.values, events.counts, ranges))
             now = int(rows.times.max())
             yield Answers(ordinals, values)
-        states[:] = [
-            step.needed(state, self.logs_end) for step, state in zip(self.steps, states, strict=True)
-        ]
+        states[:] = self._needed(states, self.logs_end)
+
+    def _needed(self, states: Sequence[Events], now: int) -> list[Events]:
+        return [step.needed(state, now) for step, state in zip(self.steps, states, strict=True)]
+
+    def _require_room(self, states: Sequence[Events]) -> None:
+        counts = [len(state.keys) for state in states]
+        if sum(counts) * _EVENT_BYTES > max(self.room, _LEAST_ROOM):
+            raise InputError(
+                f"{self.features[np.argmax(counts)].feature.name}: its span holds over {max(counts):,} events of one "
+                "key or a few, which do not fit in a worker's memory; shorten it, or raise --memory-limit"
+            )
 
 
 @dataclass(frozen=True)

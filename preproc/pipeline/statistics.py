@@ -91,6 +91,9 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
             {"file": name, "feature": feature, "keys": files[name].keys, "events": files[name].rows}
             for (feature, _), name in plan.state_files.items()
         ]
+    for state in () if saved else statistics.get("state", ()):
+        if state["feature"] in tallies.taken:
+            state["taken"] = tallies.taken[state["feature"]]
     if saved and saved.ancestors:
         statistics["extends"] = saved.ancestors
     return statistics

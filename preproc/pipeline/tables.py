@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -37,7 +37,7 @@ from preproc.features.steps.time import Clock, microseconds, time_text
 from preproc.logs.lists import holds_lists, read_lists
 from preproc.logs.log import Log, Shard
 from preproc.logs.raw_block import RawBlock
-from preproc.logs.values import Faults, Findings, read_numbers, read_tokens, trimmed
+from preproc.logs.values import Faults, Findings, ValueRules, read_numbers, read_tokens, trimmed
 from preproc.lookup.keyed_rows import KEY, MOST_COLUMN_BYTES, TIME, KeyedRows, write_rows
 from preproc.pipeline.keyed import write_keyed_file
 from preproc.pipeline.records import StagedState
@@ -93,7 +93,6 @@ class TableSource:
     def _blocks(self, plan: FeaturePlan, log: Log) -> Iterator[RawBlock]:
         """Their places are the names of their arrays, of which the key is the first."""
         shard, readers = Shard(log, 0), list(map(plan.readers_of, self.columns))
-        has_own_marks = (log.rules.decimal, log.rules.thousands) != (plan.rules.decimal, plan.rules.thousands)
 
         def converted(block: RawBlock) -> RawBlock:
             faults: Faults = {}
@@ -106,7 +105,7 @@ class TableSource:
                 findings.refuse(np.isnan(seconds) & ~is_null(arrays[KEY]), lambda _: "the time is missing")
                 arrays[TIME] = to_arrow(microseconds(seconds))
             for name, own, (array, findings) in zip(self.columns, readers, read, strict=True):
-                arrays[name] = _stored_form(array, findings, own, has_own_marks)
+                arrays[name] = _stored_form(array, findings, own, plan.rules)
             return block.with_arrays(list(arrays.values()), list(arrays)).without(faults)
 
         with closing(shard.raw_blocks()) as blocks:
@@ -144,7 +143,7 @@ def _require_room(sizes: Mapping[str, int], rows: int, room: int) -> None:
 
 
 def _stored_form(
-    array: pa.Array, findings: Findings, readers: set[Step | None], has_own_marks: bool
+    array: pa.Array, findings: Findings, readers: set[Step | None], log_rules: ValueRules
 ) -> pa.Array:
     """Read a column now if all read it alike, and reading it again changes nothing. Then errors have its lines."""
     only, *others = readers
@@ -157,8 +156,15 @@ def _stored_form(
             return with_items(values, to_arrow(to_numpy(values.flatten()).astype(np.float32)))
     if Number() in readers:
         numbers = read_numbers(array, findings)
-        if has_own_marks and is_text(array.type):
-            return to_arrow(numbers)
+        rules = replace(findings.rules, decimal=log_rules.decimal, thousands=log_rules.thousands)
+        as_in_logs = replace(findings, rules=rules, faults={})
+        if is_text(array.type) and rules != findings.rules:
+            if Token() not in readers:
+                return to_arrow(numbers)
+            cause = "is read as a number and as a token, but its marks are not the logs'; put `number` before `vocab`"
+            findings.refuse(
+                np.isfinite(numbers) & (read_numbers(array, as_in_logs) != numbers), lambda _: cause
+            )
     return _plain(array, findings)
 
 

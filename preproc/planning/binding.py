@@ -97,7 +97,7 @@ def bind(
 def _with_optional_keys(file: LogFile, saved: SavedTransform) -> LogFile:
     """In JSON Lines an absent key is a missing value, unless another key looks like its misspelling."""
     header, model = file.header, saved.header
-    read = replace(saved.plan, labels=(), weight=None).columns
+    read = replace(saved.plan.without_labels(), weight=None).columns
     absent = [column for column in read if header.find(column) is None]
     if len(absent) == len(read):
         return file
@@ -132,7 +132,7 @@ def _without_absent(
     if are_absent(plan.label_columns, "labels"):
         if plan.negatives:
             raise InputError("negatives: needs a label")
-        plan = replace(plan, labels=())
+        plan = plan.without_labels()
     weight = [column for column in plan.weight.columns if column not in plan.join_of] if plan.weight else []
     return replace(plan, weight=None) if are_absent(weight, "the weight") else plan
 
@@ -141,11 +141,10 @@ def _signed_labels(
     plan: FeaturePlan, recipe: Recipe, files: Sequence[LogFile], places: Sequence[Places]
 ) -> list[Column]:
     """Find the labels of -1 and 1: once for a job, so that a 0 among them is a fault wherever it stands."""
-    binary = {label.columns[0] for label in plan.labels if label.steps == (Binary(),)}
-    plain = [column for column in plan.label_columns if column in binary]
+    plain = [column for column in plan.label_columns if column in plan.binary_columns]
     if recipe.signed_labels is not None:
         return plain if recipe.signed_labels else []
-    tested = {each.column for each in plan.conditions}  # a condition speaks of the values as they are written
+    tested = {each.column for each in plan.where}  # `where` speaks of the values as they are written
     sampled = list(zip(files, places, strict=True))[:: 1 + len(files) // _MOST_SAMPLED_FILES]
 
     def looks_signed(column: Column) -> bool:

@@ -37,7 +37,7 @@ def match_columns(plan: FeaturePlan, model: Header, header: Header, recipe: Reci
     places = find_columns(plan, model, header)
     if plan.has_roles:
         places = _with_roles(places, plan, model, header, recipe, is_saved)
-    needed = replace(plan, labels=(), weight=None).columns if is_saved else plan.columns
+    needed = replace(plan.without_labels(), weight=None).columns if is_saved else plan.columns
     for column in needed:
         if column in places:
             continue

@@ -128,7 +128,7 @@ def planning(
         recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding, placement.workers)
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
-        features, joined = read_tables(features, tables, copies.folder, placement.memory_limit // 3)
+        joined = read_tables(features, tables, copies.folder, placement.memory_limit // 3)
         pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows, joined)
         job = SampledJob.of(pipeline, recipe, sample)
         if recipe.max_rows is not None:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.location import Location
 from clickprep_core.machine import usable_memory
-from clickprep_core.progress import log
+from clickprep_core.progress import log, quiet
 from clickprep_core.settings import flag_of, require_known
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.source import Source
@@ -142,7 +142,7 @@ def open_table(
     }
     settings = Recipe().updated({**usual, **table.settings, "categorical": own})
     [first, *others], path = places, None
-    if not others and not first.alias:
+    if not (others or first.alias or first.query or first.login):  # without its secrets a URL may be another
         path = str(first.absolute())
     return TableFiles(table, open_logs({"train": places}, settings).files, {"path": path, **table.settings})
 
@@ -164,7 +164,9 @@ def _at_path(
         source = Source.at(archive)
         if source.form == "archive" and any(is_named_like(name, path.path) for name in source.members()):
             inside = replace(table, settings={**table.settings, "logs": path.path})
-            yield open_table(inside, [archive], recipe, saved)
+            with quiet():  # or it would say that the logs are left out
+                opened = open_table(inside, [archive], recipe, saved)
+            yield opened
 
 
 def _not_found(table: SideTable, recipe: Recipe) -> InputError:
@@ -189,22 +191,21 @@ def _stored(table: SideTable, saved: SavedTransform) -> TableFiles:
 
 
 def with_places_recorded(recipe: Recipe, tables: Mapping[str, TableFiles]) -> Recipe:
-    """New logs will look for the tables where they were found. A URL loses its secrets."""
+    """New logs will look for the tables where they were found."""
     found = {name: {**recipe.tables[name], **own.recorded} for name, own in tables.items()}
     return recipe.updated({"tables": recipe.tables | found}) if found else recipe
 
 
 def read_tables(
     plan: FeaturePlan, tables: Mapping[str, TableFiles], folder: Callable[[], Path], room: int
-) -> tuple[FeaturePlan, dict[str, JoinedTable]]:
+) -> dict[str, JoinedTable]:
     """Write the keyed rows of each join to a file in `folder`."""
     joined = {}
     for number, join in enumerate(plan.joins):
         with (path := folder() / f"joined-{number}").open("wb") as file:
             source = tables[join.name].write(plan, join, file, room)
-        joined[join.name] = JoinedTable(tuple(source.logs), source.clock, path)
-    joins = (replace(join, has_only_latest=tables[join.name].is_stored) for join in plan.joins)
-    return replace(plan, joins=tuple(joins)), joined
+        joined[join.name] = JoinedTable(tuple(source.logs), source.clock, tables[join.name].is_stored, path)
+    return joined
 
 
 def read_fresh_tables(saved: SavedTransform, given: Mapping[str, Any]) -> dict[str, KeyedRows]:

@@ -51,7 +51,9 @@ class Past(Step):
     def __post_init__(self) -> None:
         with errors_in("past"):
             # A stored plan also lists, under `numbers`, the columns of `where` that hold numbers.
-            require_known(self.options, ["by", "where", "within", "delay", "numbers"])
+            require_known(
+                [each for each in self.options if each != "numbers"], ["by", "where", "within", "delay"]
+            )
             if not self.by:
                 raise InputError("needs a key, as in `past: {by: user_id}`")
             if self.within <= self.delay:

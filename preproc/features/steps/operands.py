@@ -116,7 +116,9 @@ class LookUp(Reads):
         table: KeyedRows = findings.operands[self.operands[0]]
 
         def of_keys(keys: pa.Array, own: Findings) -> Any:
-            rows = table.latest(keys, microseconds(own.operands[ROW_TIME]) if self.is_as_of else None)
+            if self.is_as_of:
+                own.refuse(np.isnan(seconds := own.operands[ROW_TIME]), lambda _: "the row's time is missing")
+            rows = table.as_of(keys, microseconds(seconds), own) if self.is_as_of else table.latest(keys)
             findings.count_matches(str(self.operands[0].name), len(keys), rows.null_count)
             return self.reader.apply(table.columns[self.column].take(rows), own)
 

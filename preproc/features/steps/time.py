@@ -262,9 +262,11 @@ class Time(Step):
 def _zone_named(name: str | None) -> ZoneInfo | None:
     if name is None:
         return None
-    known = {each.lower(): each for each in sorted(available_timezones())}
-    require_known([own := known.get(name.strip().lower(), name)], known.values(), "time zone")
-    return ZoneInfo(own)
+    known, wanted = {each.lower(): each for each in sorted(available_timezones())}, name.strip().lower()
+    if wanted not in known:
+        of_city = [each for each in known.values() if each.lower().endswith(f"/{wanted}")]
+        require_known([name], of_city or known.values(), "time zone")
+    return ZoneInfo(known[wanted])
 
 
 def _offset(zone: ZoneInfo, minute: int) -> int:

@@ -13,6 +13,7 @@ import pytest
 
 import clickprep
 from clickprep.serving import history
+from preproc.pipeline import scans
 from tests.past_reference import START, make_events, past_of, reduced
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
 from tests.recipe_reference import columns_of, hashed, read_columns
@@ -350,3 +351,75 @@ def test_what_is_refused_after_the_logs(run, monkeypatch):
     others = [row | {"user": user, "ts": "2026-04-01"} for user in range(35)]
     assert "observe holds at most 40 events" in refusal(transform.observe, others)
     assert "would lose fresh tables and observed events" in refusal(pickle.dumps, transform)
+
+
+RATE = """
+time: ts
+labels: [click]
+features: {rate: [from: click, past: {by: user}, mean], n: [from: item, past: %s, count]}
+"""
+CLICKS = RATE % "{by: user, where: {click: 1}}"
+LATER = {"user": "u", "item": "a", "ts": "2026-03-03"}
+
+
+@pytest.mark.parametrize(("yes", "no", "tested"), [("Yes", "No", "'Yes'"), ("1", "-1", "1")])
+def test_a_past_reads_a_label_as_the_label_does(run, yes, no, tested):
+    log = SMALL | {"click": [yes if each == "1" else no for each in SMALL["click"]]}
+    folder = run(log, RATE % f"{{by: user, where: {{click: {tested}}}}}")
+    assert only(read_columns(folder), ["rate", "n"]) == {
+        "rate": pytest.approx([0, 1, 0, 1, 2 / 3]),
+        "n": [0, 1, 0, 2, 2],
+    }
+    transform = clickprep.load_transform(folder)
+    transform.observe([LATER | {"ts": "2026-03-02", "click": click} for click in (no, None)])
+    assert transform.encode(LATER).dense[0] == pytest.approx([3 / 5, 3])
+
+
+def test_logs_without_labels_are_scored_as_requests_are(run, tmp_path):
+    folder, rows = run(SMALL, CLICKS), [LATER, LATER | {"ts": "2026-03-04"}]
+    assert not clickprep.prepare(pa.Table.from_pylist(rows), tmp_path / "new", vocabulary=folder).labelled
+    assert only(read_columns(tmp_path / "new", "test"), ["rate", "n"]) == {"rate": [0.75] * 2, "n": [3] * 2}
+
+
+def test_a_where_that_no_row_meets_stops_the_run(refusal):
+    log = {name: own * 30 for name, own in SMALL.items()}
+    assert "n: no row of the logs has its past's key and meets" in refusal(
+        log, RATE % "{by: user, where: {item: z}}"
+    )
+
+
+def test_late_rows_of_the_last_day_get_a_warning(tmp_path):
+    recipe = recipe_of({"seen": [{"from": "item"}, {"past": {"by": "user"}}, "count"]}, split=None)
+    for shift, expected in {40: [], 30: ["ts"]}.items():
+        for day in (0, 1):
+            events = [each | {"ts": each["ts"] + day * shift} for each in make_events(90, day)]
+            pq.write_table(pa.Table.from_pylist(events), tmp_path / f"day_{day}.parquet")
+        manifest = clickprep.prepare(tmp_path / "day_*", tmp_path / str(shift), recipe=recipe)
+        assert [each.place for each in manifest.findings] == expected
+
+
+def test_a_window_that_outgrows_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(scans, "_LEAST_ROOM", 0)
+    events = [each | {"user": "u"} for each in make_events(600, 0, seconds=9999)]
+    recipe = {"x": [{"from": "click"}, {"past": {"by": "user"}}, "sum"]}
+    with tiny_tasks(working_bytes=6000):
+        prepare(events, tmp_path / "all", recipe=recipe_of(recipe))
+        recipe["x"][1]["past"]["within"] = "1d"
+        with pytest.raises(clickprep.InputError, match=r"x: its span holds over \d+ events"):
+            prepare(events, tmp_path / "day", recipe=recipe_of(recipe))
+
+
+def test_requests_and_copies_of_a_transform(run, monkeypatch):
+    transform = clickprep.load_transform(run(SMALL, CLICKS))
+    for sent in (17, "a|b"):
+        with pytest.raises(clickprep.InputError, match="n: send the list of earlier values"):
+            transform.encode(LATER | {"n": sent})
+    one, other = (pickle.loads(pickle.dumps(transform)) for _ in range(2))
+    click = LATER | {"ts": "2026-03-02", "click": 1}
+    one.observe(click)
+    assert [each.encode(LATER).dense[0, 1] for each in (one, other)] == [4, 3]
+
+    monkeypatch.setattr(history, "MOST_OBSERVED", 20)
+    one.observe([click] * 9)
+    one.observe(click | {"ts": "2030-01-01"})  # a wrong clock, just as events are condensed
+    assert one.encode(LATER).dense[0, 1] == 13

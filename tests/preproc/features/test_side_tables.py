@@ -3,6 +3,8 @@
 import json
 import pickle
 import zipfile
+from functools import partial
+from unittest.mock import patch
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +13,11 @@ import pytest
 import yaml
 
 import clickprep
+from clickprep_core.location import Location
+from preproc.features.joins import SideTable
+from preproc.pipeline import derive
 from preproc.pipeline import tables as table_reading
+from preproc.planning.tables import open_table
 from tests.commands import outcome
 from tests.past_reference import START, make_events
 from tests.preproc.prepare.tiny_tasks import tiny_tasks
@@ -169,7 +175,7 @@ def test_new_logs_read_the_tables_again_or_take_the_stored_ones(shop):
     prepare(later, shop / "from copies", extend=shop / "data", split="none")
     assert contents(shop / "from copies") == contents(shop / "from files")
     with pytest.raises(
-        clickprep.InputError, match=r"table-1:\d+: prices: the stored copy has only a later row"
+        clickprep.InputError, match=r"table-1:\d+: prices: the stored copy .* only a later row"
     ):
         prepare(make_events(60, 1), shop / "earlier", vocabulary=shop / "data")
 
@@ -188,6 +194,73 @@ def test_a_changed_table_is_neither_up_to_date_nor_resumed(run, tmp_path, monkey
     assert brands("item,brand\na,two\n") == ["two"]
     with pytest.raises(clickprep.InputError, match="other inputs or settings"):
         brands("item,brand\na,six\n")
+
+
+def test_a_table_is_read_anew_while_a_failed_run_s_error_is_kept(tmp_path):
+    recipe = {"tables": {"t": {"path": str(tmp_path / "t.csv"), "key": "item"}}, "features": {"t.p": []}}
+    prepare = partial(clickprep.prepare, tmp_path / "log.csv", tmp_path / "out", recipe=RECIPE | recipe)
+    (tmp_path / "t.csv").write_text("item,p\na,1\n")
+    (tmp_path / "log.csv").write_text(LOG + "a,1772000040,maybe\n")
+    with pytest.raises(clickprep.InputError, match="maybe") as kept:
+        prepare()
+    (tmp_path / "t.csv").write_text("item,p\na,22\n")
+    (tmp_path / "log.csv").write_text(LOG)
+    prepare()
+    assert kept and sorted(read_columns(tmp_path / "out")["t.p"]) == [0, 0, 22]
+
+
+def test_a_url_with_a_query_is_not_read_again_without_it():
+    recipe, table = clickprep.Recipe(), SideTable("t", None, {"item": "item"}, None, {})
+    with patch("preproc.planning.tables.open_logs"):
+        for url, recorded in {
+            "http://127.0.0.1/t.csv?v=2": None,
+            "http://127.0.0.1/t.csv": "http://127.0.0.1/t.csv",
+        }.items():
+            assert open_table(table, [Location.of(url)], recipe, None).recorded == {"path": recorded}
+
+
+def test_look_up_refuses_rows_that_the_copy_of_a_history_has_lost(run, tmp_path):
+    (tmp_path / "t.csv").write_text("item,at,p\na,1772000000,5\na,1772000020,6\n")
+    folder = run(
+        LOG,
+        "time: ts\ntables: {t: {path: t.csv, key: item, as_of: at}}\nfeatures: {p: [from: item, look_up: t.p]}",
+    )
+    assert read_columns(folder)["p"] == [5, 0, 0]
+    (tmp_path / "t.csv").unlink()
+    with pytest.raises(clickprep.InputError, match=r"log\.csv:2: .* only a later row"):
+        clickprep.prepare(tmp_path / "log.csv", tmp_path / "again", vocabulary=folder)
+
+
+def test_a_number_s_marks_change_no_token(run, refusal, tmp_path):
+    recipe = "tables: {t: {path: t.csv, key: item, decimal: ','}}\nfeatures: {n: [from: t.z], z: [from: t.z, vocab]}"
+    (tmp_path / "t.csv").write_text("item;z\na;007\nb;7\n")
+    assert read_columns(run(LOG, recipe)) | {"label": 0} == {"label": 0, "n": [7, 7, 0], "z": [1, 2, 0]}
+    (tmp_path / "t.csv").write_text("item;z\na;007\nb;1,50\n")
+    assert "t.csv:3: column 1 (z): is read as a number and as a token" in refusal(LOG, recipe)
+
+
+def test_blocks_stay_small_where_active_keys_have_long_values(run, tmp_path, monkeypatch):
+    (tmp_path / "t.csv").write_text(
+        f"item,seen\na,{'|'.join('x' * 20_000)}\n" + "".join(f"{n},y\n" for n in range(9999))
+    )
+    monkeypatch.setattr(derive, "_BLOCK_BYTES", 200_000)
+    with patch.object(derive, "_as_batch", side_effect=derive._as_batch) as made:
+        run(
+            {"item": ["a"] * 50},
+            "tables: {t: {path: t.csv, key: item}}\nfeatures: {t.seen: [split: '|', last: 5, vocab]}",
+        )
+    assert made.call_count >= 10
+
+
+def test_fresh_tables_may_have_their_key_as_index_and_should_match(run, tmp_path, caplog):
+    (tmp_path / "items.csv").write_text("item,brand\n0,x\n1,y\n")
+    folder = run({"item": ["0", "1"]}, BRANDS)
+    fresh = pd.DataFrame({"brand": ["y", "x"]}).rename_axis("item")
+    assert (
+        clickprep.load_transform(folder, {"items": fresh}).encode({"item": 0}).ids[0] == 2 and not caplog.text
+    )
+    clickprep.load_transform(folder, {"items": fresh.set_axis(pd.Index(["00", "01"], name="item"))})
+    assert "items: none of its first keys is in the stored table" in caplog.text
 
 
 def test_look_up_takes_each_item_of_a_list(run, tmp_path):
@@ -318,6 +391,13 @@ def test_a_table_beyond_the_limits_is_refused(refusal, tmp_path, monkeypatch):
     assert "a third of the memory limit; raise --memory-limit" in refusal(LOG, BRANDS)
     monkeypatch.setattr(table_reading, "MOST_ROWS", 20)
     assert "rows, and the limit is 20" in refusal(LOG, BRANDS)
+
+
+@pytest.mark.parametrize("column", ["items", "items."])
+def test_look_up_needs_a_column(refusal, tmp_path, column):
+    (tmp_path / "items.csv").write_text("item,brand\na,x\n")
+    recipe = BRANDS.replace("[vocab]", f"[from: item, look_up: {column}, vocab]")
+    assert "look_up: needs a table's column, as in `look_up: items.brand`" in refusal(LOG, recipe)
 
 
 def test_no_match_can_be_allowed(run, tmp_path):
