@@ -30,13 +30,18 @@ class Moments:
             return cls.of(values[:_MOST_VALUES]) + cls.of(values[_MOST_VALUES:])
         if len(values) == 0:
             return cls()
+        least, most = float(values.min()) + 0.0, float(values.max()) + 0.0
+        if (
+            max(-least, most) < 1 << _LIMB_BITS and ((whole := values.astype(np.int64)) == values).all()
+        ):  # as labels are
+            return cls(len(values), int(whole.sum()) << _SCALE, int(whole @ whole) << 2 * _SCALE, least, most)
         fractions, exponents = np.frexp(values)
         exponents += _SCALE - 53
         whole, mask = np.ldexp(fractions, 53).astype(np.int64), (1 << _LIMB_BITS) - 1
         low, middle, high = whole & mask, whole >> _LIMB_BITS & mask, whole >> 2 * _LIMB_BITS
         square = low * low, 2 * low * middle, 2 * low * high + middle * middle, 2 * middle * high, high * high
         total, squares = _add_up((low, middle, high), exponents, 1), _add_up(square, exponents, 2)
-        return cls(len(values), total, squares, float(values.min()) + 0.0, float(values.max()) + 0.0)
+        return cls(len(values), total, squares, least, most)
 
     def __add__(self, other: Moments) -> Moments:
         sums = self.count + other.count, self.total + other.total, self.squares + other.squares

@@ -14,6 +14,7 @@ import pyarrow as pa
 from clickprep_core.arrow_arrays import as_array, lists_of, rebatched, to_arrow
 from clickprep_core.tasks import SharedItems
 from preproc.features.feature import run_steps
+from preproc.features.steps.base import ROW_TIME
 from preproc.features.steps.ids import Vocab
 from preproc.features.steps.lists import lists_in, places_in
 from preproc.logs.values import Findings, Numbers
@@ -22,10 +23,12 @@ from preproc.pipeline.answers import ScanAnswers
 from preproc.pipeline.numbering import token_columns, write_pieces
 from preproc.pipeline.pieces import (
     FOR_PAST,
+    SPLIT_KEYS,
     DerivedPiece,
     PartlyAppliedFeature,
     Progress,
     Segment,
+    operand_column,
     own_token_column,
     values_column,
 )
@@ -81,7 +84,7 @@ class _Advance:
         apart = [each for vocabulary in plan.vocabularies for each in plan.counted_apart(vocabulary)]
         for batch, *found in zip(batches, *(own.read(segment) for own in self.answers), strict=True):
             answers = dict(zip(names, itertools.chain(*found), strict=True))
-            arrays = {name: batch[name] for name in batch.schema.names if not name.startswith(FOR_PAST)}
+            arrays = {name: batch[name] for name in batch.schema.names if self._is_kept(name)}
             for name, each in self.before.features.items():
                 if self.after.stored_steps[name] == each.stored_steps:
                     continue
@@ -96,6 +99,13 @@ class _Advance:
                 arrays[values_column(each.feature)] = as_array(values)
                 tallies.note(each.feature, values, findings)
             yield pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+
+    def _is_kept(self, column: str) -> bool:
+        """Rows have their split and their past by now, and most need their time no longer."""
+        if column == operand_column(ROW_TIME):
+            later = (each.feature.steps[each.stored_steps :] for each in self.after.features.values())
+            return any(ROW_TIME in step.operands for steps in later for step in steps)
+        return column != SPLIT_KEYS and not column.startswith(FOR_PAST)
 
     def _values(self, later: PartlyAppliedFeature, answers: Numbers | Lists, findings: Findings) -> Any:
         if not isinstance(answers, Lists):
