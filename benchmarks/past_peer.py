@@ -1,4 +1,4 @@
-"""The job of `pasts.RECIPE` in lazy Polars: `python -m benchmarks.past_peer LOGS OUT`. It keeps no state."""
+"""The job of `pasts.RECIPE` in lazy Polars: `python -m benchmarks.past_peer LOGS OUT join|windows`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,19 @@ def _scan(logs: Path) -> pl.LazyFrame:
     return rows.join(items, on="item_id", how="left", maintain_order="left").drop("device", "category")
 
 
-def _with_counts(rows: pl.LazyFrame, key: str) -> pl.LazyFrame:
+def _counted_by_join(rows: pl.LazyFrame, key: str) -> pl.LazyFrame:
+    """Give a row the running totals of its key's last earlier row. It is the fastest way that we know."""
+    totals = rows.select(
+        key,
+        "ts",
+        (pl.int_range(pl.len()).over(key) + 1).alias(f"{key} rows"),
+        pl.col("click").cum_sum().over(key).alias(f"{key} clicks"),
+    )
+    rows = rows.join_asof(totals, on="ts", by=key, allow_exact_matches=False, check_sortedness=False)
+    return rows.with_columns(pl.col(f"{key} rows", f"{key} clicks").fill_null(0))
+
+
+def _counted_by_windows(rows: pl.LazyFrame, key: str) -> pl.LazyFrame:
     """Count a key's earlier rows and clicks. Rows of one time must not see each other."""
     rows = rows.with_columns(
         pl.int_range(pl.len()).over(key).alias(f"{key} rows"),
@@ -30,7 +42,7 @@ def _with_counts(rows: pl.LazyFrame, key: str) -> pl.LazyFrame:
     return rows.with_columns(pl.col(f"{key} rows", f"{key} clicks").first().over(key, "ts"))
 
 
-def main(logs: Path, output: Path) -> None:
+def main(logs: Path, output: Path, way: str) -> None:
     rows = _scan(logs).sort("ts", maintain_order=True).collect().lazy()
     train, names = rows.filter(pl.col("ts") < VALIDATION), ("user_id", "item_id", "brand")
     mean, *ranked = pl.collect_all(
@@ -51,7 +63,8 @@ def main(logs: Path, output: Path) -> None:
     rows = rows.with_columns(user=pl.col("user_id"), item=pl.col("item_id"), one=pl.lit(1, pl.Int32))
     rows = rows.with_columns(map(ids, names, ranked))
     clicked = rows.filter(pl.col("click") == 1).group_by("user").agg(clicked="item_id")
-    rows = _with_counts(_with_counts(rows, "user"), "item")
+    counted = {"join": _counted_by_join, "windows": _counted_by_windows}[way]
+    rows = counted(counted(rows, "user"), "item")
     rows = rows.with_columns(day=pl.col("one").rolling_sum_by("ts", "1d", closed="left").over("user"))
     clicks = pl.col("user clicks")
     kept = clicks.clip(0, _HISTORY)
@@ -78,4 +91,4 @@ def main(logs: Path, output: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.cases import Bench
+from benchmarks.cases import Bench, Command
 from benchmarks.measure import print_table
 from benchmarks.workload import CLICKPREP, arguments, derived
 
@@ -36,6 +36,7 @@ features:
   user_day: [from: click, past: {by: user_id, within: 1d}, count, log: 1]
 """
 _PEER = sys.executable, "-m", "benchmarks.past_peer"
+_WAYS = {"Polars, window expressions": "windows", "Polars, as-of joins": "join"}
 _MEMORY_LIMIT = "1G"
 _REQUESTS, _GROUPS, _HISTORY = 1000, 5, 50
 
@@ -124,14 +125,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=options.folder) as scratch, ProcessPoolExecutor(1) as pool:
         ours, theirs = Path(scratch, "ours"), Path(scratch, "theirs")
         subprocess.run([*CLICKPREP, "prepare", logs, "-o", ours, *flags], check=True, capture_output=True)
-        subprocess.run([*_PEER, logs, theirs], check=True)
-        pool.submit(_require_same_rows, ours, theirs).result()
+        for way in _WAYS.values():
+            subprocess.run([*_PEER, logs, theirs / way, way], check=True)
+            pool.submit(_require_same_rows, ours, theirs / way).result()
     for form, own in {"CSV": logs, "Parquet": derived(logs, "parquet", _as_parquet)}.items():
-        cases = {
-            "Polars": [*_PEER, own, bench.output],
-            f"clickprep, from {form}": bench.clickprep(own, *flags),
-        }
-        print_table(bench.run(cases), baseline="Polars")
+        cases: dict[str, Command] = {name: [*_PEER, own, bench.output, way] for name, way in _WAYS.items()}
+        cases[f"clickprep, from {form}"] = bench.clickprep(own, *flags)
+        print_table(bench.run(cases), baseline=next(iter(_WAYS)))
     print(f"With --memory-limit {_MEMORY_LIMIT}:")
     sizes = {f"{rows:,} rows": _shop(options.folder, rows) for rows in (options.rows, 10 * options.rows)}
     cases = {
