@@ -29,7 +29,6 @@ UPLOAD_FOLDER = f"{WORK_FOLDER}/upload"  # objects here and no manifest mean an 
 MODEL_SIZE_NAME = "model_size.json"
 BAD_ROWS_NAME = "bad_rows.jsonl"
 FITTED_FOLDERS = ("vocabulary/", "tables/", "state/")  # all that a transform needs besides the manifest
-RAW_LOG_FORMATS = ("criteo", "shop")  # what `synth` writes for `prepare` to read
 # The names of a dataset's files, for where no sound manifest lists them.
 USUAL_FILES = re.compile(
     r"manifest\.json|feature_spec\.yaml|model_size\.json|bad_rows\.jsonl|feature_map\.json|day_\d+_\w+\.np[yz]"

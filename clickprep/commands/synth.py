@@ -8,8 +8,7 @@ import click
 
 from clickprep.commands.flags import FORMAT_KEYWORDS, NUMBERS, CommandWithHeadings, format_options
 from clickprep_core.command_line import sync_option
-from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
-from transcode.manifest import RAW_LOG_FORMATS
+from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES, RAW_LOG_FORMATS
 
 _COUNT, _POSITIVE = click.IntRange(0), click.IntRange(1)
 _HEADINGS = {

@@ -29,8 +29,8 @@ from feature_spec.model import SPEC_NAME, FeatureSpec
 from transcode.fingerprint import if_set, layout_changes
 from transcode.formats.files import Part, Piece, sync_pieces
 from transcode.formats.options import FormatOptions
-from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES
-from transcode.manifest import RAW_LOG_FORMATS, Manifest
+from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES, RAW_LOG_FORMATS
+from transcode.manifest import Manifest
 from transcode.mirror import Mirror
 from transcode.output import sink_without_scratch
 from transcode.output.folder import Folder

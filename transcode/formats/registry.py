@@ -80,6 +80,7 @@ FORMATS = {format.name: format for format in (
 )}
 # fmt: on
 FORMAT_NAMES = tuple(FORMATS)
+RAW_LOG_FORMATS = ("criteo", "shop")  # what `synth` writes for `prepare` to read
 DEFAULT_FORMAT = "split-binary"
 ROOMY_FORMAT = "parquet"  # holds any features, and has readers that need none in particular
 

@@ -19,10 +19,10 @@ from clickprep_core.remote import forget_listings, network_failures, url_filesys
 from clickprep_core.text.source import open_stored
 from preproc.logs.discovery.lakes import DeltaTable, open_table
 from preproc.logs.discovery.patterns import BOOKKEEPING
+from transcode.formats.registry import RAW_LOG_FORMATS
 from transcode.manifest import (
     COMMIT_RECORD,
     MANIFEST_NAME,
-    RAW_LOG_FORMATS,
     UPLOAD_FOLDER,
     USUAL_FILES,
     WORK_FOLDER,
