@@ -173,7 +173,7 @@ def test_the_first_look_at_a_column_is_bounded_in_rows_and_bytes(written, column
 
 
 def test_a_scan_of_long_rows_keeps_what_fits(written, monkeypatch):
-    monkeypatch.setattr(sampling, "_MOST_BYTES", 2 * BUDGET)
+    monkeypatch.setattr(sampling, "MOST_BYTES", 2 * BUDGET)
     sample = sampling.sample_rows([written({"a": PAGES}).log])
     assert 0 < len(sample) <= 10
     assert (sample.is_whole, sample.estimated_rows) == (False, len(PAGES))
