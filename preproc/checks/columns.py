@@ -201,10 +201,7 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
 )
 def _other_era(job: SampledJob) -> Iterator[Facts]:
     """The times of `as_of` or `age` end between 1970 and 1973, as day numbers do, and the rows' do not."""
-    time = job.plan.time
-    if time is None or time.column not in job.profiles:
-        return
-    if not (job.profiles[time.column].read(time.clock.read) >= YEAR_1973).any():
+    if job.times is None or not (job.times >= YEAR_1973).any():
         return
     tables = open_tables(job.pipeline.tables)
     latest: dict[Column, float] = {

@@ -64,6 +64,13 @@ class SampledJob:
         return {column: Profile(Name.of(column), self.sample, at, clicks) for at, column in columns}
 
     @cached_property
+    def times(self) -> Numbers | None:
+        """Of the sampled rows, in seconds, if the plan reads their time."""
+        time = self.plan.time
+        is_read = time is not None and time.column in self.profiles
+        return self.profiles[time.column].read(time.clock.read) if time and is_read else None
+
+    @cached_property
     def new_features(self) -> tuple[Feature, ...]:
         """Those whose steps the user can change. New logs must be encoded as the stored dataset was."""
         return () if self.pipeline.saved else (*self.plan.dense, *self.plan.categorical)

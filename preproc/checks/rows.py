@@ -106,15 +106,14 @@ def _past_across_splits(job: SampledJob) -> Iterator[Facts]:
     """A feature has a past, and the split goes neither by time, nor by days, nor by a group that is its key."""
     plan, by_order, by_row = job.plan, job.pipeline.source.split_rule, job.plan.split
     asked = _asked_shares(job.pipeline)
-    if not plan.with_past or plan.time is None or sum(map(bool, asked.values())) < 2 or not asked["train"]:
+    if not plan.with_past or job.times is None or sum(map(bool, asked.values())) < 2 or not asked["train"]:
         return
-    times, logs = job.profiles[plan.time.column].read(plan.time.clock.read), job.pipeline.source.logs
     if isinstance(by_row, TimeSplit) and by_row.column is not None:
-        is_safe = _goes_by_time(job.profiles[by_row.column].read(by_row.keys_of), times)
-    elif logs[0].split is not None:
-        is_safe = _goes_by_time(job.splits > 0, times)
+        is_safe = _goes_by_time(job.profiles[by_row.column].read(by_row.keys_of), job.times)
+    elif job.pipeline.source.logs[0].split is not None:
+        is_safe = _goes_by_time(job.splits > 0, job.times)
     else:
-        is_safe = not by_row and len(by_order.runs) > 1  # earlier days, and the last
+        is_safe = _is_split_by_days(job.pipeline)
     for feature in () if is_safe else plan.with_past:
         if not (isinstance(by_row, GroupSplit) and feature.past and by_row.column in feature.past.by):
             yield {"place": feature.name, "rule": (by_row or by_order).description}
@@ -127,12 +126,17 @@ def _past_across_splits(job: SampledJob) -> Iterator[Facts]:
 )
 def _late_rows(job: SampledJob) -> Iterator[Facts]:
     """A feature has a past, and the last day has rows that came late. This only warns."""
-    plan, source = job.plan, job.pipeline.source
-    is_by_days = not plan.split and source.logs[0].split is None and len(source.split_rule.runs) > 1
-    if plan.with_past and plan.time and is_by_days:
-        times = job.profiles[plan.time.column].read(plan.time.clock.read)
-        if not _goes_by_time(job.splits > 0, times):
-            yield {"place": plan.time.column, "is_excused": True}
+    plan, is_by_days = job.plan, _is_split_by_days(job.pipeline)
+    if not (plan.with_past and plan.time and is_by_days) or job.times is None:
+        return
+    if not _goes_by_time(job.splits > 0, job.times):
+        yield {"place": plan.time.column, "is_excused": True}
+
+
+def _is_split_by_days(pipeline: Pipeline) -> bool:
+    """Into the earlier days, and the last."""
+    source = pipeline.source
+    return not pipeline.features.split and source.logs[0].split is None and len(source.split_rule.runs) > 1
 
 
 def _goes_by_time(keys: NDArray[Any], times: Numbers) -> bool:
