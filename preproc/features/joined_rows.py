@@ -16,7 +16,7 @@ from clickprep_core.arrow_arrays import (
     is_list,
     is_null,
     is_text,
-    list_lengths,
+    list_offsets,
     string_offsets,
     to_arrow,
     to_numpy,
@@ -224,15 +224,17 @@ def _row_bytes(array: pa.Array, rows: NDArray[Any]) -> Any:
     """Estimate the bytes of these rows as text. An item of a list counts as its mean length and a separator."""
     if is_mixed(array.type):
         return sum(_row_bytes(part, rows) for part in array.flatten())
-    if is_list(array.type):
-        items = array.flatten()
-        return list_lengths(array).take(rows).astype(np.int64) * max(
-            items.nbytes // max(len(items), 1) // 2, 2
-        )
-    if not is_text(array.type):
+    if pa.types.is_list(array.type):
+        # A table may be far larger than the block, so only these rows' offsets are looked at.
+        offsets, items = to_numpy(array.offsets), array.values
+    elif is_list(array.type):
+        offsets, items = list_offsets(array), array.flatten()
+    elif is_text(array.type):
+        offsets, items = string_offsets(array), None
+    else:
         return 0
-    offsets = string_offsets(array)
-    return (offsets[1:].take(rows) - offsets.take(rows)).astype(np.int64)
+    item_bytes = 1 if items is None else max(items.nbytes // max(len(items), 1) // 2, 2)
+    return (offsets[1:].take(rows) - offsets.take(rows)).astype(np.int64) * item_bytes
 
 
 def taken(values: Any, rows: NDArray[np.intp]) -> Any:
