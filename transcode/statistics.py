@@ -46,9 +46,8 @@ class SlotStatistics(VocabularyStatistics, total=False):
     items: BySplit  # of its lists, before padding
     missing_items: int  # in all splits
     longest: int
-    counted: Literal[
-        "own", "other"
-    ]  # of a past: its vocabulary counted rows' own tokens, for it or another feature
+    # Of a past: its vocabulary counted rows' own tokens, for it or for another feature.
+    counted: Literal["own", "other"]
     doubt: dict[str, Any]  # in a manifest of version 1
 
 

@@ -19,9 +19,8 @@ from preproc.logs.nested import as_object
 from preproc.planning.matching import find_columns
 
 Sources = tuple[Any, ...]  # for each column that features read, the key that holds it, or ABSENT
-_Read = tuple[
-    Sequence[Column], Sequence[Step]
-]  # a feature's columns, and the steps that may read further ones
+# A feature's columns, and the steps that may read further ones.
+_Read = tuple[Sequence[Column], Sequence[Step]]
 ABSENT = object()
 # Requests repeat their keys, so each set is matched once. Memory must not grow with what they send.
 _MOST_REMEMBERED_SETS, _MOST_REMEMBERED_CHARACTERS = 256, 1 << 14

@@ -31,9 +31,8 @@ class Moments:
         if len(values) == 0:
             return cls()
         least, most = float(values.min()) + 0.0, float(values.max()) + 0.0
-        if (
-            max(-least, most) < 1 << _LIMB_BITS and ((whole := values.astype(np.int64)) == values).all()
-        ):  # as labels are
+        # Small whole numbers, such as labels, need no limbs.
+        if max(-least, most) < 1 << _LIMB_BITS and ((whole := values.astype(np.int64)) == values).all():
             return cls(len(values), int(whole.sum()) << _SCALE, int(whole @ whole) << 2 * _SCALE, least, most)
         fractions, exponents = np.frexp(values)
         exponents += _SCALE - 53

@@ -185,9 +185,8 @@ class StoredScope(Scope):
     as_of_tables: Sequence[str] = ()
 
     def find(self, column: Column) -> list[Column]:
-        is_position = (
-            isinstance(column, str) and column.isdecimal() and not self.header.names
-        )  # a key in JSON
+        # JSON stores a position that is a key as text.
+        is_position = isinstance(column, str) and column.isdecimal() and not self.header.names
         return [int(column) if is_position else column]
 
     def _look_up(self, step: LookUp) -> LookUp:

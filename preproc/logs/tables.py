@@ -89,9 +89,8 @@ def stream_of(table: Any) -> pa.RecordBatchReader:
     if library != "pandas":
         return pa.RecordBatchReader.from_stream(table)
     if not any(_would_be_misread(own) for _, own in table.items()):
-        is_named = any(
-            name is not None for name in table.index.names
-        )  # or Arrow would drop one that counts up
+        # Arrow would drop a named index that counts up from 0.
+        is_named = any(name is not None for name in table.index.names)
         with suppress(*_UNFIT_FOR_ARROW):
             return pa.Table.from_pandas(table, preserve_index=is_named or None).to_reader()
     indexes = [(name, table.index.get_level_values(name)) for name in table.index.names if name is not None]

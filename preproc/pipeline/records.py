@@ -103,9 +103,8 @@ class Tallies:
     # By table, and "rows" for a join or "items" for `look_up`:
     looked_up: Counter[tuple[str, str]] = field(default_factory=Counter)
     matched: Counter[tuple[str, str]] = field(default_factory=Counter)
-    taken: Counter[str] = field(
-        default_factory=Counter
-    )  # rows with a key that meet a past's `where`, kept or not
+    # The rows with a key that meet a past's `where`, kept or not:
+    taken: Counter[str] = field(default_factory=Counter)
 
     def note(self, feature: Feature, values: Any, findings: Findings) -> None:
         """Add what some of a feature's steps have made of a block."""

@@ -213,9 +213,8 @@ class TokenScan(Scan):
             ordinals, keys, folds = rows.asking()
             yield Answers(ordinals, [self._answers(events, keys, folds)])
         events = events.condensed(total, FOREVER)
-        states[0] = events.taken(
-            np.flatnonzero(events.counts)
-        )  # nothing is added later, so the rounded sum will do
+        # Nothing is added later, so the rounded sum will do.
+        states[0] = events.taken(np.flatnonzero(events.counts))
 
     def _answers(self, events: Events, keys: NDArray[np.int32], folds: NDArray[np.int64]) -> Numbers:
         whole, step = events.before(keys, np.full(len(keys), FOREVER - 1)), self.features[0].waiting
