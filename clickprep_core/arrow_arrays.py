@@ -5,7 +5,7 @@ PyArrow's own conversions import pandas, which takes longer than a small job doe
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -174,6 +174,10 @@ def rebatched(batches: Iterable[pa.RecordBatch], lengths: Iterable[int]) -> Iter
             left -= len(batch)
     if held:
         yield joined_batches(held)
+
+
+def batch_of(columns: Mapping[str, pa.Array | NDArray[Any]]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(list(map(as_array, columns.values())), list(columns))
 
 
 def joined_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

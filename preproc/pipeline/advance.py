@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickprep_core.arrow_arrays import as_array, lists_of, rebatched, to_arrow
+from clickprep_core.arrow_arrays import as_array, batch_of, lists_of, rebatched, to_arrow
 from clickprep_core.tasks import SharedItems
 from preproc.features.feature import run_steps
 from preproc.features.steps.base import ROW_TIME
@@ -98,7 +98,7 @@ class _Advance:
                     values = later.go_on(self._values(later, answers[name], findings), findings)
                 arrays[values_column(each.feature)] = as_array(values)
                 tallies.note(each.feature, values, findings)
-            yield pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+            yield batch_of(arrays)
 
     def _is_kept(self, column: str) -> bool:
         """Rows have their split and their past by now, and most need their time no longer."""

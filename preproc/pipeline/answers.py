@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickprep_core.arrow_arrays import list_offsets, to_arrow, to_numpy
+from clickprep_core.arrow_arrays import batch_of, list_offsets, to_numpy
 from preproc.features.steps.lists import lists_in
 from preproc.features.steps.reductions import Ranges
 from preproc.logs.values import Numbers
 from preproc.pipeline.pieces import Segment
 from preproc.pipeline.scans import Answers, Lists, Scan
-from preproc.shuffle.host import require_each_row_once
+from preproc.shuffle.host import order_of_places
 from preproc.shuffle.records import ShufflePlan
 from preproc.work.receipts import TaskFolder
 from preproc.work.runs import Runs, RunWriter, sorted_by_bucket
@@ -29,9 +29,8 @@ from preproc.work.sizing import Sizing, cut_by_size
 _PLACE = "place"  # within the bucket
 _COPIES = 6  # of a bucket's rows that later stages hold at once
 _USUAL_ROWS = 1 << 16
-_ROWS_PER_TASK = (
-    1024  # that a bucket should get from each of a scan's tasks, or reading it is mostly overhead
-)
+# The rows that a bucket should get from each of a scan's tasks, or reading it is mostly overhead.
+_ROWS_PER_TASK = 1024
 
 
 def answer_buckets(segments: Sequence[Segment], list_bytes: int, sizing: Sizing) -> ShufflePlan:
@@ -71,10 +70,10 @@ class AnswerWriter:
             )
             sizes += new.lengths * (own.items.nbytes // max(len(own.items), 1))
         for rows in cut_by_size(sizes, self._room):
-            columns = {name: to_arrow(own[rows]) for name, own in numbers.items()}
+            columns = {name: own[rows] for name, own in numbers.items()}
             for name, (items, (starts, stops)) in lists.items():
                 columns[name] = lists_in(items, Ranges(starts[rows], stops[rows]))
-            self._runs.add(pa.RecordBatch.from_arrays(list(columns.values()), list(columns)), buckets[rows])
+            self._runs.add(batch_of(columns), buckets[rows])
 
     def finish(self) -> list[Path]:
         return self._runs.finish()
@@ -91,9 +90,8 @@ class ScanAnswers:
         ends = segment.first_ordinal, segment.first_ordinal + segment.rows
         read = self.runs.read(self.buckets.buckets_of(*ends))
         for bucket, rows in zip(read, self.buckets.bucket_sizes(*ends), strict=True):
-            batch, order = bucket.whole(), np.full(rows, -1)
-            order[to_numpy(batch[_PLACE])] = np.arange(len(batch))
-            require_each_row_once(len(batch) == rows and order.min() >= 0)
+            batch = bucket.whole()
+            order = order_of_places(to_numpy(batch[_PLACE]), rows)
             yield [_in_order(batch, at, order) for at in range(len(self.scan.features))]
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickprep_core.arrow_arrays import (
-    as_array,
+    batch_of,
     is_null,
     to_arrow,
     to_numpy,
@@ -183,8 +183,8 @@ class _Deriver:
         return DerivedBlock(
             **{each.name: getattr(block, each.name) for each in fields(RawBlock)},
             deriver=self,
-            batch=_as_batch(arrays),
-            dropped=_as_batch(events).take(to_arrow(dropped)) if events and len(dropped) else None,
+            batch=batch_of(arrays),
+            dropped=batch_of(events).take(to_arrow(dropped)) if events and len(dropped) else None,
             latest=int(rows.times().max()) if events and len(block) else None,
             tallies=tallies,
         )
@@ -265,7 +265,3 @@ def _operands(rows: JoinedRows, steps: Sequence[Step]) -> dict[str, Numbers]:
     """Keep what later steps need of the rows."""
     operands = (each for step in steps for each in step.operands if each.kind != "table")
     return {operand_column(each): rows.operand(each) for each in operands}
-
-
-def _as_batch(arrays: Mapping[str, Any]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(list(map(as_array, arrays.values())), list(arrays))

@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import INTEGER_ENCODING, as_array, rebatched, to_arrow, to_numpy
+from clickprep_core.arrow_arrays import INTEGER_ENCODING, batch_of, rebatched, to_arrow, to_numpy
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import SharedItems, Stage, heartbeat
 from clickprep_core.text.arrow_keys import arrow_tokens
@@ -149,7 +149,7 @@ def _partition(
             for scan, writer, count, sizes in zip(scans, writers, counts, value_bytes, strict=True):
                 if segment.split or isinstance(scan, PastScan):
                     columns = scan.rows(batch, segment, ordinals) | {ORDINAL: ordinals}
-                    rows = pa.RecordBatch.from_arrays(list(map(as_array, columns.values())), list(columns))
+                    rows = batch_of(columns)
                     writer.add(rows, _partitions_of(rows[KEY], count))
                     sizes[:] = [size + rows[f"value {at}"].nbytes for at, size in enumerate(sizes)]
     return [_Partitioned(writer.finish(), sizes) for writer, sizes in zip(writers, value_bytes, strict=True)]
@@ -189,13 +189,8 @@ class _KeyNumbers:
 
 
 def _as_batch(events: Events, tokens: pa.Array) -> pa.RecordBatch:
-    arrays = [
-        tokens.take(to_arrow(events.keys)),
-        to_arrow(events.times),
-        events.values,
-        to_arrow(events.counts),
-    ]
-    return pa.RecordBatch.from_arrays(arrays, [KEY, TIME, VALUE, COUNT])
+    keys = tokens.take(to_arrow(events.keys))
+    return batch_of({KEY: keys, TIME: events.times, VALUE: events.values, COUNT: events.counts})
 
 
 def _scan(

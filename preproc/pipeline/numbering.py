@@ -17,7 +17,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import is_list, items_of, list_offsets, shaped_like, to_arrow, to_numpy
+from clickprep_core.arrow_arrays import (
+    batch_of,
+    is_list,
+    items_of,
+    list_offsets,
+    shaped_like,
+    to_arrow,
+    to_numpy,
+)
 from clickprep_core.kernels.intrinsics import load32, store32
 from clickprep_core.kernels.jit import kernel
 from preproc.engines.contract import Counts
@@ -99,10 +107,11 @@ class _Numberer:
                 numbers = self._tables.numbers_of(_spelled(arrays[name]), at)
                 self._tokens[at] += len(numbers)
                 if isinstance(items := items_of(arrays[name]), pa.DictionaryArray):
-                    look_up(numbers, numbers := to_numpy(items.indices).copy())
+                    of_dictionary, numbers = numbers, to_numpy(items.indices).copy()
+                    look_up(of_dictionary, numbers)
                 arrays[name] = shaped_like(arrays[name], to_arrow(numbers))
         self.rows += len(batch)
-        return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+        return batch_of(arrays)
 
     def finish(self, append: Callable[[Any], int], path: Path) -> DerivedChunk:
         dictionaries = write_dictionaries(self._tables.columns, append, path, self._arena)
@@ -122,10 +131,11 @@ def gather_counts(
     by_chunk: dict[DerivedChunk, list[Segment]] = {}
     for segment in counted:
         by_chunk.setdefault(segment.piece.chunk, []).append(segment)
+    counts_all_columns = names == token_columns(progress)
     in_part = {
         chunk: own
         for chunk, own in by_chunk.items()
-        if sum(each.rows for each in own) < chunk.rows or names != token_columns(progress)
+        if sum(each.rows for each in own) < chunk.rows or not counts_all_columns
     }
     recounting = [partial(_count_again, names, own) for own in in_part.values()]
     recounted = dict(zip(in_part, stages.run("count train", [recounting])[0], strict=True))

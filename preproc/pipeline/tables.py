@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
     as_array,
+    batch_of,
     is_list,
     is_null,
     is_text,
@@ -86,9 +87,7 @@ class TableSource:
                 {name: columns.pop(name).take(to_arrow(order)) for name in list(columns)},
             )
         starts = np.flatnonzero(np.diff(numbers, prepend=-1))
-        write_rows(
-            file, [keys.dictionary], starts, pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-        )
+        write_rows(file, [keys.dictionary], starts, batch_of(columns))
 
     def _blocks(self, plan: FeaturePlan, log: Log) -> Iterator[RawBlock]:
         """Their places are the names of their arrays, of which the key is the first."""
@@ -200,11 +199,8 @@ def store_table(name: str, rows: KeyedRows, staging: Path) -> StagedState:
 
     def batch(first: int) -> pa.RecordBatch:
         latest = to_arrow(rows.starts[first + 2 :][:_STORED_KEYS] - 1)
-        arrays = [
-            rows.index.tokens(first, _STORED_KEYS),
-            *(own.take(latest) for own in rows.columns.values()),
-        ]
-        return pa.RecordBatch.from_arrays(arrays, [KEY, *rows.columns])
+        columns = {name: own.take(latest) for name, own in rows.columns.items()}
+        return batch_of({KEY: rows.index.tokens(first, _STORED_KEYS), **columns})
 
     batches = map(batch, range(0, rows.index.count, _STORED_KEYS))
     path = staging / table_name(name)

@@ -132,6 +132,14 @@ def require_each_row_once(holds: bool | np.bool_) -> None:
         raise ClickprepError("the engine lost or repeated rows; nothing was published")
 
 
+def order_of_places(places: NDArray[Any], rows: int) -> NDArray[np.intp]:
+    """Give the order that brings each of a bucket's rows to its place there."""
+    order = np.full(rows, -1)
+    order[places] = np.arange(len(places))
+    require_each_row_once(len(places) == rows and order.min() >= 0)
+    return order
+
+
 class Shuffler(Protocol):
     """Moves rows to their positions through runs in scratch. The order itself is the plan's."""
 

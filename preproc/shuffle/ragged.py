@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import list_offsets, lists_of, offsets_of, to_arrow, to_numpy
+from clickprep_core.arrow_arrays import batch_of, list_offsets, lists_of, offsets_of, to_arrow, to_numpy
 from clickprep_core.kernels.intrinsics import bytes_at, copy_bytes, prefetch
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import stored_list
-from preproc.shuffle.host import Scattered, require_each_row_once
+from preproc.shuffle.host import Scattered, order_of_places
 from preproc.shuffle.permutation import positions_of
 from preproc.shuffle.records import ShufflePlan
 from preproc.work.receipts import TaskFolder
@@ -83,10 +83,7 @@ def gather_columns(
             own for own in bucket.schema.names if own != _POSITION and own.startswith(CARRIED) == is_carried
         ]
         slices = list(bucket)
-        positions, order = _positions(slices), np.full(rows, -1)
-        order[positions - plan.bounds[at]] = np.arange(len(positions))
-        require_each_row_once(len(positions) == rows and order.min() >= 0)
-        yield _taken(slices, names, order)
+        yield _taken(slices, names, order_of_places(_positions(slices) - plan.bounds[at], rows))
         heartbeat(rows)
 
 
@@ -150,7 +147,7 @@ def as_columns(batch: Batch, carried: Mapping[str, pa.Array]) -> pa.RecordBatch:
         else:
             columns[f"{_IDS}{index}"] = to_arrow(ids)
     columns |= carried
-    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    return batch_of(columns)
 
 
 def _as_batch(rows: pa.RecordBatch) -> Batch:

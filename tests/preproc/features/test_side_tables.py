@@ -244,7 +244,7 @@ def test_blocks_stay_small_where_active_keys_have_long_values(run, tmp_path, mon
         f"item,seen\na,{'|'.join('x' * 20_000)}\n" + "".join(f"{n},y\n" for n in range(9999))
     )
     monkeypatch.setattr(derive, "_BLOCK_BYTES", 200_000)
-    with patch.object(derive, "_as_batch", side_effect=derive._as_batch) as made:
+    with patch.object(derive, "batch_of", side_effect=derive.batch_of) as made:
         run(
             {"item": ["a"] * 50},
             "tables: {t: {path: t.csv, key: item}}\nfeatures: {t.seen: [split: '|', last: 5, vocab]}",

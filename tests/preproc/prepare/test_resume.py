@@ -137,7 +137,7 @@ def test_killed_with_joins_and_pasts(tmp_path, output, function, calls):
         2,
     )
     assert_does_not_open(output)
-    with tiny_tasks(**SIZES), patch.object(derive, "_as_batch", side_effect=AssertionError):
+    with tiny_tasks(**SIZES), patch.object(derive, "batch_of", side_effect=AssertionError):
         clickprep.prepare(logs, output, recipe=recipe, workers=2)
     clickprep.prepare(logs, tmp_path / "plain", recipe=recipe)
     assert contents(output) == contents(tmp_path / "plain")
