@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from clickprep.serving.history import History
 from clickprep.serving.keys import ABSENT
 from clickprep.serving.requests import Pick, Requests, cross_of
 from clickprep.serving.stored_steps import TokenIds
+from clickprep_core.arrow_arrays import lists_of, offsets_of, to_arrow
 from clickprep_core.errors import InputError
 from preproc.features.feature import Feature, too_long
 from preproc.features.joined_rows import JoinedRows
@@ -26,6 +27,7 @@ from preproc.logs.lists import is_bracketed
 from preproc.logs.python_values import plain_value
 from preproc.logs.values import Findings, ValueRules, read_tokens
 from transcode.batch import Batch, Ids, MultiHot, PlanDigest
+from transcode.formats.ragged import values_of
 
 # What picks a feature's values from a row's, and its steps. A plain tuple unpacks faster than a named one.
 _Route = tuple[Pick, tuple[Callable[[Any, Findings], Any], ...], Findings]
@@ -38,9 +40,20 @@ class BatchEncoder:
     digest: PlanDigest
 
     def encode(self, given: Any) -> Batch:
-        plan, (rows, sent) = self.requests.plan, self.requests.read(given)
-        values = {feature.name: np.zeros(rows.size) for feature in plan.labels}
-        for feature in (*plan.dense, *plan.categorical):
+        plan = self.requests.plan
+        return self.finish(*self.requests.read(given), (*plan.dense, *plan.categorical), {})
+
+    def finish(
+        self,
+        rows: JoinedRows,
+        sent: Mapping[str, Sequence[Any]],
+        features: Sequence[Feature],
+        others: dict[str, Any],
+    ) -> Batch:
+        """Compute these features. `others` are the values of the rest, by name."""
+        plan = self.requests.plan
+        values = others | {feature.name: np.zeros(rows.size) for feature in plan.labels}
+        for feature in features:
             if feature.past:
                 answers = self._answers(feature, rows, sent.get(feature.name) or [ABSENT] * rows.size)
                 done = feature.past_step + 1
@@ -77,8 +90,11 @@ class RowEncoder:
     def __init__(self, requests: Requests, history: History, digest: PlanDigest) -> None:
         plan, self._requests, self._history = requests.plan, requests, history
         self._label_count, self._digest = len(plan.labels) or 1, digest
-        self._dense = list(map(self._route, plan.dense))
-        self._categorical = [(*self._route(each), _ready_ids(each, plan.rules)) for each in plan.categorical]
+        self._routes = {each.name: self._route(each) for each in (*plan.dense, *plan.categorical)}
+        self._dense = [self._routes[each.name] for each in plan.dense]
+        self._categorical = [
+            (*self._routes[each.name], _ready_ids(each, plan.rules)) for each in plan.categorical
+        ]
         self._lists = [(at, each) for at, each in enumerate(plan.categorical) if each.kind == Kind.ID_LIST]
 
     def encode(self, row: Any) -> Batch:
@@ -105,6 +121,17 @@ class RowEncoder:
             ids.append(value)
         labels = np.zeros((1, self._label_count), np.float32)
         return Batch(labels, np.array([dense], np.float32), self._stored(ids), None, self._digest)
+
+    def repeated(self, row: Sequence[Any], features: Sequence[Feature], size: int) -> dict[str, Any]:
+        """Compute some features of one row's values, and give each as a batch of `size` such rows has it."""
+        row, columns = self._requests.joined(row), {}
+        for feature in features:
+            pick, steps, findings = self._routes[feature.name]
+            value = pick(row)
+            for step in steps:
+                value = step(value, findings)
+            columns[feature.name] = _repeated(feature, value, size)
+        return columns
 
     def _stored(self, ids: list[Any]) -> tuple[Ids, ...]:
         if not self._lists:
@@ -201,6 +228,19 @@ def _ready_ids(feature: Feature, rules: ValueRules) -> dict[str, int]:
         return {}
     tokens = pa.array(list(last.known), pa.string())
     return last.known if read_tokens(tokens, feature.findings("", rules)).equals(tokens) else {}
+
+
+def _repeated(feature: Feature, value: Any, size: int) -> Any:
+    if feature.kind == Kind.ID:
+        return np.full(size, value, np.int32)
+    if feature.kind == Kind.ID_LIST:
+        ids = values_of(_stored_list(feature, value))
+        return lists_of(offsets_of(np.full(size, len(ids))), np.tile(ids, size))
+    if feature.kind == Kind.VECTOR:
+        return pa.FixedSizeListArray.from_arrays(to_arrow(np.tile(np.float32(value), size)), len(value))
+    if abs(value) > FLOAT32_MAX:
+        raise InputError(f"{feature.name}: {too_large(value)}")
+    return np.full(size, value, np.float64)
 
 
 def _stored_list(feature: Feature, ids: list[int]) -> Ids:

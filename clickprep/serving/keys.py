@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -45,6 +46,7 @@ class Keys:
         self.parents = {str(c)[: dot.start()].lower() for c in columns for dot in re.finditer(r"\.", str(c))}
         self._take_exact = itemgetter(*columns) if columns[1:] else lambda row: (row[columns[0]],)
         self._remembered: dict[tuple[Hashable, ...], Sources] = {}
+        self.features_reading = lru_cache(_MOST_REMEMBERED_SETS)(self._features_reading)
         widths = () if header.names else (header.width - len(plan.label_columns), header.width)
         self._by_width = {width: self._places_among(width) for width in widths}
 
@@ -56,17 +58,33 @@ class Keys:
             except KeyError:
                 pass
         if isinstance(row, Mapping):
-            row = self._flattened(row) if self.parents else row
+            row = self.flattened(row) if self.parents else row
             return list(map(row.get, self._sources_of(tuple(row)), self._if_absent))
         if not isinstance(row, list | tuple | np.ndarray):
             raise InputError(f"a row is a dict of values by column, not of the type {type(row).__name__}")
         places = zip(self._positions_among(len(row)), self._if_absent, strict=True)
         return [instead if at is ABSENT else row[at] for at, instead in places]
 
-    def _needed(self, sent: Collection[Column]) -> list[Column]:
-        """List the columns that rows need, if they send these columns of tables, and these lists."""
+    def values_by_column(self, values: Mapping[Column, Any]) -> Sequence[Any]:
+        """Do as `values_of` does, for keys that have been matched."""
+        return list(map(values.get, self.columns, self._if_absent))
+
+    def _features_reading(
+        self, columns: frozenset[Column], sent: frozenset[Column]
+    ) -> tuple[list[Feature], set[Column]]:
+        """Find the features that depend on any of these columns, and all the columns that they read."""
+        features, read = [], set[Column]()
+        for feature in (*self._plan.dense, *self._plan.categorical):
+            own = {*self._needed(sent, [feature]), *({feature.name} & {*self.past_names})}
+            if own & columns:
+                features.append(feature)
+                read |= own
+        return features, read
+
+    def _needed(self, sent: Collection[Column], features: Sequence[Feature] = ()) -> list[Column]:
+        """List the columns that some or all features need, if rows send these columns of tables, and these lists."""
         plan, read = self._plan, list[Column]()
-        for feature in plan.with_past if self._are_events else (*plan.dense, *plan.categorical):
+        for feature in features or (plan.with_past if self._are_events else (*plan.dense, *plan.categorical)):
             columns, steps = (
                 _read_of_events(feature) if self._are_events else self._read_of_requests(feature, sent)
             )
@@ -90,21 +108,26 @@ class Keys:
             raise InputError(f"found {plural(width, 'field')}; the logs had {self._header.width}{unlabelled}")
         return self._by_width[width]
 
-    def columns_among(self, names: Sequence[str]) -> Sequence[int]:
+    def columns_among(self, names: Sequence[Hashable]) -> Sequence[int]:
         """Find the columns' places in a table, which needs all that are not looked up. Made-up names say nothing."""
         is_numbered = list(names) == [str(at) for at in range(len(names))]
         if len(names) in self._by_width and (is_numbered or all(self.column_of(n) is None for n in names)):
             places = self._by_width[len(names)]
         else:
-            places = tuple(
-                key if key is ABSENT else names.index(key) for key in self._sources_of(tuple(names))
-            )
+            places = self.places_of(names)
         sent = [column for column, at in zip(self.columns, places, strict=True) if at is not ABSENT]
-        for column in (
-            each for each in self._needed(sent) if each not in sent and each not in self._plan.join_of
-        ):
-            raise InputError(f"the table has no column {column!r}; its columns are {', '.join(names):.400}")
+        for column in self._needed(sent) if len(sent) < len(self.columns) else ():
+            if column not in sent and column not in self._plan.join_of:
+                shown = ", ".join(map(str, names))
+                raise InputError(f"the table has no column {column!r}; its columns are {shown:.400}")
         return places
+
+    def places_of(self, names: Sequence[Hashable]) -> Sources:
+        return tuple(key if key is ABSENT else names.index(key) for key in self._sources_of(tuple(names)))
+
+    def is_parent(self, key: Hashable) -> bool:
+        """Whether a dict under this key may hold a nested column."""
+        return str(key).lower() in self.parents and key not in self.columns
 
     def column_of(self, key: Hashable) -> Column | None:
         """Match as a recipe's names are matched: in any letter case, and with or without a type."""
@@ -129,15 +152,13 @@ class Keys:
         places = find_columns(self._plan, self._header, Header("", width, None))
         return tuple(places.get(column, ABSENT) for column in self.columns)
 
-    def _flattened(self, row: Mapping[Any, Any], prefix: str = "") -> dict[Any, Any]:
+    def flattened(self, row: Mapping[Any, Any], prefix: str = "") -> dict[Any, Any]:
         flat: dict[Any, Any] = {}
         for key, value in row.items():
             name = f"{prefix}{key}" if prefix else key
-            parts = (
-                as_object(value) if str(name).lower() in self.parents and name not in self.columns else None
-            )
+            parts = as_object(value) if self.is_parent(name) else None
             if parts:  # a key with the dot in its own name wins
-                flat = self._flattened(parts, f"{name}.") | flat
+                flat = self.flattened(parts, f"{name}.") | flat
             else:
                 flat[name] = value
         return flat

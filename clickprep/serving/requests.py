@@ -50,6 +50,13 @@ class Requests:
     def read(self, rows: Any) -> tuple[JoinedRows, dict[str, Sequence[Any]]]:
         """Take a table or a list of rows. Also gives the lists that they send in place of a past, by feature."""
         size, columns = self._of_table(rows) if is_table(rows) else self._of_rows(rows)
+        return self.joined_rows(size, columns)
+
+    def joined_rows(
+        self, size: int, columns: dict[Column, Any]
+    ) -> tuple[JoinedRows, dict[str, Sequence[Any]]]:
+        """Do as `read` does, for Arrow arrays or sequences of values."""
+        columns = {name: _whole(own) for name, own in columns.items()}
         lists = {name: columns.pop(name) for name in self.keys.past_names if name in columns}
         arrays = {name: own if isinstance(own, pa.Array) else column_of(own) for name, own in columns.items()}
         sent = {name: own.to_pylist() if isinstance(own, pa.Array) else own for name, own in lists.items()}
@@ -73,14 +80,20 @@ class Requests:
             if (places := [(at, str(column)) for at, column in columns if column in join.columns])
         ]
 
-    def _of_table(self, table: Any) -> tuple[int, dict[Column, Any]]:
+    def columns_of(self, table: Any) -> tuple[int, list[tuple[str, Any]]]:
+        """Give a table's size, and its columns with their names, the nested ones included."""
         if not isinstance(table, pa.Table | pa.RecordBatch):
             with reading_table("the table"):
                 table = stream_of(table).read_all()
-        nested = self._nested_in(table)
-        names, arrays = [*table.schema.names, *nested], [*table.columns, *nested.values()]
-        places = zip(self.keys.columns, self.keys.columns_among(names), strict=True)
-        return len(table), {column: _whole(arrays[at]) for column, at in places if at is not ABSENT}
+        return len(table), [
+            *zip(table.schema.names, table.columns, strict=True),
+            *self._nested_in(table).items(),
+        ]
+
+    def _of_table(self, table: Any) -> tuple[int, dict[Column, Any]]:
+        size, columns = self.columns_of(table)
+        places = zip(self.keys.columns, self.keys.columns_among([name for name, _ in columns]), strict=True)
+        return size, {column: columns[at][1] for column, at in places if at is not ABSENT}
 
     def _of_rows(self, rows: Iterable[Any]) -> tuple[int, dict[Column, Any]]:
         values: list[Sequence[Any]] = []
@@ -108,7 +121,7 @@ class Requests:
         return found
 
 
-def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def _whole(column: Any) -> Any:
     if not isinstance(column, pa.ChunkedArray):
         return column
     chunks = column.chunks or [pa.nulls(0, column.type)]

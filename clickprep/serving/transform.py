@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from clickprep.serving.candidates import CandidateEncoder
 from clickprep.serving.encoders import BatchEncoder, RowEncoder
 from clickprep.serving.history import History
 from clickprep.serving.keys import Keys
@@ -62,6 +63,7 @@ class Transform:
     folder: Path  # for a URL, a copy of its vocabularies, tables and state
     manifest: Manifest
     schema: Schema  # the dataset's, less any weight
+    named_schema: Schema  # the same under the logs' names, where the dataset has NVIDIA's
 
     def __init__(self, path: str | Path, tables: Mapping[str, Paths] | None = None) -> None:
         saved = SavedTransform.open(path)
@@ -93,6 +95,7 @@ class Transform:
         )
         plan = plan.with_features(self._served(each, states) for each in (*plan.dense, *plan.categorical))
         self.schema = replace(saved.schema(), weight=None)
+        self.named_schema = replace(saved.schema(has_default_names=False), weight=None)
         self._pasts = [(each, states[each.name, each.past_step]) for each in plan.with_past]
         self._requests = Requests(plan, Keys(plan, saved.header), joined)
         self._events = (
@@ -102,15 +105,22 @@ class Transform:
         saved.version.require_current()
         self._warm_up(plan)
 
-    def encode(self, rows: Any) -> Batch:
+    def encode(self, rows: Any, shared: Mapping[Any, Any] | None = None) -> Batch:
         """Encode a dict of values by column, a list of such rows, or a table with Arrow's stream interface.
 
         For logs without a header, a row may be a sequence of fields. The Batch's labels are zeros, and it has
         no weights. A bad value raises InputError.
+
+        `shared` has the values that all rows have in common, such as the user's, and what depends on them alone is
+        computed once. A row's own value wins. Beside `shared`, even an empty one, `rows` may be a dict of columns.
         """
-        if type(rows) is dict:
+        if shared is None and type(rows) is dict:
             return self._row.encode(rows)
         row = _lone_row(rows, "encode")
+        if shared is not None:
+            return self._candidates.encode(
+                row if isinstance(row, Mapping) else rows if row is None else [row], shared
+            )
         return self._batch.encode(rows) if row is None else self._row.encode(row)
 
     def observe(self, rows: Any) -> None:
@@ -162,6 +172,7 @@ class Transform:
         self._history = History(self._pasts, self._requests.plan.logs_end or 0)
         self._row = RowEncoder(self._requests, self._history, self._digest)
         self._batch = BatchEncoder(self._requests, self._history, self._digest)
+        self._candidates = CandidateEncoder(self._requests, self._row, self._batch)
 
     def _keyed_rows(self, name: str) -> KeyedRows:
         return KeyedRows.stored_in(self.folder / name, self.manifest.files[name])
