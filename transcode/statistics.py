@@ -31,9 +31,11 @@ class VocabularyStatistics(TypedDict, total=False):
     missing: int
     rare: int
     histogram: CountHistogram
-    # After `--extend`:
+    # After `--extend`, or from `start_from`:
     new_tokens: int
     generations: list[int]  # the tokens in each sorted stretch
+    given_tokens: int  # of `start_from`: the first stretch, which is in the file's order and has no counts
+    matched_tokens: int  # of the logs' frequent ones, in that file
 
 
 class SlotStatistics(VocabularyStatistics, total=False):
@@ -80,6 +82,14 @@ class StateStatistics(TypedDict):
     taken: NotRequired[int]  # the rows that a past took in, unless it went on from a stored state
 
 
+class TimeStatistics(TypedDict):
+    """In microseconds since 1970."""
+
+    column: str | int
+    spans: dict[str, list[int]]  # by split, the first time and the last
+    start: int  # of these logs, or of the earliest that their transform has seen
+
+
 class Statistics(TypedDict, total=False):
     """Those of `prepare` have `tokens`. A transcoded part of a dataset has none."""
 
@@ -93,6 +103,7 @@ class Statistics(TypedDict, total=False):
     tokens: list[SlotStatistics]
     tables: dict[str, TableStatistics]
     state: list[StateStatistics]
+    times: TimeStatistics
     extends: list[str]  # the digests of earlier vocabularies, the nearest first
     columns_may_differ: bool  # from those that were fitted on: the transform names the new logs' own
     best_auc: float | None  # of `synth`

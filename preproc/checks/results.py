@@ -82,6 +82,18 @@ def _no_events(manifest: Manifest) -> Iterator[Facts]:
             yield {"place": state["feature"], "is_excused": sum(manifest.rows.values()) < _SMALL_LOG_ROWS}
 
 
+@RESULT_CHECKS.add(
+    "no-match",
+    "none of its frequent tokens is among the {given_tokens:,} of `start_from`, so no row would get one of those ids",
+    "Check that it is the right file, and that it spells the tokens as they reach `vocab`",
+)
+def _no_given_token(manifest: Manifest) -> Iterator[Facts]:
+    """A vocabulary starts from a file that has none of the logs' frequent tokens."""
+    for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
+        if slot.get("matched_tokens") == 0:
+            yield {"place": slot["column"], "given_tokens": slot["given_tokens"]}
+
+
 def _is_unmatched(manifest: Manifest, feature: str | int) -> bool:
     """Whether a feature reads a table that nothing matches, which has a check of its own."""
     steps = manifest.transform["features"].get(str(feature), []) if manifest.transform else []

@@ -38,6 +38,7 @@ _VOCABULARY_SETTINGS: dict[str, Any] = {
     "frequency_limit": Annotated[int, Meta(ge=0)],
     "max_cardinality": Annotated[int, Meta(ge=1)] | None,
     "unknown": UnknownIds,
+    "start_from": Any,  # planning reads it, and the plan does not depend on it
 }
 
 

@@ -17,7 +17,7 @@ from clickprep_core.text.dialect import Columns
 from preproc.features.feature import Feature, stored_list
 from preproc.features.joins import Join
 from preproc.features.limits import TokenLimit
-from preproc.features.row_splits import Negatives, RowSplit
+from preproc.features.row_splits import Negatives, RowSplit, TimeSplit
 from preproc.features.steps.base import ROW_TIME, Kind, Operand, Step
 from preproc.features.steps.conditions import Comparison, Condition
 from preproc.features.steps.ids import Hash
@@ -102,6 +102,19 @@ class FeaturePlan:
             *tested,
             *([self.time.column] if self.time and ROW_TIME in self.operands else []),
         ]
+
+    @cached_property
+    def dating(self) -> TimeColumn | None:
+        """The column that says when each row happened, as far as its rules and steps show."""
+        if self.time and self.time.column in self.columns:
+            return self.time
+        if isinstance(split := self.split, TimeSplit) and split.clock and split.column is not None:
+            return TimeColumn(split.column, split.clock)
+        firsts = (
+            (each.columns[0], each.steps[0]) for each in self.features if each.columns[0] in self.columns
+        )
+        read = {TimeColumn(column, step.clock) for column, step in firsts if isinstance(step, Time)}
+        return read.pop() if len(read) == 1 else None
 
     @cached_property
     def binary_columns(self) -> frozenset[Column]:

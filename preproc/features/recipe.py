@@ -29,7 +29,7 @@ _DEFAULTS = {name: flag.default if (flag := flag_in(kind)) else None for name, k
 TEXT_SETTINGS = tuple(
     name for name, kind in _TYPES.items() if (flag := flag_in(kind)) and flag.heading == TEXT
 )
-_TABLE_SETTINGS = ("logs", *(name for name in TEXT_SETTINGS if "bad" not in name))
+TABLE_SETTINGS = ("logs", *(name for name in TEXT_SETTINGS if "bad" not in name))
 # Stored fingerprints have these settings even where they are not set.
 _ALWAYS_RECORDED = (
     "frequency_limit", "max_cardinality", *DENSE_SETTINGS, "split", "fit_on", "shuffle",
@@ -135,7 +135,7 @@ class Recipe:
 
     def side_tables(self) -> list[SideTable]:
         with errors_in("tables"):
-            return parse_tables(self.tables or {}, _TABLE_SETTINGS)
+            return parse_tables(self.tables or {}, TABLE_SETTINGS)
 
     def column_names(self, labels_only: bool = False) -> list[str]:
         """List the names or positions that it seems to give to columns, before any log has been looked at."""

@@ -43,6 +43,7 @@ from preproc.pipeline.pieces import (
     event_column,
     key_column,
     operand_column,
+    time_column,
     values_column,
     values_in,
 )
@@ -258,6 +259,12 @@ class _Deriver:
             tallies.note(feature, values, findings)
         if (rule := plan.split) and rule.column is not None:
             arrays[SPLIT_KEYS] = rows.split_keys(rule)
+        if (time := plan.dating) and time_column(
+            plan
+        ) not in arrays:  # a bad time is for its readers to refuse
+            arrays[time_column(plan)] = time.clock.read(
+                rows.column(time.column), rows.findings(time.column, {})
+            )
         return arrays
 
 

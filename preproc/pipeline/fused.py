@@ -48,7 +48,7 @@ def fused_job(pipeline: Pipeline) -> Job | None:
 
 def encode_in_one_pass(pipeline: Pipeline, job: Job, run: Run) -> Encoded:
     plan, source = pipeline.features, pipeline.source
-    encoding, vocabularies = encode_tokens(job, plan, pipeline.saved, run)
+    encoding, vocabularies = encode_tokens(job, pipeline, run)
     rows = source.split_rule.sizes(source.checked_rows(encoding.shards))
     layout = RecordLayout([each.statistics["cardinality"] for each in vocabularies.values()], job.features)
     shuffler = run.engine.shuffler(run.stages(sum(rows.values()), job.field_count).sizing, layout)

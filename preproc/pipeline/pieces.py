@@ -20,8 +20,10 @@ from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from preproc.features.feature import Feature
 from preproc.features.plan import FeaturePlan
-from preproc.features.steps.base import Operand, Step
+from preproc.features.row_splits import TimeSplit
+from preproc.features.steps.base import ROW_TIME, Operand, Step
 from preproc.features.steps.ids import Vocab
+from preproc.features.steps.time import TimeColumn
 from preproc.logs.header import Column
 from preproc.logs.splits import split_ranges
 from preproc.logs.values import Findings, ValueRules
@@ -46,6 +48,18 @@ def own_token_column(feature: Feature) -> str:
 
 def operand_column(operand: Operand) -> str:
     return f"operand {operand.kind} {operand.name!r}"
+
+
+def time_column(plan: FeaturePlan) -> str:
+    """Name the column with the seconds of `plan.dating`. As a rule, a split or a step has it anyway."""
+    split = plan.split
+    if (
+        isinstance(split, TimeSplit)
+        and split.clock
+        and plan.dating == TimeColumn(split.column or 0, split.clock)
+    ):
+        return SPLIT_KEYS
+    return operand_column(ROW_TIME)
 
 
 def key_column(columns: tuple[Column, ...]) -> str:

@@ -49,6 +49,15 @@ def open_tables(tables: Mapping[str, JoinedTable]) -> dict[str, KeyedRows]:
 
 
 @dataclass(frozen=True)
+class GivenVocabulary:
+    """The tokens that a vocabulary starts from."""
+
+    tokens: int
+    digest: str
+    path: Path  # of a vocabulary file, which lasts as long as the job
+
+
+@dataclass(frozen=True)
 class Pipeline:
     """All that decides the rows of a dataset."""
 
@@ -58,6 +67,7 @@ class Pipeline:
     dense_type: str  # in which the format stores dense values
     writes_rows: bool  # `fit` does not
     tables: Mapping[str, JoinedTable] = field(default_factory=dict)  # of the plan's joins
+    given: Mapping[str, GivenVocabulary] = field(default_factory=dict)  # by the vocabulary's name
 
 
 @dataclass(frozen=True)
@@ -158,6 +168,7 @@ class Encoded:
     bucket_cuts: Sequence[int] = ()  # positions at which the shuffle must begin a bucket
     shared_reader_rows: int | None = None
     keyed_files: Sequence[StagedState] = ()  # the tables and the state
+    times: dict[str, list[int]] = field(default_factory=dict)  # each split's first and last, in microseconds
 
     @property
     def schema(self) -> Schema:

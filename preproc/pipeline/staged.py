@@ -15,9 +15,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import SharedItems
 from preproc.features.plan import FeaturePlan
+from preproc.features.steps.time import dates_among
 from preproc.logs.source import LogSource
 from preproc.pipeline.assemble import (
     CLICKS,
@@ -30,7 +32,7 @@ from preproc.pipeline.assemble import (
 )
 from preproc.pipeline.derive import Derived, derive_shards, in_sequence
 from preproc.pipeline.numbering import gather_counts
-from preproc.pipeline.pieces import DerivedPiece, Progress, Segment, cut_into_segments
+from preproc.pipeline.pieces import DerivedPiece, Progress, Segment, cut_into_segments, time_column
 from preproc.pipeline.records import Encoded, Pipeline, Run, Tallies, open_tables
 from preproc.pipeline.rounds import Rounds
 from preproc.pipeline.split import split_pieces
@@ -38,6 +40,7 @@ from preproc.pipeline.tables import store_table
 from preproc.pipeline.vocabularies import rank_tokens
 from preproc.shuffle.ragged import RaggedShuffler
 from preproc.shuffle.stages import Written
+from preproc.work.receipts import TaskFolder
 from preproc.work.stages import ShardResult, Stages, estimated_rows
 from transcode.batch import SPLITS
 
@@ -67,12 +70,13 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
         [Segment(piece, 0, piece.rows, "", 0) for each in derived for piece in each.dropped],
         as_read,
     )
+    times = _times_by_split(plan, rounds.segments, stages)
     rounds.run(sizes, stages, run)
     fitted, segments = rounds.progress.plan, rounds.segments
     tables = [store_table(name, table, run.staging) for name, table in open_tables(pipeline.tables).items()]
 
     counts, from_end = gather_counts(rounds.progress, segments, rounds.fitted_segments, stages)
-    ranking, vocabularies = rank_tokens(counts, fitted, pipeline.saved, run)
+    ranking, vocabularies = rank_tokens(counts, pipeline, run)
     kept = _kept_rows(fitted, segments, stages)
     assembler = SharedItems([Assembler(rounds.progress, ranking.ids)])
     parts = [
@@ -100,6 +104,7 @@ def encode_in_stages(pipeline: Pipeline, run: Run) -> Encoded:
         tallies=partial(_tallies, fitted, as_read),
         longest=as_read.longest,
         keyed_files=[*tables, *rounds.states],
+        times=times,
     )
 
 
@@ -119,6 +124,21 @@ def _pieces_by_split(
     for shard, rows in zip(shards, (rows for each in derived for rows in each.kept_rows), strict=True):
         log_rows[shard.shard.log_index] += rows
     return pieces, pipeline.source.split_rule.sizes(log_rows)
+
+
+def _times_by_split(plan: FeaturePlan, segments: Sequence[Segment], stages: Stages) -> dict[str, list[int]]:
+    """Find each split's first and last time, in microseconds."""
+    if plan.dating is None:
+        return {}
+    by_split = [[own for own in segments if own.split == split] for split in SPLITS]
+    groups = [[partial(_first_and_last, time_column(plan), own) for own in each] for each in by_split]
+    found = zip(SPLITS, (list(itertools.chain(*each)) for each in stages.run("times", groups)), strict=True)
+    return {split: [min(times), max(times)] for split, times in found if times}
+
+
+def _first_and_last(column: str, segment: Segment, _: TaskFolder) -> list[int]:
+    times = (dates_among(to_numpy(batch[column])) for batch in segment.read([column]))
+    return [round(float(end) * 1e6) for own in times if len(own) for end in (own.min(), own.max())]
 
 
 def _kept_rows(plan: FeaturePlan, segments: Sequence[Segment], stages: Stages) -> list[int]:

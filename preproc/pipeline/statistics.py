@@ -94,6 +94,12 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
     for state in () if saved else statistics.get("state", ()):
         if state["feature"] in tallies.taken:
             state["taken"] = tallies.taken[state["feature"]]
+    if plan.dating and encoded.times:
+        earlier = saved.manifest.statistics.get("times") if saved else None
+        start = min(
+            [*(first for first, _ in encoded.times.values()), *([earlier["start"]] if earlier else [])]
+        )
+        statistics["times"] = {"column": plan.dating.column, "spans": encoded.times, "start": start}
     if saved and saved.ancestors:
         statistics["extends"] = saved.ancestors
     return statistics

@@ -72,7 +72,7 @@ class TableSource:
                     parts.setdefault(name, []).append(array.take(to_arrow(rows_kept)))
                     sizes[name] = sizes.get(name, 0) + array.nbytes
                 places.append(block.lines[rows_kept] * len(self.logs) + index)
-                _require_room(sizes, sum(map(len, places)), room)
+                require_room(sizes, sum(map(len, places)), room)
         if not sum(map(len, places)):
             raise InputError(f"{self.logs[0].source.name}: has no row with a key")
         columns = {name: _joined(parts.pop(name), name) for name in list(parts)}
@@ -132,7 +132,7 @@ class TableSource:
         )
 
 
-def _require_room(sizes: Mapping[str, int], rows: int, room: int) -> None:
+def require_room(sizes: Mapping[str, int], rows: int, room: int) -> None:
     if sum(sizes.values()) + _ROW_BYTES * rows > room:
         raise InputError(
             f"its used columns take more than {format_size(room)}, a third of the memory limit; raise --memory-limit"

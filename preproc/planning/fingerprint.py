@@ -58,6 +58,8 @@ def fingerprint_of_job(
     version = 1 if is_exact and not recipe.is_for_own_log and is_as_before else _RULES_VERSION
     if saved and not (version == 1 and plan.has_roles):  # the same vocabulary may come with other statistics
         vocabulary = vocabulary, saved.manifest.plan_digest.features
+    if pipeline.given:
+        vocabulary = "starts", {name: own.digest for name, own in pipeline.given.items()}
     settings = {name: str(value) for name, value in recipe.recorded().items()}
     return fingerprint_of(version, logs, settings, vocabulary, written)
 

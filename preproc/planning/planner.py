@@ -44,6 +44,7 @@ from preproc.planning.guess_recipe import offering_a_recipe
 from preproc.planning.inputs import limit_rows, open_logs
 from preproc.planning.options import Paths, PrepareOptions, with_options_listed
 from preproc.planning.plan import Plan
+from preproc.planning.start_from import find_start_files, read_start_files, without_secrets
 from preproc.planning.tables import find_tables, read_tables, with_places_recorded
 from preproc.vocabulary.saved import SavedTransform
 from transcode.batch import SPLITS
@@ -106,15 +107,20 @@ def planning(
         copies = SavedTables(cache(partial(_folder_for_copies, sink if will_run else None, stack)))
         locations = {split: copies.locations_of(own) for split, own in by_split.items()}
         table_places = {name: copies.locations_of(own) for name, own in table_inputs.items()}
-        tables = find_tables(
-            recipe, table_places, [each for own in locations.values() for each in own], saved
+        inputs_in_all = [each for own in locations.values() for each in own]
+        tables, starts = (
+            find_tables(recipe, table_places, inputs_in_all, saved),
+            find_start_files(recipe, inputs_in_all, saved),
         )
         table_sources = [file.log.source for own in tables.values() for file in own.files]
+        table_sources += [own.file.log.source for own in starts.values()]
         opened = open_logs(locations, recipe, saved, table_sources)
         sink.require_apart(
             source.location for source in (*table_sources, *(each.log.source for each in opened.files))
         )
-        recipe = _with_split_by_time(with_places_recorded(recipe, tables), opened.files, saved)
+        recipe = _with_split_by_time(
+            without_secrets(with_places_recorded(recipe, tables)), opened.files, saved
+        )
         if saved is None and not _follows_criteo(opened.files[0].header, recipe):
             recipe = recipe.for_own_log()
         gate = Gate(allowed_checks(recipe.allow), is_criteo=not recipe.is_for_own_log)
@@ -129,7 +135,10 @@ def planning(
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
         joined = read_tables(features, tables, copies.folder, placement.memory_limit // 3)
-        pipeline = Pipeline(features, _source(logs, recipe, saved), saved, dense_type, writes_rows, joined)
+        started = read_start_files(features, starts, copies.folder, placement.memory_limit // 3)
+        pipeline = Pipeline(
+            features, _source(logs, recipe, saved), saved, dense_type, writes_rows, joined, started
+        )
         job = SampledJob.of(pipeline, recipe, sample)
         if recipe.max_rows is not None:
             logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, joined, dense_type))

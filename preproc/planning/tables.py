@@ -55,12 +55,12 @@ class TableFiles:
         numbers = [
             own for own, column in zip(used, join.columns, strict=True) if column in plan.number_columns
         ]
-        with _errors_in_table(join.name):
+        with errors_in_reading(f"tables: {join.name}"):
             logs = []
             for each in self.files:
                 header, wanted = self._header(each), [*keys, *([as_of.column] if as_of else []), *used]
-                columns = Columns(tokens=tuple(_position(header, column) for column in wanted))
-                logs.append(each.log_of(columns, [_position(header, column) for column in numbers]))
+                columns = Columns(tokens=tuple(position_in(header, column) for column in wanted))
+                logs.append(each.log_of(columns, [position_in(header, column) for column in numbers]))
             clock = self._clock(as_of, plan) if as_of else None
             source = TableSource(tuple(logs), len(keys), clock, join.columns)
             source.write(plan, file, room)
@@ -75,23 +75,23 @@ class TableFiles:
         if as_of.clock != Clock() or plan.time is None:
             return as_of.clock
         file = self.files[0]
-        if (at := _position(file.header, as_of.column)) >= file.header.width:
+        if (at := position_in(file.header, as_of.column)) >= file.header.width:
             return plan.time.clock.or_plain([list(file.log.partition.values())[at - file.header.width]])
         return plan.time.clock.or_plain(file.header.sample([at])[0].values)
 
 
 @contextmanager
-def _errors_in_table(name: str) -> Iterator[None]:
+def errors_in_reading(place: str) -> Iterator[None]:
     """The readers advise flags, but those are for the logs."""
     try:
         yield
     except InputError as error:
         names_flag = any(flag_of(setting)[1:] in str(error) for setting in TEXT_SETTINGS)
-        advice = ". For a table, write that beside its `path`, as in `separator: tab`" * names_flag
-        raise InputError(f"tables: {name}: {error}{advice}") from None
+        advice = ". For this file, write that beside its `path`, as in `separator: tab`" * names_flag
+        raise InputError(f"{place}: {error}{advice}") from None
 
 
-def _position(header: Header, column: Column) -> int:
+def position_in(header: Header, column: Column) -> int:
     if (at := header.find(column)) is None:
         raise header.no_column(column)
     return at
@@ -113,13 +113,15 @@ def find_tables(
         require_known(given, [table.name for table in tables], "table")
     is_inherited = saved is not None and recipe.tables == saved.recipe.tables
     for table in tables:
-        with _errors_in_table(table.name):
+        with errors_in_reading(f"tables: {table.name}"):
             if table.name in given:
                 found[table.name] = open_table(table, given[table.name], recipe, saved)
             elif own := next(_at_path(table, recipe, inputs, saved), None):
                 found[table.name] = own
             elif not (saved and is_inherited):
-                raise _not_found(table, recipe)
+                raise InputError(
+                    f"{_not_found(table, recipe)}give its `path`, or pass --table {table.name}=PATH"
+                )
             elif table_name(table.name) in saved.keyed_files:
                 found[table.name] = _stored(table, saved)
     return found
@@ -169,13 +171,18 @@ def _at_path(
             yield opened
 
 
-def _not_found(table: SideTable, recipe: Recipe) -> InputError:
-    advice = f"give its `path`, or pass --table {table.name}=PATH"
+def found_at_path(table: SideTable, recipe: Recipe, inputs: Sequence[Location]) -> Sequence[LogFile]:
+    if (found := next(_at_path(table, recipe, inputs, None), None)) is None:
+        raise InputError(f"{_not_found(table, recipe)}check its path")
+    return found.files
+
+
+def _not_found(table: SideTable, recipe: Recipe) -> str:
     if table.path is None:
-        return InputError(advice)
+        return ""
     place = Location.of(table.path)
     looked = "" if _is_absolute(place) else f" in {recipe.folder.absolute()}, nor beside the logs"
-    return InputError(f"found no {place}{looked}; {advice}")
+    return f"found no {place}{looked}; "
 
 
 def _is_absolute(place: Location) -> bool:
@@ -217,7 +224,7 @@ def read_fresh_tables(saved: SavedTransform, given: Mapping[str, Any]) -> dict[s
     with tempfile.TemporaryDirectory(prefix="clickprep-") as folder:
         copies = SavedTables(lambda: Path(folder))
         for name, inputs in listed.items():
-            with _errors_in_table(name):
+            with errors_in_reading(f"tables: {name}"):
                 files = open_table(tables[name], copies.locations_of(inputs), saved.recipe, saved)
             join = replace(joins[name], columns=tuple(filter(plan.readers_of, joins[name].columns)))
             files.write(plan, join, memory := io.BytesIO(), usable_memory() // 3)

@@ -96,19 +96,22 @@ class Extension:
     candidates: Iterable[pa.RecordBatch]  # the tokens that reach the limit in the new logs, in rank order
     room: int | None  # for new tokens, under a cap
 
-    def write(self, path: Path, first_id: int, most_bytes: int) -> WrittenVocabulary:
-        return write_vocabulary(path, chain(parquet_batches(self.old), self._new(most_bytes)), first_id)
+    def write(self, path: Path, first_id: int, most_bytes: int) -> tuple[WrittenVocabulary, int | None]:
+        """Also says how many of the candidates were there already, if there are any."""
+        known, count = self._known(most_bytes)
+        written = write_vocabulary(path, chain(parquet_batches(self.old), self._new(known)), first_id)
+        return written, int(np.unpackbits(known[known > 0]).sum()) if count else None
 
-    def _new(self, most_bytes: int) -> Iterator[pa.RecordBatch]:
-        known, first, room = self._known(most_bytes), 0, self.room
+    def _new(self, known: NDArray[np.uint8]) -> Iterator[pa.RecordBatch]:
+        first, room = 0, self.room
         for batch in self.candidates:
             places = np.arange(first, first + len(batch))
             rows = np.flatnonzero((known[places >> 3] >> (places & 7)) & 1 == 0)[:room]
             yield batch.take(to_arrow(rows))
             first, room = first + len(batch), None if room is None else room - len(rows)
 
-    def _known(self, most_bytes: int) -> NDArray[np.uint8]:
-        """A bit for each candidate that the old vocabulary has. A pass compares a share of both, by hash."""
+    def _known(self, most_bytes: int) -> tuple[NDArray[np.uint8], int]:
+        """Give a bit for each candidate that is an old token, and their count. A pass compares a share, by hash."""
         count = size = 0
         for batch in self.candidates:
             count, size = count + len(batch), size + _memory_for(batch)
@@ -120,7 +123,7 @@ class Extension:
             found = places[to_flags(pc.is_in(tokens, old))]
             np.add.at(known, found >> 3, (1 << (found & 7)).astype(np.uint8))
             pa.default_memory_pool().release_unused()
-        return known
+        return known, count
 
 
 def _memory_for(batch: pa.RecordBatch) -> int:

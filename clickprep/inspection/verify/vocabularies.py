@@ -34,6 +34,7 @@ class Expected:
     vocabulary: VocabularyFile
     unknown: int | None  # None if only the file can tell
     generations: tuple[int, ...] | None  # the tokens in each sorted stretch, if that is known
+    given: int  # the first tokens, of `start_from`, which have no counts and no order
     frequency_limit: int
     first_counted: int | None  # ids from here on have their counts from this dataset's logs
     lost_some: bool  # `negatives` or `pad` dropped tokens after they were counted
@@ -60,6 +61,7 @@ class Expected:
             vocabulary,
             unknown,
             generations,
+            figures.get("given_tokens", 0),
             figures.get("frequency_limit", 1),
             first_counted,
             lost_some,
@@ -134,10 +136,10 @@ def check_vocabulary(expected: Expected) -> Occurrences:
         starts = list(accumulate(expected.generations or (), initial=first_id))
         for group in range(file.num_row_groups):
             for batch in file.iter_batches(BATCH_ROWS, [group], use_threads=False):
-                _check_rows(batch, tokens + 1, first_id, expected.frequency_limit)
+                _check_rows(batch, tokens + 1, first_id, expected)
                 if expected.generations:
                     joined = pa.Table.from_batches([*last, batch]).combine_chunks().to_batches()[0]
-                    _check_order(joined, starts[:-1])
+                    _check_order(joined, starts[:-1], first_id + expected.given)
                 counted.add_counts(first_id + tokens, to_numpy(batch["count"]))
                 tokens, last = tokens + len(batch), [batch[-1:]]
                 heartbeat(len(batch))
@@ -159,7 +161,7 @@ def _first_id(file: Any, cardinality: int) -> int:
     return cardinality if batch is None else max(batch["id"][0].as_py() or 1, 1)
 
 
-def _check_rows(batch: pa.RecordBatch, record: int, first_id: int, frequency_limit: int) -> None:
+def _check_rows(batch: pa.RecordBatch, record: int, first_id: int, expected: Expected) -> None:
     """Check the rows from `record` on. Record 1 has `first_id`."""
     batch.validate(full=True)  # tokens are UTF-8
     if any(column.null_count for column in batch.columns):
@@ -167,16 +169,17 @@ def _check_rows(batch: pa.RecordBatch, record: int, first_id: int, frequency_lim
     ids, counts = to_numpy(batch["id"]), to_numpy(batch["count"])
     if (at := _first(ids != np.arange(len(ids)) + first_id + record - 1)) is not None:
         raise InputError(f"record {record + at}: has id {ids[at]}, but ids run from {first_id} in order")
-    if (at := _first(counts < frequency_limit)) is not None:
+    frequency_limit = expected.frequency_limit
+    if (at := _first((counts < frequency_limit) & (ids >= first_id + expected.given))) is not None:
         raise InputError(f"id {ids[at]}: its count of {counts[at]} is below the limit of {frequency_limit}")
     if (at := _first(to_numpy(pc.binary_length(batch["token"])) == 0)) is not None:
         raise InputError(f"id {ids[at]}: its token is empty, which means missing")
 
 
-def _check_order(batch: pa.RecordBatch, starts: list[int]) -> None:
-    """Check the order of rank, which begins anew at each id in `starts`."""
+def _check_order(batch: pa.RecordBatch, starts: list[int], first_ranked: int) -> None:
+    """Check the order of rank from the id `first_ranked` on. It begins anew at each id in `starts`."""
     tokens, ids, counts = batch["token"], to_numpy(batch["id"]), to_numpy(batch["count"])
-    follows = ~np.isin(ids[1:], starts)
+    follows = ~np.isin(ids[1:], starts) & (ids[1:] > first_ranked)
     if (at := _first(follows & (counts[1:] > counts[:-1]))) is not None:
         raise InputError(f"id {ids[at + 1]}: its count of {counts[at + 1]} is above that of the id before")
     is_unordered = to_numpy(pc.less_equal(tokens[1:], tokens[:-1]).cast(pa.uint8())).view(bool)

@@ -157,6 +157,11 @@ def microseconds(seconds: Numbers) -> NDArray[np.int64]:
     return np.rint(np.nan_to_num(seconds) * 1e6).astype(np.int64)
 
 
+def dates_among(seconds: Numbers) -> Numbers:
+    """Leave out what is missing, and numbers that only order the rows, such as a day's."""
+    return seconds[(seconds >= YEAR_1973) & (seconds < _LATEST)]
+
+
 def time_text(microseconds: int) -> str:
     return (EPOCH + timedelta(microseconds=microseconds)).isoformat()
 

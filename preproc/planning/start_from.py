@@ -1,0 +1,211 @@
+"""`start_from`: reading a team's own file of tokens and ids into a vocabulary, in which every token keeps its id."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from clickprep_core.arrow_arrays import batch_of, is_null, to_arrow, to_numpy
+from clickprep_core.errors import InputError, errors_in, first_few
+from clickprep_core.location import Location
+from clickprep_core.settings import checked, require_known
+from clickprep_core.text.dialect import Columns
+from preproc.features.joins import SideTable
+from preproc.features.plan import FeaturePlan, Vocabulary
+from preproc.features.recipe import TABLE_SETTINGS, Recipe
+from preproc.features.steps.ids import MOST_IDS
+from preproc.logs.header import Column
+from preproc.logs.log import Shard
+from preproc.logs.raw_block import RawBlock
+from preproc.logs.readers.base import LogFile
+from preproc.logs.readers.parquet.file import open_parquet
+from preproc.logs.values import Faults, read_numbers, read_tokens
+from preproc.pipeline.records import GivenVocabulary
+from preproc.pipeline.tables import require_room
+from preproc.planning.tables import errors_in_reading, found_at_path, position_in
+from preproc.vocabulary.files import write_vocabulary
+from preproc.vocabulary.saved import SavedTransform
+from preproc.work.stages import ShardReport
+
+_STANDS_FOR_NONE = re.compile(r"<.*>|\[.*\]|__.*__")  # such as <pad> and [UNK]
+_MOST_UNUSED_IDS, _MOST_IDS_PER_TOKEN = 1_000_000, 10  # beyond both, the numbers are no rows of a table
+
+
+@dataclass(frozen=True)
+class StartFile:
+    file: LogFile
+    token: Column | None
+    id: Column | None
+
+
+def find_start_files(
+    recipe: Recipe, inputs: Sequence[Location], saved: SavedTransform | None
+) -> dict[str, StartFile]:
+    """Open each vocabulary's file, where a table's would be. A saved transform has started already."""
+    found, earlier = {}, _stated(saved.recipe) if saved else {}
+    for name, own in _stated(recipe).items():
+        with errors_in_reading(f"vocabularies: {name}: start_from"):
+            if (
+                saved
+                and Location.of(earlier.get(name, {}).get("path", "")).name != Location.of(own["path"]).name
+            ):
+                raise InputError(
+                    f"the vocabulary in {saved.location} did not start from that file; leave it out"
+                )
+            if saved:
+                continue
+            settings = {setting: value for setting, value in own.items() if setting in TABLE_SETTINGS}
+            key = own.get("token", "token")
+            file, *others = found_at_path(
+                SideTable(name, own["path"], {key: key}, None, settings), recipe, inputs
+            )
+            if others:
+                raise InputError(f"{Location.of(own['path'])} holds {1 + len(others)} files; name one")
+            found[name] = StartFile(file, own.get("token"), own.get("id"))
+    return found
+
+
+def without_secrets(recipe: Recipe) -> Recipe:
+    """Give the recipe as the manifest may have it."""
+    stated = _stated(recipe)
+
+    def recorded(name: str, settings: Any) -> Any:
+        own = stated.get(name)
+        return settings | {"start_from": own | {"path": str(Location.of(own["path"]))}} if own else settings
+
+    vocabularies = {name: recorded(str(name), own) for name, own in (recipe.vocabularies or {}).items()}
+    return recipe.updated({"vocabularies": vocabularies}) if stated else recipe
+
+
+def _stated(recipe: Recipe) -> dict[str, dict[str, Any]]:
+    stated = {}
+    for name, settings in (recipe.vocabularies or {}).items():
+        if isinstance(settings, dict) and (own := settings.get("start_from")) is not None:
+            with errors_in(f"vocabularies: {name}: start_from"):
+                own = own if isinstance(own, dict) else {"path": own}
+                require_known(own, ["path", "token", "id", *TABLE_SETTINGS])
+                path = os.fspath(own["path"]) if isinstance(own.get("path"), os.PathLike) else own.get("path")
+                for column in own.keys() & {"token", "id"}:
+                    checked(column, own[column], Column)
+                stated[str(name)] = own | {"path": checked("path", path, str)}
+    return stated
+
+
+def read_start_files(
+    plan: FeaturePlan, files: Mapping[str, StartFile], folder: Callable[[], Path], room: int
+) -> dict[str, GivenVocabulary]:
+    """Write each as a vocabulary file in `folder`, with counts of 0. Its tokens may take `room` bytes."""
+    given = dict[str, GivenVocabulary]()
+    for own in (each for each in plan.vocabularies if each.name in files):
+        start, path = files[own.name], folder() / f"given-{len(given)}"
+        with errors_in_reading(f"vocabularies: {own.name}: start_from"):
+            tokens = _in_id_order(*_read(start, own, plan.features_of(own)[0].is_exact, room), own, start)
+        kept = batch_of({"token": tokens, "count": np.zeros(len(tokens), np.int64)})
+        given[own.name] = GivenVocabulary(
+            len(tokens), write_vocabulary(path, [kept], 1 + own.unknown).digest, path
+        )
+    return given
+
+
+def _columns(start: StartFile, vocabulary: str) -> tuple[list[int], int | None]:
+    """Give the positions of the tokens and the ids; or that of the tokens alone, and the first row's id."""
+    header, token, id = start.file.header, start.token, start.id
+    names = header.names or ()
+    if id is None and start.file.log.source.form == "parquet" and names[1:2] == (f"{names[0]}_size",):
+        # NVTabular's Categorify wrote it, with the ids as the index of a pandas frame.
+        with open_parquet(start.file.log.source) as opened:
+            [index, *_] = (opened.schema.pandas_metadata or {}).get("index_columns") or [None]
+        if isinstance(index, dict) and index["step"] == 1:
+            return [0], index["start"]
+        token, id = 0, index if isinstance(index, str) else None
+    if token is None:
+        token = next((name for name in ("token", vocabulary) if header.find(name) is not None), None)
+    if token is None or (id is None and header.find("id") in (None, header.find(token))):
+        raise InputError(
+            f"{header.place}: expected the columns token and id, and found {first_few(names) or 'no names'}; "
+            "write `start_from: {path: FILE, token: COLUMN, id: COLUMN}`, with names or positions from 0"
+        )
+    return [position_in(header, token), position_in(header, "id" if id is None else id)], None
+
+
+def _read(
+    start: StartFile, vocabulary: Vocabulary, is_exact: bool, room: int
+) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.int64]]:
+    """Give the tokens, their ids and their lines. Entries for missing and unknown tokens are left out."""
+    positions, first_id = _columns(start, vocabulary.name)
+    shard = Shard(start.file.log_of(Columns(tokens=tuple(positions)), positions[1:]), 0)
+
+    def converted(block: RawBlock) -> RawBlock:
+        faults: Faults = {}
+        of_tokens, of_ids = block.findings(0, faults), block.findings(len(positions) - 1, faults)
+        tokens = read_tokens(
+            block.arrays[0], replace(of_tokens, rules=replace(of_tokens.rules, is_exact=is_exact))
+        )
+        ids = read_numbers(block.arrays[1], of_ids) if first_id is None else block.lines + (first_id - 1.0)
+        is_token, is_id = ~is_null(tokens), (ids >= 0) & (ids < MOST_IDS) & (ids == np.floor(ids))
+        of_ids.refuse(is_token & ~is_id, lambda _: f"an id is a whole number from 0 to {MOST_IDS - 1}")
+        is_taken = is_token & (ids <= vocabulary.unknown)
+        for row in np.flatnonzero(is_taken):
+            is_taken[row] = not _STANDS_FOR_NONE.fullmatch(tokens[row].as_py())
+        of_tokens.refuse(is_taken, lambda row: _taken(tokens[row].as_py(), int(ids[row]), vocabulary.unknown))
+        kept = to_arrow(np.where(is_token & is_id, ids, 0).astype(np.int64))
+        return block.with_arrays([tokens, kept], ["token", "id"]).without(faults)
+
+    def blocks() -> Iterator[RawBlock]:
+        with closing(shard.raw_blocks()) as raw:
+            yield from shard.good_rows((converted(each) for each in raw), ShardReport(), Path(os.devnull))
+
+    tokens, ids, lines, size = [], [], [], 0
+    for block in blocks():
+        rows = np.flatnonzero(to_numpy(block.arrays[1]) > vocabulary.unknown)
+        tokens.append(block.arrays[0].take(to_arrow(rows)))
+        ids.append(to_numpy(block.arrays[1])[rows])
+        lines.append(block.lines[rows])
+        require_room({"token": (size := size + tokens[-1].nbytes)}, sum(map(len, ids)), room)
+    if not sum(map(len, ids)):
+        raise InputError(f"{start.file.header.place}: holds no tokens")
+    return pa.concat_arrays(tokens), np.concatenate(ids), np.concatenate(lines)
+
+
+def _taken(token: str, id: int, unknown: int) -> str:
+    if id:
+        return f"{token!r:.60} has the id {id}, but `unknown: {unknown}` sets that aside for unknown tokens"
+    return f"{token!r:.60} has the id 0, which stands for missing; move it, and its row of your table, to a free id"
+
+
+def _in_id_order(
+    tokens: pa.Array,
+    ids: NDArray[np.int64],
+    lines: NDArray[np.int64],
+    vocabulary: Vocabulary,
+    start: StartFile,
+) -> pa.Array:
+    """Ids run without a gap in a vocabulary, so one that the file skips gets a token that says so."""
+    place, first = start.file.header.place, 1 + vocabulary.unknown
+    for what, numbers in (("token", to_numpy(tokens.dictionary_encode().indices)), ("id", ids)):
+        order = np.argsort(numbers, kind="stable")
+        for at in np.flatnonzero(np.diff(numbers[order]) == 0):
+            one, other = order[at : at + 2]
+            value = tokens[other].as_py() if what == "token" else int(ids[other])
+            raise InputError(
+                f"{place}:{lines[other]}: the {what} {value!r:.60} is also at {place}:{lines[one]}"
+            )
+    size = int(ids.max()) + 1
+    if size > max(len(ids) + _MOST_UNUSED_IDS, len(ids) * _MOST_IDS_PER_TOKEN):
+        raise InputError(
+            f"{place}: its {len(ids):,} tokens have ids up to {size - 1:,}, which are no rows of a table"
+        )
+    if size > (vocabulary.max_cardinality or size):
+        raise InputError(f"{place}: has ids up to {size - 1:,}; raise max_cardinality to {size} or more")
+    unused = np.setdiff1d(np.arange(first, size), ids, assume_unique=True)
+    stand_ins = pa.array([f"<unused id {id}>" for id in unused.tolist()], pa.string())
+    return pa.concat_arrays([tokens, stand_ins]).take(to_arrow(np.argsort(np.concatenate([ids, unused]))))
