@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any
 from clickprep_core.errors import require_extra
 
 if TYPE_CHECKING:
+    from clickprep.deployment.bundle import Bundle as Bundle
+    from clickprep.deployment.bundle import load_bundle as load_bundle
+    from clickprep.deployment.export import export as export
+    from clickprep.inspection.compare import compare as compare
     from clickprep.inspection.report.gather import inspect as inspect
     from clickprep.inspection.verify.findings import DamageError as DamageError
     from clickprep.inspection.verify.run import verify as verify
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
     from clickprep.synthetic.generate import synth as synth
     from clickprep.trainer.data import TorchDataset as TorchDataset
     from clickprep.trainer.predicting import load_model as load_model
+    from clickprep.trainer.score_file import predict as predict
     from clickprep.trainer.train import train as train
     from clickprep_core.errors import ClickprepError as ClickprepError
     from clickprep_core.errors import InputError as InputError
@@ -42,6 +47,9 @@ _MODULES = {
     "open_dataset": "transcode.dataset",
     "load_transform": "clickprep.serving.transform",
     "Transform": "clickprep.serving.transform",
+    "load_bundle": "clickprep.deployment.bundle",
+    "Bundle": "clickprep.deployment.bundle",
+    "compare": "clickprep.inspection.compare",
     "inspect": "clickprep.inspection.report.gather",
     "verify": "clickprep.inspection.verify.run",
     "Recipe": "preproc.features.recipe",
@@ -59,6 +67,8 @@ _TORCH_MODULES = {
     "train": "clickprep.trainer.train",
     "TorchDataset": "clickprep.trainer.data",
     "load_model": "clickprep.trainer.predicting",
+    "predict": "clickprep.trainer.score_file",
+    "export": "clickprep.deployment.export",
 }
 
 

@@ -9,7 +9,10 @@ import click
 
 from clickprep_core.command_line import run_command
 
-_COMMANDS = ("recipe", "prepare", "fit", "transcode", "synth", "inspect", "verify", "train")
+_COMMANDS = (
+    "recipe", "prepare", "fit", "transcode", "synth", "inspect", "verify", "compare",
+    "train", "predict", "export", "serve",
+)  # fmt: skip
 
 
 class _Commands(click.Group):

@@ -126,7 +126,7 @@ def _build(planned: Plan, engine: Engine) -> Manifest:
         gate.require(RESULT_CHECKS, manifest)  # writing has counted the clicks and the clipped values
         files |= _finish(planned, encoded, writer, written, run)
     else:
-        manifest = replace(manifest, command="fit", format="transform", rows={})
+        manifest = manifest.without_rows()
     if bad_rows := manifest.statistics["bad_rows"]:
         save_bad_rows(encoded.shards, sink.staging / BAD_ROWS_NAME)
         files[BAD_ROWS_NAME] = Checksum.of_file(sink.staging / BAD_ROWS_NAME)
@@ -200,6 +200,10 @@ def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
     lines += textwrap.wrap(" ".join(map(str, sizes)), 100, initial_indent="    ", subsequent_indent="    ")
     if any("new_tokens" in column for column in statistics["tokens"]):
         lines.append(f"  new tokens: {sum(column.get('new_tokens', 0) for column in statistics['tokens']):,}")
+    for column in (each for each in statistics["tokens"] if "matched_tokens" in each):
+        lines.append(
+            f"  {column['column']}: {column['matched_tokens']:,} frequent tokens keep their ids of `start_from`"
+        )
     for name, table in statistics.get("tables", {}).items():
         matched = percentage(table["matched"] / max(table["looked_up"], 1))
         lines.append(f"  {matched} of the {table['unit']} have a match in {name}")

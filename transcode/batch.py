@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 SPLITS = ("train", "test", "validation")
 
@@ -50,11 +53,14 @@ class Schema:
         """The fewest and most ids of each slot."""
         return [(slot.min_hot, slot.max_hot) for slot in self.slots]
 
+    def renamed(self, labels: Sequence[str], dense: Sequence[str], slots: Sequence[str]) -> Schema:
+        own = (replace(slot, name=name) for slot, name in zip(self.slots, slots, strict=True))
+        return Schema(tuple(labels), tuple(dense), tuple(own), self.weight)
+
     def renamed_by_default(self) -> Schema:
         """The same features under the names that NVIDIA's DLRM uses."""
         named = self.with_default_names(len(self.dense), [1] * len(self.slots), len(self.labels))
-        slots = (replace(own, name=other.name) for own, other in zip(self.slots, named.slots, strict=True))
-        return replace(named, slots=tuple(slots), weight=self.weight)
+        return self.renamed(named.labels, named.dense, [slot.name for slot in named.slots])
 
     def only(self, names: Iterable[str]) -> Schema:
         """Keep only the named features, in the schema's order."""
@@ -89,7 +95,7 @@ class PlanDigest:
     features: tuple[str, ...] = ()  # the same, with the dense ones first
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Batch:
     """Rows as a model sees them: dense values final, ids per slot and without slot offsets."""
 
@@ -97,16 +103,45 @@ class Batch:
     dense: NDArray[np.float32]  # [rows, dense features]; there may be none
     ids: tuple[Ids, ...]  # per slot: [rows] of any integer type if one-hot, else MultiHot
     weights: NDArray[np.float32] | None = None  # [rows]
-    digest: PlanDigest | None = field(default=None, repr=False)  # where a dataset or a transform gave it
+    digest: PlanDigest | None = None  # where a dataset or a transform gave it
+
+    @classmethod
+    def empty(cls, schema: Schema) -> Batch:
+        none, lists = np.zeros(0, np.int32), MultiHot(np.zeros(0, np.int32), np.zeros(1, np.int64))
+        labels, dense = (np.zeros((0, len(names)), np.float32) for names in (schema.labels, schema.dense))
+        ids = tuple(none if slot.is_one_hot else lists for slot in schema.slots)
+        return cls(labels, dense, ids, None if schema.weight is None else np.zeros(0, np.float32))
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Batch({len(self):,} rows, {self.dense.shape[1]} dense, {len(self.ids)} categorical)"
 
     def rows(self, start: int, stop: int) -> Batch:
         """A view of some of the rows."""
         ids = (c.rows(start, stop) if isinstance(c, MultiHot) else c[start:stop] for c in self.ids)
         weights = None if self.weights is None else self.weights[start:stop]
         return Batch(self.labels[start:stop], self.dense[start:stop], tuple(ids), weights, self.digest)
+
+
+def arrow_columns(schema: Schema, batch: Batch) -> dict[str, pa.Array]:
+    """Give copies of a batch's columns, by name. Ids have one type in every format."""
+    from clickprep_core.arrow_arrays import lists_of, to_arrow  # only now is PyArrow needed
+
+    numbers = [*batch.labels.T, *batch.dense.T]
+    columns = {
+        name: to_arrow(own.copy()) for name, own in zip(schema.labels + schema.dense, numbers, strict=True)
+    }
+    for slot, ids in zip(schema.slots, batch.ids, strict=True):
+        kind = np.promote_types(narrowest_id_type(slot.cardinality), np.int32)
+        if isinstance(ids, MultiHot):
+            columns[slot.name] = lists_of(ids.offsets.astype(np.int32), ids.values.astype(kind))
+        else:
+            columns[slot.name] = to_arrow(ids.astype(kind))
+    if schema.weight is not None and batch.weights is not None:
+        columns[schema.weight] = to_arrow(batch.weights.copy())
+    return columns
 
 
 def packed_id_bytes(largest: int) -> int:

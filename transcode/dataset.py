@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import reduce
 from operator import or_
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from clickprep_core.errors import InputError
 from clickprep_core.location import Location, local_path
 from clickprep_core.progress import log
 from feature_spec.model import AUTO, FeatureSpec, find_roles
-from transcode.batch import Batch, Schema, Slot
+from transcode.batch import Batch, Schema, Slot, arrow_columns
 from transcode.formats import base
 from transcode.formats.options import ROLES, FormatOptions, InputOptions
 from transcode.formats.ragged import rebatched
@@ -23,8 +25,11 @@ from transcode.manifest import Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import OpenedVersion
 
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Dataset:
     """Rows as a model sees them, whatever the format. It pickles, and several threads may read it."""
 
@@ -32,11 +37,11 @@ class Dataset:
     format: str
     format_options: FormatOptions  # resolved
     schema: Schema
-    spec: FeatureSpec = field(repr=False)
-    manifest: Manifest | None = field(repr=False)
-    _readers: dict[str, base.FormatReader] = field(repr=False)
-    _file_lists: dict[str, Path] = field(repr=False)
-    _version: OpenedVersion = field(repr=False, compare=False)
+    spec: FeatureSpec
+    manifest: Manifest | None
+    _readers: dict[str, base.FormatReader]
+    _file_lists: dict[str, Path]
+    _version: OpenedVersion = field(compare=False)
     url: str | None = None  # what `folder` is a copy of
 
     @classmethod
@@ -57,6 +62,24 @@ class Dataset:
             readers = {split: reader.with_schema(schema) for split, reader in readers.items()}
         found = located.manifest, readers, located.file_lists, located.version, located.url
         return cls(located.folder, format.name, layout, schema, spec, *found)
+
+    def __repr__(self) -> str:
+        features = f"{len(self.schema.dense)} dense, {len(self.schema.slots)} categorical"
+        return f"Dataset({self.place_of(self.folder)!r}, {self.format}, {features})"
+
+    @property
+    def named_schema(self) -> Schema:
+        """The schema under the user's own names, where the dataset has NVIDIA's and those are on record."""
+        schema, names = self.schema, self.spec.metadata.get("original_columns")
+        transform = self.manifest.transform if self.manifest else None
+        if transform and transform["has_roles"]:  # a column of times gives several features
+            features, dense = list(transform["features"]), len(schema.dense)
+            roles = [list(transform["labels"]) or schema.labels, features[:dense], features[dense:]]
+        else:
+            roles = [names.get(role, ()) for role in ROLES[:3]] if isinstance(names, dict) else []
+        is_whole = base.feature_names(schema) == tuple(self.spec.features)
+        sizes = [len(schema.labels), len(schema.dense), len(schema.slots)]
+        return schema.renamed(*roles) if is_whole and list(map(len, roles)) == sizes else schema
 
     def place_of(self, path: Path) -> str:
         """Name the folder or a file in it as the user knows it: by its URL, if it came from one."""
@@ -108,6 +131,45 @@ class Dataset:
         digest = self.manifest and self.manifest.plan_digest
         return (replace(batch, digest=digest) for batch in batches) if digest else batches
 
+    def _carried_file(self, split: str) -> Path | None:
+        """The file with the split's carried columns, unless a file list has left out or moved some of its rows."""
+        if not (self.manifest and (name := self.manifest.carried_file(split))):
+            return None
+        files = self.files(split)
+        is_in_order = not FORMATS[self.format].has_file_list or files == sorted(files)
+        return self.folder / name if is_in_order and self.rows(split) == self.manifest.rows[split] else None
+
+    def carried_fields(self, split: str) -> list[pa.Field]:
+        from transcode.formats.parquet import opened  # only now is PyArrow needed
+
+        if (path := self._carried_file(split)) is None:
+            return []
+        with opened(path) as file:
+            return list(file.schema_arrow)
+
+    def carried(self, split: str, batch_size: int) -> Iterator[dict[str, pa.Array]]:
+        """Give the carried columns of each batch, by name. If there are none, it gives no columns without end."""
+        path = self._carried_file(split)
+        return _carried(path, self.rows(split), batch_size) if path else itertools.repeat({})
+
+    def to_arrow(self, split: str = "train", batch_size: int = 65536) -> pa.RecordBatchReader:
+        """Stream a split under the user's names, for pandas, Polars or DuckDB. The stream can be read once.
+
+        The carried columns come first, and then the labels, the dense values, the ids and any weight.
+        """
+        import pyarrow as pa
+
+        from clickprep_core.arrow_arrays import batch_of
+
+        schema, no_carried = (
+            self.named_schema,
+            {own.name: pa.nulls(0, own.type) for own in self.carried_fields(split)},
+        )
+        no_rows = batch_of(with_carried(arrow_columns(schema, Batch.empty(schema)), no_carried))
+        pairs = zip(self.batches(split, batch_size), self.carried(split, batch_size), strict=False)
+        rows = (batch_of(with_carried(arrow_columns(schema, batch), carried)) for batch, carried in pairs)
+        return pa.RecordBatchReader.from_batches(no_rows.schema, rows)
+
     def _of_one_version(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         while True:
             with self._version.reading():
@@ -122,6 +184,29 @@ class Dataset:
                 f"{self.place_of(self.folder)} has no split {split!r}; it has {', '.join(self.splits)}"
             )
         return self._readers[split]
+
+
+def _carried(path: Path, rows: int, batch_size: int) -> Iterator[dict[str, pa.Array]]:
+    from clickprep_core import arrow_arrays  # only now is PyArrow needed
+    from transcode.formats.parquet import opened
+
+    with opened(path) as file:
+        if file.metadata.num_rows != rows:
+            raise InputError(f"{path}: has {file.metadata.num_rows:,} rows, but its split has {rows:,}")
+        for batch in arrow_arrays.rebatched(file.iter_batches(batch_size), itertools.repeat(batch_size)):
+            yield dict(zip(batch.schema.names, batch.columns, strict=True))
+
+
+def with_carried(columns: Mapping[str, Any], carried: Mapping[str, Any]) -> dict[str, Any]:
+    """Put the carried columns first. Where a name is taken, as by a feature, they get `carried_` before it."""
+    named: dict[str, Any] = {}
+    taken = {name.lower() for name in columns}  # SQL ignores letter case
+    for name, values in carried.items():
+        while name.lower() in taken:
+            name = f"carried_{name}"
+        named[name] = values
+        taken.add(name.lower())
+    return named | dict(columns)
 
 
 def open_dataset(path: str | os.PathLike[str], *, input_options: InputOptions | None = None) -> Dataset:

@@ -26,6 +26,9 @@ MANIFEST_NAME = "manifest.json"
 WORK_FOLDER = ".clickprep"
 COMMIT_RECORD = "committed.json"  # in the work folder: the new manifest, while a commit is under way
 UPLOAD_FOLDER = f"{WORK_FOLDER}/upload"  # objects here and no manifest mean an unfinished upload
+FIT_COMMAND = "fit"  # it writes a manifest and what was fitted, with no rows and no spec
+BUNDLE_FORMAT = "bundle"
+BUNDLED_MODEL = "ranker/1"  # the folder of a bundle that holds its transform: Triton's model name and version
 MODEL_SIZE_NAME = "model_size.json"
 BAD_ROWS_NAME = "bad_rows.jsonl"
 FITTED_FOLDERS = ("vocabulary/", "tables/", "state/")  # all that a transform needs besides the manifest
@@ -55,9 +58,9 @@ class _Versioned(msgspec.Struct):
     clickprep_format_version: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Manifest:
-    command: str  # prepare, transcode or synth
+    command: str  # prepare, fit, transcode, synth or export
     fingerprint: str  # of all that decides the output; equal fingerprints mean "up to date"
     format: str
     rows: dict[str, int]  # per split
@@ -74,7 +77,10 @@ class Manifest:
     transform: StoredTransform | None = None  # the plan, with what was fitted
     findings: list[Finding] = field(default_factory=list)  # of checks that were allowed, and notices
     # Why the statistics and the transform could not be read. The rest still serves, so `verify` can go on.
-    damage: str | None = field(default=None, repr=False)
+    damage: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Manifest(command={self.command!r}, format={self.format!r}, rows={self.rows}, ...)"
 
     @cached_property
     def plan_digest(self) -> PlanDigest:
@@ -98,6 +104,12 @@ class Manifest:
         return replace(
             digest, labels=digests(transform["labels"].values()), features=digests(steps_by_value(transform))
         )
+
+    def without_rows(self) -> Manifest:
+        """Give the manifest of its transform alone, but for the list of files."""
+        statistics = self.statistics | {"dense": []}
+        statistics.pop("clicks", None)
+        return replace(self, command=FIT_COMMAND, format="transform", rows={}, statistics=statistics)
 
     def carried_file(self, split: str) -> str | None:
         """Name the file with a split's carried columns, if there is one."""

@@ -21,7 +21,14 @@ from clickprep_core.location import Location
 from clickprep_core.machine import cache_folder, format_size
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, run_on_threads
-from transcode.manifest import FITTED_FOLDERS, MANIFEST_NAME, UPLOAD_FOLDER, DamagedManifestError, Manifest
+from transcode.manifest import (
+    BUNDLED_MODEL,
+    FITTED_FOLDERS,
+    MANIFEST_NAME,
+    UPLOAD_FOLDER,
+    DamagedManifestError,
+    Manifest,
+)
 from transcode.objects import TRANSFER_THREADS, Objects
 
 _MOST_DEPTH = 2  # of a name within a dataset, such as train/_file_list.txt
@@ -94,7 +101,7 @@ class Mirror:
         return self.path
 
     def fetch_transform(self) -> Path:
-        return self.fetch(lambda name: name.startswith(FITTED_FOLDERS))
+        return self.fetch(lambda name: name.startswith((*FITTED_FOLDERS, BUNDLED_MODEL)))
 
     @contextmanager
     def fresh_copy(self, is_wanted: Callable[[str], bool] | None = None) -> Iterator[Mirror]:

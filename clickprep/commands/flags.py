@@ -34,6 +34,10 @@ RAW_LAYOUTS = click.Choice(get_args(RawLayout))
 _SWITCH = {True: "on", False: "off"}
 
 
+checkpoint_option = click.option("--checkpoint", required=True, metavar="FILE", help="What `train` saved.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
+
 class CommandWithHeadings(click.Command):
     """`headings` has the names of the options under each. The others come last."""
 

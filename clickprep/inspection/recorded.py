@@ -14,8 +14,6 @@ from transcode.formats.base import feature_names
 from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
 from transcode.statistics import DenseStatistics, SlotStatistics, Statistics, steps_by_value
 
-FIT_COMMAND = "fit"  # it writes a manifest and vocabularies, with no rows and no spec
-
 
 @dataclass(frozen=True)
 class Recorded:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clickprep_core.auc import auc_from_counts
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import heartbeat
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
@@ -160,13 +161,6 @@ def frequent_ids(cardinality: int, alpha: float | None, least_share: float) -> i
     area = (cardinality ** (1 - alpha) - 1) / (1 - alpha)
     ranks = np.arange(1.0, min(cardinality, 1 / least_share) + 1)
     return int(np.count_nonzero(ranks**-alpha >= least_share * area))
-
-
-def auc_from_counts(negatives: NDArray[Any], positives: NDArray[Any]) -> float | None:
-    """Take the counts or weights of groups of equal scores, ascending. A tie counts half; one class has no AUC."""
-    pairs = negatives.sum().item() * positives.sum().item()
-    beaten = np.cumsum(negatives) - negatives / 2
-    return float((positives * beaten).sum() / pairs) if pairs else None
 
 
 def empty_histogram() -> Histogram:

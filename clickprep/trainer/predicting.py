@@ -20,6 +20,7 @@ from transcode.batch import Batch, Ids, MultiHot, PlanDigest, Schema
 
 if TYPE_CHECKING:
     from clickprep.serving.transform import Transform
+    from transcode.dataset import Dataset
 
 
 def load_model(checkpoint: str | Path, transform: Transform | None = None) -> Model:
@@ -37,9 +38,12 @@ def load_model(checkpoint: str | Path, transform: Transform | None = None) -> Mo
 class Model:
     labels: tuple[str, ...]  # the names of the columns that `predict` gives
 
-    def __init__(self, saved: Checkpoint, transform: Transform | None) -> None:
+    def __init__(self, saved: Checkpoint, fitted: Dataset | Transform | None) -> None:
+        """The caller has checked that `fitted` suits the checkpoint."""
         inputs = (
-            ModelInputs.of(transform.schema, transform.manifest.plan_digest) if transform else saved.inputs
+            ModelInputs.of(fitted.schema, fitted.manifest.plan_digest)
+            if fitted and fitted.manifest
+            else saved.inputs
         )
         self._saved, self._inputs, self._targets = saved, inputs, saved.layout.targets
         self.labels = tuple(target.name for target in self._targets)
@@ -48,22 +52,32 @@ class Model:
         schema = replace(schema, slots=tuple(replace(slot, min_hot=0) for slot in schema.slots))
         settings = fitted_settings(saved.settings | {"mode": "test"}, schema, 0)
         with seeded(torch.device("cpu"), 0):  # leaves the caller's random numbers as they were
-            self._network = Dlrm(schema, settings, saved.layout)
-        saved.load_weights(self._network, settings, transform)
+            self.network = Dlrm(schema, settings, saved.layout)
+        saved.load_weights(self.network, settings, fitted)
 
     def predict(self, batch: Batch) -> NDArray[np.float32]:
         """Predict [rows, labels]: the probability of a label of 0 and 1, and the value of any other."""
+        return self.predictions(self.outputs(batch))
+
+    def outputs(self, batch: Batch) -> NDArray[np.float32]:
+        """Run the network, whose outputs are logits and standardized numbers."""
         lists = tuple(map(_as_lists, batch.ids))
         self._check(batch.dense.shape[1], lists, batch.digest)
         if len(batch) == 0:
             return np.empty((0, len(self._targets)), np.float32)
         with torch.no_grad():
-            outputs = self._network(batches_of(replace(batch, ids=lists), len(batch))[0])
+            outputs: torch.Tensor = self.network(batches_of(replace(batch, ids=lists), len(batch))[0])
+        return outputs.numpy()
+
+    def predictions(self, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
         columns = []
-        for target, output in zip(self._targets, outputs.unbind(1), strict=True):
+        for target, output in zip(self._targets, torch.from_numpy(outputs).unbind(1), strict=True):
             value = output * target.deviation + target.mean
             columns.append(value.sigmoid() if target.is_binary else value)
         return torch.stack(columns, dim=1).numpy()
+
+    def __repr__(self) -> str:
+        return f"Model({str(self._saved.path)!r}, labels={self.labels})"
 
     def _check(self, dense: int, lists: tuple[MultiHot, ...], digest: PlanDigest | None) -> None:
         if digest is not None and digest != self._inputs.digest:

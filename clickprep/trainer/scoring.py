@@ -16,13 +16,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from clickprep.synthetic.rows import auc_from_counts
 from clickprep.trainer.batches import AnyBatch
 from clickprep.trainer.data import TorchDataset
 from clickprep.trainer.device import precision, wait_for
 from clickprep.trainer.layout import Target
 from clickprep.trainer.model import Dlrm
 from clickprep.trainer.objective import Objective
+from clickprep_core.auc import auc_of
 from clickprep_core.errors import ClickprepError, InputError, printable
 from clickprep_core.progress import progress
 
@@ -45,8 +45,7 @@ class Scores:
     ) -> Scores:
         """Score the logits, ranking them as they are: a float32 sigmoid would tie those that are far from 0."""
         losses = np.logaddexp(0, np.where(clicked, -logits, logits), dtype=float)
-        auc = _auc(clicked, logits) if weights is None else _weighted_auc(clicked, logits, weights)
-        return cls(len(logits), auc, float(np.average(losses, weights=weights)))
+        return cls(len(logits), auc_of(clicked, logits, weights), float(np.average(losses, weights=weights)))
 
     @classmethod
     def of_numbers(
@@ -74,20 +73,6 @@ def figures(by_label: Mapping[str, Scores]) -> list[tuple[str, str]]:
         else:
             found.append((f"RMSE{of}", f"{scores.rmse:.5g}"))
     return found
-
-
-def _auc(clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> float | None:
-    """Count by sorting the values, which takes a fraction of the time and memory of sorting the rows."""
-    distinct = np.unique(logits)
-    classes = np.sort(logits[~clicked]), np.sort(logits[clicked])
-    return auc_from_counts(*(np.diff(np.searchsorted(c, distinct, "right"), prepend=0) for c in classes))
-
-
-def _weighted_auc(
-    clicked: NDArray[np.bool_], logits: NDArray[np.float32], weights: NDArray[np.float32]
-) -> float | None:
-    ranks = np.unique(logits, return_inverse=True)[1]
-    return auc_from_counts(*(np.bincount(ranks, np.where(c, weights, 0)) for c in (~clicked, clicked)))
 
 
 @dataclass(frozen=True)
@@ -124,12 +109,12 @@ def score(model: Dlrm, rows: TorchDataset, device: torch.device, amp: bool) -> d
     if weights is not None and not weights.any():
         raise InputError(f"{rows.split}: {rows.schema.weight} is 0 in all the rows to score")
     return {
-        target.name: _scores(target, values, output, weights)
+        target.name: scores_of(target, values, output, weights)
         for target, values, output in zip(targets, labels, outputs, strict=True)
     }
 
 
-def _scores(
+def scores_of(
     target: Target, labels: NDArray[Any], outputs: NDArray[np.float32], weights: NDArray[np.float32] | None
 ) -> Scores:
     if target.is_binary:

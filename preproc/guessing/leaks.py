@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from clickprep_core.auc import auc_of
 from preproc.guessing.profile import Clicks, Profile
 
 _FEWEST_OF_A_CLASS = 10
 _BINS = 64
-_TELLING_AUC = 0.98  # no honest feature of a click log comes near
+TELLING_AUC = 0.98  # no honest feature of a click log comes near
 _PURITY = 0.98
 _MOST_CHANCE = 1e-9  # as a log may have thousands of columns
 RARE_CHANCE = 1e-4
@@ -33,7 +34,7 @@ def _tells(column: Profile, clicks: Clicks) -> bool:
         return True
     return (
         fewest >= _FEWEST_OF_A_CLASS
-        and _auc(_rates_of_others(_groups(column), clicks), clicks) >= _TELLING_AUC
+        and (auc_of(clicks, _rates_of_others(_groups(column), clicks)) or 0) >= TELLING_AUC
     )
 
 
@@ -57,9 +58,3 @@ def _rates_of_others(groups: NDArray[Any], clicks: Clicks) -> NDArray[np.float64
     return np.asarray(
         (np.bincount(groups, clicks)[groups] - clicks + clicks.mean()) / np.bincount(groups)[groups]
     )
-
-
-def _auc(scores: NDArray[np.float64], clicks: Clicks) -> float:
-    others = np.sort(scores[~clicks])
-    below = np.searchsorted(others, scores[clicks], "left") + np.searchsorted(others, scores[clicks], "right")
-    return float(below.mean() / (2 * len(others)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ from preproc.logs.header import Column, Header
 from transcode.batch import Schema
 from transcode.formats.options import FormatOptions
 from transcode.formats.registry import FORMATS
-from transcode.manifest import MANIFEST_NAME, Manifest, table_name
+from transcode.manifest import BUNDLE_FORMAT, BUNDLED_MODEL, MANIFEST_NAME, Manifest, table_name
 from transcode.mirror import Mirror
 from transcode.output.folder import OpenedVersion
 from transcode.statistics import SlotStatistics, StoredTransform
@@ -49,12 +50,11 @@ class SavedTransform:
             with mirror.naming_urls():
                 return replace(cls.open(mirror.fetch_transform(), is_extended), url=mirror.url)
         folder = local_path(location)
-        version = OpenedVersion.of(folder)
-        saved = replace(cls.of(folder, Manifest.find(folder), is_extended), version=version)
-        for name in (*saved.vocabularies, *saved.keyed_files):
-            file = folder / name
-            if not file.is_file() or Checksum.of_file(file) != saved.manifest.files.get(name):
-                raise InputError(f"{file}: is missing, or differs from its checksum in the manifest")
+        version, manifest = OpenedVersion.of(folder), Manifest.find(folder)
+        if manifest and manifest.format == BUNDLE_FORMAT:
+            return replace(cls.open(folder / BUNDLED_MODEL, is_extended), version=version)
+        saved = replace(cls.of(folder, manifest, is_extended), version=version)
+        require_checksums(folder, saved.manifest, (*saved.vocabularies, *saved.keyed_files))
         return saved
 
     @classmethod
@@ -176,6 +176,13 @@ class SavedTransform:
     def _differs(self, name: str, saved: Any, asked: Any) -> InputError:
         made = "steps that suit each column" if name in DENSE_SETTINGS and saved is None else repr(saved)
         return InputError(f"{name} is {asked!r}, but the vocabulary in {self.location} was made with {made}")
+
+
+def require_checksums(folder: Path, manifest: Manifest, names: Iterable[str]) -> None:
+    for name in names:
+        file = folder / name
+        if not file.is_file() or Checksum.of_file(file) != manifest.files.get(name):
+            raise InputError(f"{file}: is missing, or differs from its checksum in the manifest")
 
 
 def _comparable(name: str, setting: Any) -> Any:

@@ -31,10 +31,10 @@ def column_of(slot: Slot, values: NDArray[np.integer[Any]], counts: NDArray[np.i
     return values if slot.is_one_hot and (counts == 1).all() else from_counts(values, counts)
 
 
-def padded(ids: MultiHot, length: int) -> NDArray[np.integer[Any]]:
-    """Fill lists up with zeros, to [rows, length]."""
+def padded(ids: MultiHot, length: int, filler: int = 0) -> NDArray[np.integer[Any]]:
+    """Fill lists up to [rows, length]."""
     counts = np.diff(ids.offsets)
-    table = np.zeros((len(counts), length), ids.values.dtype)
+    table = np.full((len(counts), length), filler, ids.values.dtype)
     table[np.arange(length) < counts[:, None]] = ids.values
     return table
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from clickprep.inspection.data_files import open_unsurveyed
-from clickprep.inspection.recorded import FIT_COMMAND, Recorded
+from clickprep.inspection.recorded import Recorded
 from clickprep.inspection.report import figures
 from clickprep.inspection.report.figures import current_threshold, threshold_curve
 from clickprep.inspection.report.hugectr import hugectr_settings
@@ -25,7 +25,7 @@ from transcode.batch import Schema
 from transcode.dataset import Dataset
 from transcode.formats.options import InputOptions
 from transcode.locate import locate, locate_copy
-from transcode.manifest import BAD_ROWS_NAME, MANIFEST_NAME, Manifest
+from transcode.manifest import BAD_ROWS_NAME, FIT_COMMAND, MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 
 

@@ -14,7 +14,7 @@ from clickprep.inspection.data_files import (
     open_unsurveyed,
     stale_list_warning,
 )
-from clickprep.inspection.recorded import FIT_COMMAND, Recorded, find_vocabularies, vocabularies_of
+from clickprep.inspection.recorded import Recorded, find_vocabularies, vocabularies_of
 from clickprep.inspection.verify.files import (
     check_checksums,
     check_file_list,
@@ -51,7 +51,7 @@ from transcode.formats.base import feature_names
 from transcode.formats.options import InputOptions
 from transcode.formats.registry import FORMATS
 from transcode.locate import LocatedDataset, locate
-from transcode.manifest import MANIFEST_NAME, MODEL_SIZE_NAME, Manifest
+from transcode.manifest import FIT_COMMAND, MANIFEST_NAME, MODEL_SIZE_NAME, Manifest
 
 
 def verify(

@@ -4,7 +4,7 @@ import pytest
 
 from clickprep import synth, verify
 from clickprep.synthetic import shop
-from clickprep.synthetic.rows import auc_from_counts
+from clickprep_core.auc import auc_from_counts
 
 
 def auc(scores, clicks):
