@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import json
 import shutil
-import textwrap
 from dataclasses import replace
 from pathlib import Path
 
 from typing_extensions import Unpack
 
 from clickprep_core.checksum import Checksum
-from clickprep_core.errors import percentage, plural
-from clickprep_core.location import Location
-from clickprep_core.machine import format_size
+from clickprep_core.errors import plural
 from clickprep_core.progress import log
 from feature_spec.model import SPEC_NAME
 from preproc.checks.results import RESULT_CHECKS
@@ -181,41 +178,3 @@ def _write_model_size(schema: Schema, path: Path) -> Checksum:
     largest_ids = {f"_c{field}": slot.cardinality - 1 for field, slot in fields}
     path.write_text(json.dumps(largest_ids, indent=4) + "\n")
     return Checksum.of_file(path)
-
-
-def summarize(manifest: Manifest, output: str | Path, seconds: float) -> str:
-    """Word the lines that close a run."""
-    statistics = manifest.statistics
-    size = format_size(sum(checksum.size for checksum in manifest.files.values()))
-    lines = [f"{Location.of(output)}: {manifest.format}, {size}, in {seconds:.1f} s"]
-    has_clicks = manifest.labelled and all(label["binary"] for label in statistics["labels"][:1])
-    for split, rows in manifest.rows.items():
-        rate = f", {statistics['clicks'][split] / rows:.2%} clicks" if rows and has_clicks else ""
-        lines.append(f"  {split:<11} {rows:>13,} rows{rate}")
-    sizes = [column["cardinality"] for column in statistics["tokens"]]
-    tables = {
-        column["vocabulary"] or at: column["cardinality"] for at, column in enumerate(statistics["tokens"])
-    }
-    lines.append(f"  {plural(len(tables), 'table')} with {sum(tables.values()):,} rows in all:")
-    lines += textwrap.wrap(" ".join(map(str, sizes)), 100, initial_indent="    ", subsequent_indent="    ")
-    if any("new_tokens" in column for column in statistics["tokens"]):
-        lines.append(f"  new tokens: {sum(column.get('new_tokens', 0) for column in statistics['tokens']):,}")
-    for column in (each for each in statistics["tokens"] if "matched_tokens" in each):
-        lines.append(
-            f"  {column['column']}: {column['matched_tokens']:,} frequent tokens keep their ids of `start_from`"
-        )
-    for name, table in statistics.get("tables", {}).items():
-        matched = percentage(table["matched"] / max(table["looked_up"], 1))
-        lines.append(f"  {matched} of the {table['unit']} have a match in {name}")
-    if clipped := sum(column["clipped"] for column in statistics["dense"]):
-        offset = None if manifest.recipe.get("features") else manifest.recipe["dense_offset"]
-        which = "too low for their log" if offset is None else f"below {1 - offset:g}"
-        lines.append(f"  dense values {which}, clipped: {clipped:,}")
-    dropped = {"where": statistics.get("dropped_rows"), "negatives": statistics.get("dropped_negatives")}
-    lines += [f"  rows that `{setting}` dropped: {rows:,}" for setting, rows in dropped.items() if rows]
-    if manifest.shared_reader_rows is not None and manifest.rows:
-        share = manifest.shared_reader_rows / sum(manifest.rows.values())
-        lines.append(f"  {share:.1%} of the rows went through the shared reader, not the device's parser")
-    if not manifest.labelled and manifest.rows:
-        lines.append("  the logs have no labels, so every label is 0")
-    return "\n".join(lines)

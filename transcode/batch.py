@@ -29,6 +29,11 @@ class Slot:
     def is_one_hot(self) -> bool:
         return self.min_hot == self.max_hot == 1
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether it holds lists of a fixed length, in which id 0 is taken for no item."""
+        return self.min_hot == self.max_hot > 1
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -105,6 +105,16 @@ class Manifest:
             digest, labels=digests(transform["labels"].values()), features=digests(steps_by_value(transform))
         )
 
+    @property
+    def size(self) -> int:
+        """The bytes of the files that it lists."""
+        return sum(checksum.size for checksum in self.files.values())
+
+    @property
+    def kept_negatives(self) -> float:
+        """The share of train's rows without a click that `negatives` kept."""
+        return float(self.recipe.get("negatives") or 1)
+
     def without_rows(self) -> Manifest:
         """Give the manifest of its transform alone, but for the list of files."""
         statistics = self.statistics | {"dense": []}

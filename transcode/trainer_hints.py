@@ -37,11 +37,16 @@ def trainer_hint(output: str | Path) -> str:
 def _hint(folder: Path, url: str | None) -> list[str]:
     """Of a dataset at a URL, `folder` holds no rows."""
     manifest = Manifest.find(folder)
-    format = FORMATS.get(manifest.format) if manifest else None
-    if format is None or format.trainer is None:
+    has_trainer = manifest is not None and manifest.format in FORMATS and FORMATS[manifest.format].trainer
+    return trainer_settings(replace(open_dataset(folder), url=url)) if has_trainer else []
+
+
+def trainer_settings(dataset: Dataset) -> list[str]:
+    """Give the lines for a dataset that clickprep wrote. The first names the trainer."""
+    if (trainer := FORMATS[dataset.format].trainer) is None:
         return []
-    first, *rest = _HINTS[format.trainer](replace(open_dataset(folder), url=url))
-    return [f"{format.trainer}: {first}", *rest]
+    first, *rest = _HINTS[trainer](dataset)
+    return [f"{trainer}: {first}", *rest]
 
 
 def _nvidia_dlrm(dataset: Dataset) -> Iterable[str]:

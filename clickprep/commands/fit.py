@@ -25,13 +25,15 @@ _HEADINGS = {
     headings=_HEADINGS,
     params=[each for each in prepare.command.params if each.name not in _LEFT_OUT],
 )
-def command(inputs: tuple[str, ...], output: str, **options: Any) -> None:
+def command(inputs: tuple[str, ...], output: str, as_json: bool, **options: Any) -> None:
     """Fit vocabularies and statistics, and write no rows.
 
     OUT then serves `prepare --vocabulary`, `prepare --extend` and `clickprep.load_transform`.
     """
     started = time.monotonic()
     dedicate_process(needs_pandas=options["engine"] not in (None, "local"))
-    from preproc.prepare import fit, summarize
+    from preproc.prepare import fit
+    from preproc.summary import summarize, summary_as_json
 
-    click.echo(summarize(fit(inputs, output, **options), output, time.monotonic() - started))
+    manifest = fit(inputs, output, **options)
+    click.echo((summary_as_json if as_json else summarize)(manifest, output, time.monotonic() - started))

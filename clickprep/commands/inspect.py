@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from clickprep.commands.flags import INPUT_HEADINGS, CommandWithHeadings, input_options
+from clickprep.commands.flags import INPUT_HEADINGS, CommandWithHeadings, input_options, json_option
 
 _HEADINGS = {"Report": ["as_json", "html", "rows", "embedding_dim", "sample_rows"], **INPUT_HEADINGS}
 
 
 @click.command("inspect", cls=CommandWithHeadings, headings=_HEADINGS)
 @click.argument("dataset", type=click.Path())
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @click.option("--html", type=click.Path(dir_okay=False), metavar="FILE", help="Also write a page with plots.")
 @click.option("--rows", default=3, show_default=True, metavar="N", help="First rows to decode.")
 @click.option(
@@ -28,7 +28,7 @@ _HEADINGS = {"Report": ["as_json", "html", "rows", "embedding_dim", "sample_rows
 )
 @input_options
 def command(as_json: bool, html: str | None, **settings: Any) -> None:
-    """Describe a dataset, and what other frequency limits would give.
+    """Describe a dataset: signs of leaks, its features, and what other frequency limits would give.
 
     DATASET is a dataset's folder, a feature spec, a file list, a _metadata.json or a Raw file.
     """

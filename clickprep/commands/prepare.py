@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import click
 
-from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, format_options
+from clickprep.commands.flags import FORMAT_KEYWORDS, CommandWithHeadings, format_options, json_option
 from clickprep_core.command_line import sync_option
 from clickprep_core.errors import ClickprepError, require_extra
 from clickprep_core.process import dedicate_process
@@ -21,7 +21,7 @@ _FLAGS = {name: flag for name, kind in annotations_of(PrepareOptions).items() if
 HEADINGS: dict[str, list[str]] = {EVERYDAY: ["output"]}
 for _name, _flag in _FLAGS.items():
     HEADINGS.setdefault(_flag.heading, []).append(_name)
-HEADINGS[EVERYDAY] += ["overwrite", "dry_run"]
+HEADINGS[EVERYDAY] += ["overwrite", "dry_run", "as_json"]
 HEADINGS[PLACEMENT] += ["sync"]
 HEADINGS["Options of the format"] = list(FORMAT_KEYWORDS)
 
@@ -65,6 +65,7 @@ def _option(name: str) -> click.Option:
 @click.option("--overwrite", is_flag=True, help="Replace a dataset in OUT, once the new one is complete.")
 @sync_option
 @click.option("--dry-run", is_flag=True, help="Print the plan and write nothing.")
+@json_option
 @click.option(
     "--explain-gpu",
     is_flag=True,
@@ -76,6 +77,7 @@ def command(
     overwrite: bool,
     sync: bool,
     dry_run: bool,
+    as_json: bool,
     explain_gpu: bool,
     **options: Any,
 ) -> None:
@@ -83,10 +85,15 @@ def command(
 
     INPUT is a file, folder, glob or URL: text, compressed text, an archive, JSON Lines or Parquet.
     """
+    if as_json and (dry_run or explain_gpu):
+        raise click.UsageError(
+            "--json describes a finished run, so it does not go with --dry-run or --explain-gpu"
+        )
     started = time.monotonic()
     dedicate_process(needs_pandas=options["engine"] not in (None, "local"))
     from preproc.planning.planner import plan
-    from preproc.prepare import prepare, summarize
+    from preproc.prepare import prepare
+    from preproc.summary import summarize, summary_as_json
     from transcode.trainer_hints import trainer_hint
 
     if explain_gpu:
@@ -95,8 +102,11 @@ def command(
         click.echo(plan(inputs, output, **options).describe())
     else:
         manifest = prepare(inputs, output, overwrite=overwrite, sync=sync, **options)
-        click.echo(summarize(manifest, output, time.monotonic() - started))
-        click.echo(trainer_hint(output), nl=False)
+        seconds, hint = time.monotonic() - started, trainer_hint(output)
+        if as_json:
+            click.echo(summary_as_json(manifest, output, seconds, hint))
+        else:
+            click.echo(f"{summarize(manifest, output, seconds)}\n{hint}", nl=False)
 
 
 def _explain_gpu(inputs: tuple[str, ...], output: str, options: dict[str, Any]) -> None:

@@ -63,7 +63,7 @@ def export(
         difference = _largest_difference(Bundle(folder), model, source)
         manifest = Manifest("export", fingerprint, BUNDLE_FORMAT, {}, _checksums(sink.staging))
         sink.commit(manifest)
-    size = format_size(sum(checksum.size for checksum in manifest.files.values()))
+    size = format_size(manifest.size)
     log.info(
         f"wrote {sink} ({size}); its scores of {_CHECKED_ROWS} rows are within {difference:.1g} of the checkpoint's"
     )

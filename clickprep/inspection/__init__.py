@@ -1,1 +1,1 @@
-"""Looking at a finished dataset: `verify` checks it, and `inspect` reports on it."""
+"""Looking at a finished dataset: `verify` checks it, `inspect` reports on it, and `compare` finds drift."""

@@ -62,7 +62,7 @@ def publish(
         auc = on_test or best_auc(sum(histograms.values(), empty_histogram()))
         manifest = replace(draft, fingerprint=fingerprint, files=files, statistics={"best_auc": auc})
         output.commit(manifest)
-    size = format_size(sum(checksum.size for checksum in files.values()))
+    size = format_size(manifest.size)
     best = "" if auc is None else f"; best possible AUC {auc:.4f}"
     log.info(f"wrote {sum(draft.rows.values()):,} rows ({draft.format}, {size}) to {output}{best}")
     return manifest

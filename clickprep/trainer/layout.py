@@ -97,7 +97,7 @@ class ModelLayout:
         """Give the slots of one vocabulary one table, and take lists of a fixed length as padded."""
         owners = table_owners(schema.slots)
         numbers = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
-        padded = tuple(slot.min_hot == slot.max_hot > 1 for slot in schema.slots)
+        padded = tuple(slot.is_padded for slot in schema.slots)
         return cls(targets, tuple(numbers[owner] for owner in owners), padded)
 
     def table_rows(self, cardinalities: Sequence[int], settings: Settings) -> list[int]:

@@ -13,7 +13,7 @@ from typing import Any
 from clickprep.trainer.scoring import Latency, Scores, figures
 from clickprep.trainer.settings import Settings
 from clickprep_core.durable import replacing
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, plural
 from clickprep_core.location import local_path
 
 FORMAT_VERSION = 1
@@ -21,13 +21,17 @@ _VERSION_KEY = "clickprep_log_version"
 _SECONDS_BETWEEN_SAVES = 10.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     test: Scores | None = None  # of the first label; None after an inference benchmark
     steps: int = 0
     rows_per_second: float | None = None  # of training; of scoring in test mode
     latencies: tuple[Latency, ...] = ()
     test_by_label: dict[str, Scores] = field(default_factory=dict, hash=False)
+
+    def __repr__(self) -> str:
+        shown = [f"test {metric} {value}" for metric, value in figures(self.test_by_label)]
+        return f"Result({', '.join(shown) or plural(len(self.latencies), 'batch size')}, {plural(self.steps, 'step')})"
 
     def summary(self) -> str:
         lines = [

@@ -50,9 +50,7 @@ def open_source(dataset: str | Path | None, given: Mapping[str, Any]) -> tuple[R
 
 
 def kept_negatives(source: RowSource) -> float:
-    """Give the share of train's rows without a click that `negatives` kept."""
-    manifest = source.manifest if isinstance(source, Dataset) else None
-    return float(manifest.recipe.get("negatives") or 1) if manifest else 1.0
+    return source.manifest.kept_negatives if isinstance(source, Dataset) and source.manifest else 1.0
 
 
 def rows_in(source: RowSource, split: str) -> int:

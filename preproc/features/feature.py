@@ -21,6 +21,7 @@ from preproc.features.steps.numbers import FLOAT32_MAX, too_large
 from preproc.features.steps.operands import LookUp
 from preproc.features.steps.reading import Lower, Spell
 from preproc.features.steps.reductions import Count
+from preproc.features.steps.time import Time
 from preproc.logs.header import Column
 from preproc.logs.values import Findings, ValueRules
 from transcode.batch import MultiHot
@@ -57,6 +58,11 @@ class Feature:
     @property
     def past_step(self) -> int:
         return self.steps.index(self.past)
+
+    @property
+    def follows_the_clock(self) -> bool:
+        """Whether it is a part of a time, such as the weekday, which other days have other values of."""
+        return any(isinstance(step, Time) for step in self.steps)
 
     @cached_property
     def event_type(self) -> pa.DataType:

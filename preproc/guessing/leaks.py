@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clickprep_core.auc import auc_of
 from preproc.guessing.profile import Clicks, Profile
 
-_FEWEST_OF_A_CLASS = 10
+FEWEST_OF_A_CLASS = 10
 _BINS = 64
 TELLING_AUC = 0.98  # no honest feature of a click log comes near
 _PURITY = 0.98
@@ -28,12 +28,18 @@ def looks_sorted(clicks: Clicks) -> bool:
     return any(np.mean(clicks == own[0]) ** len(own) < RARE_CHANCE for own in tenths)
 
 
+def gives_a_class_away(codes: NDArray[Any], clicks: Clicks) -> bool:
+    """`codes` number the rows' values from 0."""
+    has_both = clicks.any() and not clicks.all()
+    return bool(has_both) and any(_is_filled_only_for(codes, rows) for rows in (clicks, ~clicks))
+
+
 def _tells(column: Profile, clicks: Clicks) -> bool:
     fewest = int(min(clicks.sum(), (~clicks).sum()))
-    if fewest and any(_is_filled_only_for(column.codes, rows) for rows in (clicks, ~clicks)):
+    if gives_a_class_away(column.codes, clicks):
         return True
     return (
-        fewest >= _FEWEST_OF_A_CLASS
+        fewest >= FEWEST_OF_A_CLASS
         and (auc_of(clicks, _rates_of_others(_groups(column), clicks)) or 0) >= TELLING_AUC
     )
 

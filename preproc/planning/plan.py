@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clickprep_core.checks import Gate
-from clickprep_core.errors import InputError, first_few, printable
+from clickprep_core.errors import InputError, first_few, plural, printable
 from clickprep_core.location import Location
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
@@ -38,7 +38,7 @@ _SMALL_ROWS = 10  # by which an estimate of a small log may be off
 _PLAINLY_SHORT = 0.5  # of the estimate; vocabularies and compression ratios are not known in advance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
     pipeline: Pipeline
     recipe: Recipe
@@ -50,6 +50,11 @@ class Plan:
     table_digests: Mapping[Location, str]  # of the logs that were tables
     notes: Sequence[str]  # on what was guessed
     gate: Gate  # with what the checks have found so far
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan({plural(len(self.logs), 'file')}, {self.pipeline.features.describe()}, to {self.format})"
+        )
 
     @property
     def logs(self) -> tuple[Log, ...]:

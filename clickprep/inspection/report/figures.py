@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import or_
 
 import numpy as np
+from numpy.typing import NDArray
 
 from clickprep.inspection.data_files import ANY_CARDINALITY, ANY_HOTNESS
 from clickprep.inspection.recorded import Recorded
-from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, LabelColumn, Means, Threshold
-from clickprep.inspection.report.sample import SplitSample, distribution_of, means_of
+from clickprep.inspection.report.model import (
+    CategoricalColumn,
+    DenseColumn,
+    Distribution,
+    LabelColumn,
+    Means,
+    Threshold,
+)
+from clickprep.inspection.sample import SplitSample
 from transcode.batch import Schema, Slot, table_owners
 from transcode.formats.base import Extent
 from transcode.statistics import EXACT_COUNTS, SlotStatistics
@@ -20,12 +28,27 @@ from transcode.statistics import EXACT_COUNTS, SlotStatistics
 Samples = dict[str, SplitSample]  # by split
 Rows = dict[str, int]  # of the splits that the manifest's figures hold for
 _WEIGHT_BYTES = 4  # float32
+_BINS = 24
+
+
+def _means_of(samples: Samples, figure: Callable[[SplitSample], float | None]) -> Means:
+    by_split = {split: figure(sample) for split, sample in samples.items()}
+    return Means(by_split, [split for split, sample in samples.items() if sample.is_partial])
+
+
+def _distribution_of(values: NDArray[np.float32]) -> Distribution | None:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    if len(finite) == 0:
+        return None
+    low, high = float(finite.min()), float(finite.max())
+    histogram = np.histogram(finite, _BINS)[0].tolist() if low < high else [len(finite)]
+    return Distribution(low, float(np.median(finite)), float(finite.mean()), high, histogram)
 
 
 def label_columns(schema: Schema, recorded: Recorded, samples: Samples, whole: Rows) -> list[LabelColumn]:
     def column(at: int, name: str) -> LabelColumn:
         is_binary = recorded.is_binary.get(name, all(each.are_binary[at] for each in samples.values()))
-        sampled = means_of(samples, lambda sample: sample.label_means[at])
+        sampled = _means_of(samples, lambda sample: sample.label_means[at])
         exact = {split: recorded.clicks[split] / n for split, n in whole.items() if split in recorded.clicks}
         estimated = [split for split in sampled.estimated if split not in exact]
         return LabelColumn(name, is_binary, Means(sampled.by_split | exact, estimated))
@@ -36,7 +59,7 @@ def label_columns(schema: Schema, recorded: Recorded, samples: Samples, whole: R
 def weight_column(schema: Schema, samples: Samples) -> LabelColumn | None:
     if schema.weight is None:
         return None
-    return LabelColumn(schema.weight, False, means_of(samples, lambda sample: sample.weight_mean))
+    return LabelColumn(schema.weight, False, _means_of(samples, lambda sample: sample.weight_mean))
 
 
 def dense_columns(
@@ -45,14 +68,14 @@ def dense_columns(
     """`rows` is how many the missing and clipped values were counted over."""
     columns = []
     for at, name in enumerate(schema.dense):
-        values = sample.dense[:, at] if sample else np.empty(0, np.float32)
+        values = sample.kept.dense(at).values if sample else np.empty(0, np.float32)
         figures = recorded.dense.get(name, {})
         missing, clipped = (
             (figures["missing"] / rows, figures["clipped"] / rows) if rows and figures else (None, None)
         )
         non_finite = int(np.count_nonzero(~np.isfinite(values)))
         source = figures.get("column")
-        columns.append(DenseColumn(name, source, missing, clipped, non_finite, distribution_of(values)))
+        columns.append(DenseColumn(name, source, missing, clipped, non_finite, _distribution_of(values)))
     return columns
 
 
@@ -76,7 +99,7 @@ def categorical_columns(
 
     def column(at: int, slot: Slot, first: Slot) -> CategoricalColumn:
         figures, counts = recorded.slot(slot.name), recorded.counted.get(first.name)
-        zero_shares = means_of(samples, lambda sample: sample.zero_share(at))
+        zero_shares = _means_of(samples, lambda sample: sample.zero_share(at))
         found = CategoricalColumn(
             name=slot.name,
             column=figures.get("column"),
@@ -111,8 +134,8 @@ def _with_lengths(
 ) -> CategoricalColumn:
     if samples and "items" in figures and column.min_hot and "unknown_rows" not in figures:
         # Hashed lists are counted once they are padded. No item hashes to 0, so the zeros are the padding.
-        return replace(column, list_lengths=means_of(samples, lambda s: (s.ids[at] - s.zeros[at]) / s.rows))
-    lengths = _per_row(figures.get("items", {}), whole) or means_of(
+        return replace(column, list_lengths=_means_of(samples, lambda s: (s.ids[at] - s.zeros[at]) / s.rows))
+    lengths = _per_row(figures.get("items", {}), whole) or _means_of(
         samples, lambda each: each.ids[at] / each.rows
     )
     return replace(column, list_lengths=lengths, longest_list=figures.get("longest"))

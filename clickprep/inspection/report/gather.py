@@ -10,11 +10,14 @@ from pathlib import Path
 from clickprep.inspection.data_files import open_unsurveyed
 from clickprep.inspection.recorded import Recorded
 from clickprep.inspection.report import figures
+from clickprep.inspection.report.decoding import first_rows
 from clickprep.inspection.report.figures import current_threshold, threshold_curve
 from clickprep.inspection.report.hugectr import hugectr_settings
 from clickprep.inspection.report.model import CategoricalColumn, LabelColumn, Period
 from clickprep.inspection.report.rendering import Report
-from clickprep.inspection.report.sample import SplitSample, first_rows, take_sample
+from clickprep.inspection.report.signals import signals_of
+from clickprep.inspection.report.verdict import concerns_in, verdict_of
+from clickprep.inspection.sample import SplitSample, take_sample
 from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.location import Location, local_path
 from clickprep_core.settings import require_at_least
@@ -27,6 +30,7 @@ from transcode.formats.options import InputOptions
 from transcode.locate import locate, locate_copy
 from transcode.manifest import BAD_ROWS_NAME, FIT_COMMAND, MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
+from transcode.trainer_hints import trainer_settings
 
 
 def inspect(
@@ -65,8 +69,14 @@ def _fitted_report(folder: Path, manifest: Manifest, width: int) -> Report:
     note = (
         "`clickprep fit` wrote this transform, which has no rows. Use it with --vocabulary or load_transform."
     )
-    size = sum(checksum.size for checksum in manifest.files.values())
-    return replace(report, format="transform", bytes=size, notes=[note, *report.notes])
+    return _with_verdict(
+        replace(report, format="transform", bytes=manifest.size, notes=[note, *report.notes])
+    )
+
+
+def _with_verdict(report: Report) -> Report:
+    report = replace(report, concerns=concerns_in(report))
+    return replace(report, verdict=verdict_of(report))
 
 
 def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -> Report:
@@ -77,7 +87,10 @@ def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -
     report = _report(dataset.folder, manifest, dataset.schema, recorded, samples, width, whole)
     first = report.sample_split
     one_hot = [slot.min_hot == slot.max_hot == 1 for slot in report.categorical]
-    return replace(
+    compared = {split: samples[split].kept for split in list(samples)[:2]}
+    is_binary = report.label_columns[0].is_binary if report.label_columns else None
+    hugectr, times = hugectr_settings(dataset, report.categorical), recorded.overall.get("times")
+    report = replace(
         report,
         path=dataset.place_of(dataset.folder if manifest else dataset.spec.path),
         format=dataset.format,
@@ -87,8 +100,13 @@ def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -
             _split(split, dataset.rows(split), report.label_columns, recorded) for split in dataset.splits
         ],
         first_rows=first_rows(dataset, first, rows, one_hot) if first and rows else [],
-        hugectr=hugectr_settings(dataset, report.categorical),
+        hugectr=hugectr,
+        signals=signals_of(dataset, compared, is_binary) if compared else [],
+        signal_splits=list(compared),
+        time_column=times["column"] if times else None,
+        trainer=trainer_settings(dataset) if manifest and not hugectr else [],
     )
+    return _with_verdict(report)
 
 
 def _report(
@@ -142,9 +160,11 @@ def _report(
 
 
 def _split(split: str, rows: int, labels: Sequence[LabelColumn], recorded: Recorded) -> Period:
+    times = recorded.overall.get("times")
+    span = list(map(time_text, times["spans"][split])) if times and split in times["spans"] else None
     if not labels or not recorded.is_binary.get(labels[0].name, True):
-        return Period(split, rows, None)
-    return Period(split, rows, labels[0].means.by_split.get(split), split in labels[0].means.estimated)
+        return Period(split, rows, None, span=span)
+    return Period(split, rows, labels[0].means.by_split.get(split), split in labels[0].means.estimated, span)
 
 
 def _notes(recorded: Recorded, slots: list[CategoricalColumn], labelled: bool) -> Iterator[str]:
@@ -163,7 +183,8 @@ def _notes(recorded: Recorded, slots: list[CategoricalColumn], labelled: bool) -
             "and may be too small. A --sample-rows as large as the largest split gives the true ones."
         )
     if added := [each["new_tokens"] for each in recorded.slots.values() if "new_tokens" in each]:
-        yield f"It extends an earlier vocabulary by {plural(sum(added), 'new token')}; the earlier ids are unchanged."
+        earlier = "an earlier vocabulary" if "extends" in recorded.overall else "the files of `start_from`"
+        yield f"It extends {earlier} by {plural(sum(added), 'new token')}; the earlier ids are unchanged."
     elif slots and not recorded.counted:
         yield (
             "There is no threshold curve: it needs the counts that `clickprep prepare` saves when it builds "

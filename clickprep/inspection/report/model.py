@@ -18,6 +18,28 @@ class Period:
     rows: int
     click_rate: float | None  # the mean of the first label, unless that is known to be any number
     is_estimate: bool = False  # the rate is from a sample
+    span: list[str] | None = None  # of a split: the first time and the last, in ISO 8601 and UTC
+
+
+@dataclass(frozen=True)
+class Group:
+    """A decile of a dense feature, or one of the commonest tokens."""
+
+    name: str
+    share: float  # of the first split's values
+    click_rate: dict[str, float]  # by split
+
+
+@dataclass(frozen=True)
+class Signal:
+    """How one feature relates to the first label."""
+
+    name: str  # the user's
+    kind: str  # dense, categorical or list
+    auc: dict[str, float]  # by split, of the feature alone
+    drift: float | None  # the PSI between the two splits
+    concern: str | None  # leak, fades or drift
+    groups: list[Group]
 
 
 @dataclass(frozen=True)
@@ -110,7 +132,7 @@ class HugeCtr:
     notes: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Figures:
     path: str
     format: str
@@ -138,3 +160,9 @@ class Figures:
     side_tables: dict[str, TableStatistics] = field(default_factory=dict)
     state: list[StateStatistics] = field(default_factory=list)
     logs_end: str | None = None  # the time that the state has come to
+    verdict: str = ""
+    concerns: list[str] = field(default_factory=list)  # what the features and the splits' times show
+    signals: list[Signal] = field(default_factory=list)  # the strongest first
+    signal_splits: list[str] = field(default_factory=list)  # `sample_split`, and one that is held out
+    time_column: str | int | None = None  # of the splits' spans
+    trainer: list[str] = field(default_factory=list)  # the settings that `prepare` prints, but for HugeCTR's

@@ -5,9 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
-from clickprep.inspection.report.model import CategoricalColumn, DenseColumn, Figures, Period, Threshold
-from clickprep.inspection.report.tables import gigabytes
+from clickprep.inspection.report.model import (
+    CategoricalColumn,
+    DenseColumn,
+    Figures,
+    Period,
+    Signal,
+    Threshold,
+)
 from clickprep_core.errors import percentage
 from clickprep_core.machine import format_size
 
@@ -159,6 +166,22 @@ def dense_plots(features: Sequence[DenseColumn]) -> list[Plot]:
     return plots
 
 
+def timeline(splits: Sequence[Period]) -> dict[str, tuple[float, float]]:
+    """Place each split's span of time among all: its start and its length, as shares."""
+    spans = {own.name: [datetime.fromisoformat(end) for end in own.span] for own in splits if own.span}
+    ends = sorted(end for span in spans.values() for end in span)
+    if not ends or not (whole := ends[-1] - ends[0]):
+        return {}
+    return {
+        name: ((first - ends[0]) / whole, (last - first) / whole) for name, (first, last) in spans.items()
+    }
+
+
+def highest_rate(signal: Signal) -> float:
+    """Find where the bars of a feature's click rates end. They start at 0, so that noise does not look like signal."""
+    return max((rate for group in signal.groups for rate in group.click_rate.values()), default=0) or 1
+
+
 def token_shares(slots: Sequence[CategoricalColumn]) -> list[dict[str, float]]:
     """Split each column's values by the kind of their token. The list is empty if none were counted."""
     shares = []
@@ -176,7 +199,7 @@ def _curve_points(
 ) -> list[Point]:
     points = []
     for limit, each in curve.items():
-        size = f"{each.embedding_rows:,} rows, {gigabytes(each.model_gb)} GB"
+        size = f"{each.embedding_rows:,} rows, {format_size(1e9 * each.model_gb)}"
         tip = f"FL {limit}: {size}, {percentage(each.coverage)} covered"
         if each is current:
             points.append(Point(limit, figure(each), tip, "current", f"FL {limit}: {callout}"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import textwrap
 from dataclasses import asdict, dataclass
 
@@ -13,20 +12,22 @@ import jinja2
 from clickprep.inspection.report import plots, tables
 from clickprep.inspection.report.hugectr import as_python
 from clickprep.inspection.report.model import Figures
-from clickprep.inspection.report.tables import Table
+from clickprep.inspection.text_tables import for_terminal, prose
 from clickprep_core.errors import InputError, printable
 from clickprep_core.location import local_path
 
 REPORT_VERSION = 1
-_WIDTH = 100
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report(Figures):
     """A dataset's figures. `str()` gives the text that `clickprep inspect` prints."""
 
     def __str__(self) -> str:
         return as_text(self)
+
+    def __repr__(self) -> str:
+        return f"Report({self.path!r}, verdict={self.verdict!r})"
 
     def to_json(self) -> str:
         return json.dumps({"clickprep_format_version": REPORT_VERSION, **asdict(self)}, indent=1)
@@ -45,6 +46,7 @@ class Report(Figures):
 
 def as_text(report: Figures) -> str:
     parts = (
+        tables.signals_table,
         tables.splits_table,
         tables.labels_table,
         tables.days_table,
@@ -58,33 +60,16 @@ def as_text(report: Figures) -> str:
         tables.first_rows_table,
         tables.thresholds_table,
     )
-    blocks = [[printable(report.path), f"  {tables.headline(report)}", *_prose(*report.notes)]]
-    if report.warnings:
-        blocks.append(["Warnings", *_prose(*(f"- {warning}." for warning in report.warnings))])
-    blocks += [_table(table) for table in (part(report) for part in parts) if table.rows]
+    findings = (f"- {each}" for each in tables.findings(report))
+    blocks = [[printable(report.path), f"  {tables.headline(report)}", *prose(*report.notes)]]
+    blocks.append(["Verdict", *prose(report.verdict, *findings)])
+    blocks += [table.lines() for table in (part(report) for part in parts) if table.rows]
     if report.hugectr:
         code = textwrap.indent(as_python(report.hugectr), "  ")
-        blocks.append(["HugeCTR", *_prose(*report.hugectr.notes), code])
-    # A terminal that lacks a token's characters gets escapes, not an error.
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return "\n\n".join(map("\n".join, blocks)).encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _table(table: Table) -> list[str]:
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [table.title, *_prose(table.caption)]
-    for row in rows:
-        cells = (
-            f"{cell:{'<' if at < table.text_columns else '>'}{widths[at]}}" for at, cell in enumerate(row)
-        )
-        lines.append(f"  {'  '.join(cells)}".rstrip())
-    return lines
-
-
-def _prose(*paragraphs: str) -> list[str]:
-    style = textwrap.TextWrapper(_WIDTH, "  ", "  ", break_long_words=False, break_on_hyphens=False)
-    return [line for paragraph in paragraphs for line in style.wrap(printable(paragraph))]
+        blocks.append(["HugeCTR", *prose(*report.hugectr.notes), code])
+    if report.trainer:
+        blocks.append(["Trainer", *(f"  {printable(line)}" for line in report.trainer)])
+    return for_terminal(blocks)
 
 
 def as_html(report: Figures) -> str:

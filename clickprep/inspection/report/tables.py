@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from clickprep.inspection.report.model import (
@@ -19,7 +17,8 @@ from clickprep.inspection.report.model import (
     Row,
     Threshold,
 )
-from clickprep_core.errors import percentage, printable
+from clickprep.inspection.text_tables import Table
+from clickprep_core.errors import percentage
 from clickprep_core.machine import format_size
 
 _MOST_CHARACTERS = 48  # of a token, or of the ids of a multi-hot slot
@@ -27,31 +26,6 @@ _SHOWN_LIMITS = (1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 1000)
 _MOST_DAYS = 100
 _MOST_ARGUMENTS = 6  # of a step, such as the bounds of buckets
 _SAMPLED = " ~ marks a figure from a sample."
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    caption: str
-    header: list[str]
-    rows: list[list[str]]  # printable
-    text_columns: int  # the first ones; the others are numbers
-    current_row: int | None = None  # the row that is this dataset
-
-
-def gigabytes(size: float) -> str:
-    """Write a size with three significant digits and no exponent."""
-    return f"{size:,.{max(2 - math.floor(math.log10(size)), 0)}f}" if size else "0"
-
-
-def make_table(
-    title: str, caption: str, header: list[str], rows: list[list[str]], text: int, current: int | None = None
-) -> Table:
-    """Make a table, leaving out empty columns. The first `text` columns hold text."""
-    kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
-    cells = [[printable(row[at]) for at in kept] for row in rows]
-    text = sum(at < text for at in kept)
-    return Table(printable(title), printable(caption), [header[at] for at in kept], cells, text, current)
 
 
 def marked(figure: str, is_estimate: bool) -> str:
@@ -71,9 +45,34 @@ def headline(report: Figures) -> str:
     )
 
 
+def findings(report: Figures) -> list[str]:
+    return [*report.concerns, *(f"{warning}." for warning in report.warnings)]
+
+
+def signals_table(report: Figures) -> Table:
+    splits, rows = report.signal_splits, []
+    for signal in report.signals:
+        rates = [group.click_rate[splits[0]] for group in signal.groups]
+        aucs = [f"{signal.auc[split]:.3f}" if split in signal.auc else "" for split in splits]
+        extremes = f"{min(rates):.1%} to {max(rates):.1%}" if rates else ""
+        drift = "" if signal.drift is None else f"{signal.drift:.3f}"
+        rows.append([signal.name, signal.concern or "", *aucs, drift, extremes])
+    caption = ""
+    if report.label_columns:
+        label = report.label_columns[0]
+        outcome = label.name if label.is_binary else f"whether {label.name} is above its median"
+        caption = f"How well each alone predicts {outcome}: an AUC of 0.5 is chance, and one near 1 a leak. "
+        caption += "Click rates are the lowest and highest of its deciles or top tokens. "
+    if splits[1:]:
+        caption += "Drift is the PSI from {} to {}; above 0.2 is large.".format(*splits)
+    header = ["feature", "concern", *(f"AUC in {split}" for split in splits), "drift", "click rates"]
+    return Table.of("Features", caption.strip(), header, rows if caption else [], 2)
+
+
 def splits_table(report: Figures) -> Table:
-    is_sampled = any(split.is_estimate for split in report.splits)
-    return _periods("Splits", "~ marks a rate from a sample." if is_sampled else "", "split", report.splits)
+    caption = "~ marks a rate from a sample. " * any(split.is_estimate for split in report.splits)
+    caption += "" if report.time_column is None else f"Times are those of {report.time_column}, in UTC."
+    return _periods("Splits", caption.strip(), "split", report.splits)
 
 
 def days_table(report: Figures) -> Table:
@@ -92,9 +91,9 @@ def thresholds_table(report: Figures) -> Table:
     if any(slot.shared_vocabulary for slot in report.categorical):
         caption += " A shared vocabulary counts once."
     rows = [_threshold(each, each is current) for each in shown] if report.categorical else []
-    header = ["frequency limit", "embedding rows", "model GB", "covered"]
+    header = ["frequency limit", "embedding rows", "model size", "covered"]
     title = "Which frequency limit?" if report.thresholds else "Embeddings"
-    return make_table(title, caption, header, rows, 1, shown.index(current))
+    return Table.of(title, caption, header, rows, 1, shown.index(current))
 
 
 def categorical_table(report: Figures) -> Table:
@@ -120,7 +119,7 @@ def categorical_table(report: Figures) -> Table:
         if report.steps:
             caption = f"Missing and rare are shares of all that a vocabulary was counted over, in {counted}."
     figures = ["cardinality", "new tokens", "ids per row", "distinct", "limit", "missing", "rare"]
-    return make_table("Categorical features", caption, ["feature", "column", "vocabulary", *figures], rows, 3)
+    return Table.of("Categorical features", caption, ["feature", "column", "vocabulary", *figures], rows, 3)
 
 
 def dense_table(report: Figures) -> Table:
@@ -130,7 +129,7 @@ def dense_table(report: Figures) -> Table:
     ]
     header = ["feature", "column", "missing", "clipped", "min", "median", "mean", "max", "not finite"]
     caption = f"Values as stored, from {_describe_sample(report)}." if report.sample_split else ""
-    return make_table("Dense features", caption, header, rows, 2)
+    return Table.of("Dense features", caption, header, rows, 2)
 
 
 def first_rows_table(report: Figures) -> Table:
@@ -150,12 +149,16 @@ def first_rows_table(report: Figures) -> Table:
     if is_decoded and report.steps:
         caption = "Tokens are in quotes; - is id 0, and #N is a hash, a bucket or an id for unknown tokens."
     header = ["feature", "column", *(f"row {number + 1}" for number in range(len(columns)))]
-    return make_table(f"First rows of {report.sample_split}", caption, header, rows, len(header))
+    return Table.of(f"First rows of {report.sample_split}", caption, header, rows, len(header))
 
 
 def _periods(title: str, caption: str, kind: str, periods: Iterable[Period]) -> Table:
-    rows = [[p.name, f"{p.rows:,}", marked(percentage(p.click_rate), p.is_estimate)] for p in periods]
-    return make_table(title, caption, [kind, "rows", "click rate"], rows, 1)
+    rows = [
+        [own.name, f"{own.rows:,}", marked(percentage(own.click_rate), own.is_estimate)]
+        + [time[:16].replace("T", " ") for time in own.span or ("", "")]
+        for own in periods
+    ]
+    return Table.of(title, caption, [kind, "rows", "click rate", "from", "to"], rows, 1)
 
 
 def _threshold(point: Threshold, is_current: bool) -> list[str]:
@@ -163,7 +166,7 @@ def _threshold(point: Threshold, is_current: bool) -> list[str]:
     if is_current:
         limit = f"{limit} (this dataset)" if limit else "this dataset"
     covered = marked(percentage(point.coverage), point.is_estimate)
-    return [limit, f"{point.embedding_rows:,}", gigabytes(point.model_gb), covered]
+    return [limit, f"{point.embedding_rows:,}", format_size(1e9 * point.model_gb), covered]
 
 
 def _names(feature: DenseColumn | CategoricalColumn) -> list[str]:
@@ -254,7 +257,7 @@ def steps_table(report: Figures) -> Table:
     for name, steps in report.steps.items():
         shown = [step for step in steps if step != {"from": name}]
         rows.append([name, f"[{', '.join(map(_step, shown))}]"])
-    return make_table("Steps", "As they were fitted, with numbers rounded.", ["feature", "steps"], rows, 2)
+    return Table.of("Steps", "As they were fitted, with numbers rounded.", ["feature", "steps"], rows, 2)
 
 
 def side_tables_table(report: Figures) -> Table:
@@ -268,7 +271,7 @@ def side_tables_table(report: Figures) -> Table:
         for name, own in report.side_tables.items()
     ]
     caption = "The dataset keeps the used columns of each key's latest row."
-    return make_table("Side tables", caption, ["table", "file", "keys", "matched"], rows, 2)
+    return Table.of("Side tables", caption, ["table", "file", "keys", "matched"], rows, 2)
 
 
 def state_table(report: Figures) -> Table:
@@ -276,7 +279,7 @@ def state_table(report: Figures) -> Table:
     caption = "What requests and later logs start from." + f" The logs end at {report.logs_end}." * bool(
         report.logs_end
     )
-    return make_table("State", caption, ["feature", "file", "keys", "events"], rows, 2)
+    return Table.of("State", caption, ["feature", "file", "keys", "events"], rows, 2)
 
 
 def _by_split(
@@ -285,7 +288,7 @@ def _by_split(
     if any(cell.startswith("~") for row in rows for cell in row[len(names) :]):
         caption += _SAMPLED
     header = [*names, *(split.name for split in report.splits), *last]
-    return make_table(title, caption.strip(), header, rows if report.sample_split else [], len(names))
+    return Table.of(title, caption.strip(), header, rows if report.sample_split else [], len(names))
 
 
 def _cells(report: Figures, means: Means | None, write: Callable[[float], str]) -> list[str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from clickprep_core.machine import format_size
 Faults = dict[Path, str]  # by damaged file, the first cause found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verification:
     """An intact dataset, and how far that could be shown."""
 
@@ -24,6 +25,12 @@ class Verification:
     rows: dict[str, int]  # by split
     checked: tuple[str, ...]
     unchecked: tuple[str, ...]  # each with the reason
+
+    def to_json(self) -> str:
+        return _as_json(self.path, {}, asdict(self))
+
+    def __repr__(self) -> str:
+        return f"Verification({str(self.path)!r}, rows={self.rows})"
 
     def __str__(self) -> str:
         rows = f"{sum(self.rows.values()):,} rows" if self.rows else "no rows"
@@ -39,10 +46,22 @@ class DamageError(InputError):
         super().__init__(path, faults)
         self.faults: dict[Any, str] = dict(sorted(faults.items()))  # the cause, by damaged file or URL
 
+    def to_json(self) -> str:
+        return _as_json(self.args[0], self.faults, {})
+
     def __str__(self) -> str:
         lines = [f"{self.args[0]}: damage in {plural(len(self.faults), 'file')}"]
         lines += [f"  {path}: {cause}" for path, cause in self.faults.items()]
         return "\n".join(map(printable, lines))
+
+
+def _as_json(path: Path | str, faults: dict[Any, str], figures: dict[str, Any]) -> str:
+    verdict = {
+        "path": str(path),
+        "intact": not faults,
+        "faults": {str(file): cause for file, cause in faults.items()},
+    }
+    return json.dumps({"clickprep_format_version": 1} | figures | verdict, indent=1)
 
 
 @contextmanager

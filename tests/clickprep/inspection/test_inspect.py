@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clickprep
-from clickprep.inspection.report import sample
+from clickprep.inspection import sample
 from clickprep.inspection.report.hugectr import as_python
 from tests.clickprep.inspection.datasets import DENSE, FORMATS, TOKENS, edit_table
 from tests.commands import outcome

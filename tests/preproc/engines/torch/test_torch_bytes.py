@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import clickprep
 from clickprep_core.checks import CHECK_NAMES
 from clickprep_core.text.dialect import MAX_LINE_BYTES
-from preproc.prepare import summarize
 from preproc.shuffle import permutation
+from preproc.summary import summarize
 from tests.reference import as_text, contents, like_criteo, make_rows, write_days, write_log
 
 pytestmark = pytest.mark.torch

@@ -1,0 +1,261 @@
+"""`compare`: whether two datasets of one transform hold the same kind of traffic, feature by feature."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from clickprep.inspection.comparison import Change, ComparedFeature, Comparison
+from clickprep.inspection.drift import MOST_DRIFT, NO_ITEM, Values, drift_between
+from clickprep.inspection.sample import SampledRows, take_sample
+from clickprep_core.errors import InputError, errors_in
+from clickprep_core.settings import require_at_least, require_known
+from preproc.features.feature import Feature
+from preproc.vocabulary.saved import SavedTransform
+from transcode.dataset import Dataset, open_dataset
+from transcode.formats.registry import FORMATS
+from transcode.statistics import EXACT_COUNTS, SlotStatistics
+
+_STANDARD_ERRORS = 4  # that a share must move by too, so that chance does not count
+
+
+def compare(
+    old: str | os.PathLike[str],
+    new: str | os.PathLike[str],
+    *,
+    max_drift: float = MOST_DRIFT,
+    max_missing: float = 0.05,
+    max_unknown: float = 0.1,
+    max_clicks: float = 0.25,
+    ignore: str | Sequence[str] = (),
+    sample_rows: int = 100_000,
+) -> Comparison:
+    """Compare two datasets whose transforms are one, or extend one.
+
+    A feature has changed if its PSI is above `max_drift`, its share of missing values moves by `max_missing`, or its
+    share of unknown tokens rises by `max_unknown`. A click rate has if it moves by `max_clicks` of its old value.
+    Features in `ignore` are shown, but not judged. At most `sample_rows` rows of each split are read.
+    """
+    limits = {"drift": max_drift, "missing": max_missing, "unknown": max_unknown, "clicks": max_clicks}
+    for name, limit in limits.items():
+        if not limit >= 0:
+            raise InputError(f"max_{name} is {limit}, and must be 0 or more")
+    require_at_least(1, sample_rows=sample_rows)
+    sides = _Side(open_dataset(old), int(sample_rows)), _Side(open_dataset(new), int(sample_rows))
+    pair = _Pair(*sides, limits, _common_vocabulary(*sides))
+    features = [*pair.labels(), *pair.dense(), *pair.categorical()]
+    names = {own.name.lower(): own.name for own in features}
+    ignored = [names.get(name.lower(), name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
+    with errors_in("ignore"):
+        require_known(ignored, list(names.values()), "feature")
+    features = [
+        replace(own, changed=[], not_judged="it is ignored, with its shares") if own.name in ignored else own
+        for own in features
+    ]
+    return Comparison(sides[0].place, sides[1].place, Change(*(own.rows for own in sides)), limits, features)
+
+
+class _Share(NamedTuple):
+    value: float
+    rows: float  # that it was found in
+
+    def moved(self, to: _Share, least: float) -> bool:
+        rows, change = self.rows + to.rows, abs(to.value - self.value)
+        if not (self.rows and to.rows):
+            return False
+        pooled = min((self.value * self.rows + to.value * to.rows) / rows, 1)
+        return change > max(
+            least, _STANDARD_ERRORS * math.sqrt(pooled * (1 - pooled) * rows / self.rows / to.rows)
+        )
+
+
+_Shares = dict[str, _Share]  # of "missing", "unknown" or "clicks"
+
+
+class _Side:
+    def __init__(self, dataset: Dataset, sample_rows: int) -> None:
+        self.dataset, self.place, self._sample_rows = dataset, dataset.place_of(dataset.folder), sample_rows
+        self.saved = SavedTransform.of(dataset.folder, dataset.manifest)
+        self.manifest, self.statistics = self.saved.manifest, self.saved.manifest.statistics
+        self.splits = tuple(split for split in dataset.splits if dataset.rows(split))
+        self.rows = sum(map(dataset.rows, self.splits))
+        if self.rows != sum(self.manifest.rows.values()) or not self.rows:
+            raise InputError(f"{self.place}: compare takes the folder of a whole dataset, which has rows")
+        self.logged_rows = self.rows + self.statistics.get("dropped_negatives", 0)
+        self.lineage = [
+            self.manifest.vocabulary_digest,
+            *self.statistics.get("extends", ()),
+        ]  # the nearest first
+        self.was_fitted = self.statistics["counted_rows"] > 0
+        is_fit_on_train = self.manifest.recipe.get("fit_on") == "train" or not self.was_fitted
+        self.held_out = tuple(split for split in self.splits if split != "train" and is_fit_on_train)
+        self._sampled = dict[tuple[str, ...], SampledRows]()
+
+    @cached_property
+    def _samples(self) -> dict[str, SampledRows]:
+        return {split: take_sample(self.dataset, split, self._sample_rows).kept for split in self.splits}
+
+    def sampled(self, splits: tuple[str, ...]) -> SampledRows:
+        if splits not in self._sampled:
+            self._sampled[splits] = SampledRows.joined([self._samples[split] for split in splits])
+        return self._sampled[splits]
+
+    def steady_splits(self, feature: Feature) -> tuple[str, ...]:
+        """Find the splits in which a feature has the values that later logs of the same traffic would get."""
+        if feature.past:
+            times = self.statistics.get("times")
+            spans = times["spans"].items() if times else ()
+            return tuple(
+                own for own, (first, _) in spans if times and first - times["start"] >= feature.past.within
+            )
+        has_seen_itself = self.was_fitted and any(step.is_keyed for step in feature.steps)
+        return () if feature.follows_the_clock else self.held_out if has_seen_itself else self.splits
+
+    def clicks(self, label: int) -> _Share:
+        if label == 0:
+            return _Share(sum(self.statistics["clicks"].values()) / self.logged_rows, self.rows)
+        values = self.sampled(self.splits).label(label)
+        return _Share(values.share(values.values == 1), values.effective_rows)
+
+    def token_shares(self, slot: int) -> _Shares:
+        """A token is unknown if it had no id before its own row was counted, as any of tomorrow's has none."""
+        figures = self.statistics["tokens"][slot]
+        is_biased = self.was_fitted or self.logged_rows > self.rows
+        splits = self.held_out if is_biased and self.held_out else self.splits
+        ids = self.sampled(splits).ids(slot)
+        missing = ids.lengths.share(ids.lengths.values == 0) if ids.lengths else ids.share(ids.values == 0)
+        shares = {"missing": missing}
+        if figures["vocabulary"]:
+            own, items = self.saved.vocabularies[figures["vocabulary"]], ids.where(ids.values != NO_ITEM)
+            is_fair = self.was_fitted and self.held_out
+            first_new, unknown = own["cardinality"] if is_fair else _first_new_id(own), own.get("unknown", 0)
+            is_unknown = (items.values >= first_new) | (
+                (items.values <= unknown) & (items.values >= min(unknown, 1))
+            )
+            shares["unknown"] = items.share(is_unknown)
+            if not (
+                unknown or ids.lengths
+            ):  # id 0 stands for both, and only the manifest can tell them apart
+                shares = self._apart(shares, figures, splits, ids.effective_rows)
+        return {name: _Share(share, ids.effective_rows) for name, share in shares.items()}
+
+    def _apart(
+        self, shares: dict[str, float], figures: SlotStatistics, splits: tuple[str, ...], sampled: float
+    ) -> dict[str, float]:
+        if "unknown_rows" not in figures:
+            return {"unknown": shares["unknown"]}
+        rows = sum(map(self.dataset.rows, splits))
+        unknown = sum(figures["unknown_rows"][split] for split in splits) / rows
+        missing = max(shares["missing"] - unknown, 0)
+        is_noise = sampled < rows - 1 and missing < _STANDARD_ERRORS * math.sqrt(unknown / sampled)
+        missing = 0 if is_noise else missing
+        return {"missing": missing, "unknown": shares["unknown"] - missing}
+
+    def known_ids(self, slot: int, vocabulary: str | None) -> int:
+        """Count a slot's ids in one of the vocabularies that this one extends."""
+        figures, steps = self.statistics["tokens"][slot], self.lineage.index(vocabulary)
+        generations = self.saved.vocabularies.get(figures["vocabulary"] or "", {}).get("generations", [])
+        return figures["cardinality"] - sum(generations[len(generations) - steps :])
+
+
+def _first_new_id(vocabulary: SlotStatistics) -> int:
+    """Find where the ids begin that rest on the dataset's own rows: an extension's, or those of the lowest count."""
+    size, bins = vocabulary["cardinality"], vocabulary.get("histogram")
+    if not bins:
+        return size - vocabulary.get("new_tokens", 0)
+    first = 1 + vocabulary.get("unknown", 0)
+    for count, tokens in zip(reversed(bins["lowest_count"]), reversed(bins["tokens"]), strict=True):
+        if first + tokens >= size:
+            is_at_the_edge = count == vocabulary["frequency_limit"] or size == vocabulary["max_cardinality"]
+            return first if is_at_the_edge and count <= EXACT_COUNTS else size
+        first += tokens
+    return size
+
+
+def _common_vocabulary(old: _Side, new: _Side) -> str | None:
+    common = [digest for digest in old.lineage if digest in new.lineage]
+    steps = {own.manifest.plan_digest.features for own in (old, new)} - {()}
+    shapes = {(len(own.dataset.schema.dense), len(own.dataset.schema.slots)) for own in (old, new)}
+    if not common or len(steps) > 1 or len(shapes) > 1:
+        raise InputError(
+            f"{old.place} and {new.place} were fitted apart, so their ids and values mean different things; "
+            "prepare the new logs with --vocabulary OLD or --extend OLD"
+        )
+    return common[0]
+
+
+@dataclass(frozen=True)
+class _Pair:
+    old: _Side
+    new: _Side
+    limits: dict[str, float]
+    vocabulary: str | None  # the digest of the latest one that both have
+
+    def labels(self) -> Iterator[ComparedFeature]:
+        sides, schema = (self.old, self.new), self.old.dataset.named_schema
+        for at, name in enumerate(schema.labels if all(own.manifest.labelled for own in sides) else ()):
+            if self.old.statistics["labels"][at]["binary"]:
+                yield self._judged(name, [], [{"clicks": own.clicks(at)} for own in sides])
+            else:
+                yield self._judged(name, [own.sampled(own.splits).label(at) for own in sides], [])
+
+    def dense(self) -> Iterator[ComparedFeature]:
+        sides, names = (self.old, self.new), self.old.dataset.named_schema.dense
+        features = [feature for feature in self.old.saved.plan.dense for _ in feature.dense_names]
+        is_rounded = any(FORMATS[own.dataset.format].dense_type == "float16" for own in sides)
+        for at, (name, feature) in enumerate(zip(names, features, strict=True)):
+            samples, reason = self._samples_of(feature)
+            values = [own.dense(at, is_rounded) for own in samples]
+            counts = [(own.statistics["dense"][at]["missing"], own.logged_rows) for own in sides]
+            # A past is often missing while it fills, so its share counts for no rows.
+            shares = [
+                {"missing": _Share(missing / rows, 0 if feature.past else rows)} for missing, rows in counts
+            ]
+            yield self._judged(name, values, shares, reason, feature)
+
+    def categorical(self) -> Iterator[ComparedFeature]:
+        sides, slots = (self.old, self.new), self.old.dataset.named_schema.slots
+        for at, (slot, feature) in enumerate(zip(slots, self.old.saved.plan.categorical, strict=True)):
+            samples, reason = self._samples_of(feature)
+            known, figures = self.old.known_ids(at, self.vocabulary), self.old.statistics["tokens"][at]
+            values = [
+                own.ids(at).without_ids(range(1, 1 + figures.get("unknown", 0)), known) for own in samples
+            ]
+            yield self._judged(slot.name, values, [own.token_shares(at) for own in sides], reason, feature)
+
+    def _samples_of(self, feature: Feature) -> tuple[list[SampledRows], str | None]:
+        """Give the rows to compare, and why their drift says nothing, if so."""
+        steady = [(own, own.steady_splits(feature)) for own in (self.old, self.new)]
+        samples = [own.sampled(splits or own.held_out or own.splits) for own, splits in steady]
+        if all(splits for _, splits in steady):
+            return samples, None
+        if feature.follows_the_clock:
+            return samples, "it follows the clock"
+        return samples, "its past may still be filling" if feature.past else "it was fitted on all the rows"
+
+    def _judged(
+        self,
+        name: str,
+        values: Sequence[Values],
+        shares: Sequence[_Shares],
+        reason: str | None = None,
+        feature: Feature | None = None,
+    ) -> ComparedFeature:
+        """Beside a `reason`, only those shares are judged that time does not move."""
+        drift, (old, new) = drift_between(*values) if values else None, shares or ({}, {})
+        kinds = [kind for kind in old if kind in new]
+        changed = ["drift"] if drift and drift.passes(self.limits["drift"]) and not reason else []
+        for kind in kinds:
+            moved = old[kind].moved(
+                new[kind], self.limits[kind] * (old[kind].value if kind == "clicks" else 1)
+            )
+            if kind == "unknown":
+                moved &= new[kind].value > old[kind].value and not (feature and feature.follows_the_clock)
+            if moved and not (kind == "missing" and reason and feature and feature.past):
+                changed.append(kind)
+        changes = {kind: Change(old[kind].value, new[kind].value) for kind in kinds}
+        return ComparedFeature(name, drift.psi if drift else None, changed, reason, **changes)

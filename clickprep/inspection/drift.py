@@ -1,0 +1,149 @@
+"""One feature's sampled values, their groups, and how far two samples differ: the population stability index (PSI).
+
+Numbers are grouped by decile. Of ids, each frequent one is a group, and all others are one more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from transcode.batch import Ids, MultiHot, Slot
+
+MOST_DRIFT = 0.2  # the usual bound for a PSI
+NO_ITEM = -1  # stands in an empty list, so that every row has a value
+_DECILES = np.linspace(0, 1, 11)[1:-1]
+_HEAVY_SHARE = 0.05  # a number that has this share is a group of its own
+_FREQUENT_SHARE, _FREQUENT_COUNT = 0.01, 10
+_SURPRISE = math.log(1e4)  # chance passes a bound once in 10,000 times
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Values:
+    """A number or an id for each sampled row, or the items of lists."""
+
+    values: NDArray[Any]
+    rows: NDArray[np.intp]  # of each value
+    row_weights: Floats  # how many rows of the logs each sampled one stands for
+    lengths: Values | None = None  # of lists
+
+    @classmethod
+    def of(cls, values: NDArray[Any], weights: Floats) -> Values:
+        return cls(values, np.arange(len(values)), weights)
+
+    @classmethod
+    def of_ids(cls, slot: Slot, ids: Ids, weights: Floats) -> Values:
+        """The zeros of lists of a fixed length are padding."""
+        if not isinstance(ids, MultiHot):
+            return cls.of(ids.astype(np.int64), weights)
+        items, rows = ids.values.astype(np.int64), np.repeat(np.arange(len(weights)), np.diff(ids.offsets))
+        if slot.is_padded:
+            items, rows = items[items != 0], rows[items != 0]
+        lengths = np.bincount(rows, minlength=len(weights))
+        empty = np.flatnonzero(lengths == 0)
+        items, rows = np.append(items, np.full(len(empty), NO_ITEM)), np.append(rows, empty)
+        return cls(items, rows, weights, cls.of(lengths.astype(np.float32), weights))
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.row_weights[self.rows]
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """As many rows of equal weight would vary as much. The items of one list count together."""
+        by_row = np.bincount(self.rows, self.weights)
+        return float(by_row.sum() ** 2 / np.square(by_row).sum()) if len(by_row) else 0.0
+
+    def where(self, is_kept: NDArray[np.bool_]) -> Values:
+        return replace(self, values=self.values[is_kept], rows=self.rows[is_kept])
+
+    def without_ids(self, unknown: range, known: int) -> Values:
+        """Turn into 0 the ids of unknown tokens, and those from `known` on."""
+        is_unknown = ((self.values >= unknown.start) & (self.values < unknown.stop)) | (self.values >= known)
+        return replace(self, values=np.where(is_unknown, 0, self.values))
+
+    def share(self, is_counted: NDArray[np.bool_]) -> float:
+        return float(np.average(is_counted, weights=self.weights)) if len(is_counted) else 0.0
+
+
+class Drift(NamedTuple):
+    psi: float
+    chance: float  # what two samples of these sizes can show, though they are of the same traffic
+
+    def passes(self, threshold: float) -> bool:
+        return self.psi > threshold + self.chance
+
+
+def drift_between(old: Values, new: Values) -> Drift:
+    """Compare numbers, or ids. Of several views of a feature, it gives the one that differs most."""
+    if old.values.dtype.kind == "f":
+        views = [_number_drift(old, new)]
+        # In a column that is mostly 0, the few other values would not show their change.
+        distinct, counts = np.unique(np.append(old.values, new.values), return_counts=True)
+        if counts.max() > counts.sum() / 2:
+            views.append(
+                _number_drift(*(own.where(own.values != distinct[counts.argmax()]) for own in (old, new)))
+            )
+    else:
+        frequent = frequent_ids(_pooled(old, new), _FREQUENT_SHARE, _FREQUENT_COUNT)
+        frequent = frequent[
+            frequent > 0
+        ]  # whether a rare token is known depends on the rows that were counted
+        views = [_psi([(own, id_groups(own.values, frequent)) for own in (old, new)], len(frequent) + 1)]
+        views += [drift_between(old.lengths, new.lengths)] if old.lengths and new.lengths else []
+    return max(views, key=lambda view: view.psi - view.chance)
+
+
+def decile_bounds(numbers: NDArray[Any]) -> NDArray[Any]:
+    """Give the lowest value of each group but the first."""
+    ordered = np.sort(numbers[np.isfinite(numbers)])
+    bounds = np.unique(ordered[(_DECILES * len(ordered)).astype(int)]) if len(ordered) else ordered
+    counts = np.searchsorted(ordered, bounds, "right") - np.searchsorted(ordered, bounds)
+    return np.union1d(bounds, np.nextafter(bounds[counts >= _HEAVY_SHARE * len(ordered)], np.float32(np.inf)))
+
+
+def frequent_ids(ids: NDArray[np.int64], least_share: float, least_count: int) -> NDArray[np.int64]:
+    """The commonest comes first."""
+    distinct, counts = np.unique(ids, return_counts=True)
+    kept = np.flatnonzero(counts >= max(least_share * len(ids), least_count))
+    return np.asarray(distinct[kept[np.argsort(-counts[kept], kind="stable")]])
+
+
+def id_groups(ids: NDArray[np.int64], own: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Give each id its place in `own`, or else the place after the last."""
+    if not len(own):
+        return np.zeros(len(ids), np.intp)
+    order = np.argsort(own)
+    places = order[np.minimum(np.searchsorted(own[order], ids), len(own) - 1)]
+    return np.where(own[places] == ids, places, len(own))
+
+
+def _pooled(old: Values, new: Values) -> NDArray[Any]:
+    """Take about equally many values of each, so that the smaller sample gets groups too."""
+    size = min(len(old.values), len(new.values))
+    return np.concatenate([own.values[:: len(own.values) // size] for own in (old, new)])
+
+
+def _number_drift(old: Values, new: Values) -> Drift:
+    if not (len(old.values) and len(new.values)):
+        return Drift(0, 0)
+    bounds = decile_bounds(_pooled(old, new))
+    return _psi([(own, np.searchsorted(bounds, own.values, "right")) for own in (old, new)], len(bounds) + 1)
+
+
+def _psi(samples: Sequence[tuple[Values, NDArray[np.intp]]], groups: int) -> Drift:
+    old, new = (np.bincount(numbers, own.weights, groups) / own.weights.sum() for own, numbers in samples)
+    scale = sum(1 / own.effective_rows for own, _ in samples)
+    half_row = scale / 2  # added to each share, so that an empty group has a logarithm
+    # By chance, PSI / scale is chi-squared. This is Laurent and Massart's bound on its tail.
+    freedom = np.count_nonzero(old + new) - 1
+    chance = scale * (freedom + 2 * math.sqrt(freedom * _SURPRISE) + 2 * _SURPRISE)
+    return Drift(float(np.sum((new - old) * np.log((new + half_row) / (old + half_row)))), chance)

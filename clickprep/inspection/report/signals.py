@@ -1,0 +1,152 @@
+"""How each feature alone relates to the first label, in train and in the rows that are held out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickprep.inspection.drift import (
+    MOST_DRIFT,
+    NO_ITEM,
+    Values,
+    decile_bounds,
+    drift_between,
+    frequent_ids,
+    id_groups,
+)
+from clickprep.inspection.report.decoding import tokens_of
+from clickprep.inspection.report.model import Group, Signal
+from clickprep.inspection.sample import SampledRows
+from clickprep_core.auc import auc_of
+from preproc.features.feature import Feature
+from preproc.guessing.leaks import FEWEST_OF_A_CLASS, TELLING_AUC, gives_a_class_away
+from preproc.vocabulary.saved import SavedTransform
+from transcode.batch import Slot
+from transcode.dataset import Dataset
+
+_TOP_TOKENS = 8
+_PRIOR_ROWS = 10  # of the overall rate, added to each group, so that a rare token says little
+_NOTABLE_LOSS = 0.1  # of AUC, from train to the held-out rows
+_Clicks = NDArray[np.bool_]
+_Groups = NDArray[np.intp]
+
+
+def signals_of(dataset: Dataset, samples: Mapping[str, SampledRows], is_binary: bool | None) -> list[Signal]:
+    """`samples` are those of the first split and, if there is one, of one that is held out. The strongest is first.
+
+    `is_binary` is None without labels. A label that is any number counts as a click where it is above its median.
+    """
+    labels = [own.label(0).values for own in samples.values()] if is_binary is not None else []
+    clicks = [own > (0.5 if is_binary else np.median(labels[0])) for own in labels]
+    manifest, schema, features = dataset.manifest, dataset.named_schema, dict[str, Feature]()
+    if manifest and "tokens" in manifest.statistics and manifest.transform:
+        plan = SavedTransform.of(dataset.folder, manifest).plan
+        features = {name: own for own in (*plan.dense, *plan.categorical) for name in own.dense_names}
+    split = manifest.recipe.get("split") if manifest else None
+    # Other groups, such as other users, are meant to differ.
+    finder = _Finder(
+        list(samples), clicks, features, is_by_group=isinstance(split, dict) and "group" in split
+    )
+    signals = [
+        finder.of_numbers(name, [own.dense(at) for own in samples.values()])
+        for at, name in enumerate(schema.dense)
+    ]
+    for at, (slot, named) in enumerate(zip(dataset.schema.slots, schema.slots, strict=True)):
+        signals.append(finder.of_ids(named.name, [own.ids(at) for own in samples.values()], dataset, slot))
+    return sorted(signals, key=lambda signal: -max(signal.auc.values(), default=0))
+
+
+@dataclass(frozen=True)
+class _Finder:
+    splits: Sequence[str]
+    clicks: Sequence[_Clicks]  # for each split; none without labels
+    features: Mapping[str, Feature]
+    is_by_group: bool
+
+    def of_numbers(self, name: str, samples: Sequence[Values]) -> Signal:
+        bounds = decile_bounds(first := samples[0].values)
+        groups = [np.searchsorted(bounds, own.values, "right") for own in samples]
+
+        def label(group: int) -> str:
+            own = first[groups[0] == group]
+            return " to ".join(dict.fromkeys(f"{end + 0.0:.3g}" for end in (own.min(), own.max())))
+
+        return self._signal(name, "dense", samples, groups, list(self._rates(samples, groups, label)))
+
+    def of_ids(self, name: str, samples: Sequence[Values], dataset: Dataset, slot: Slot) -> Signal:
+        seen = frequent_ids(samples[0].values, 0, 1)
+        top = seen[:_TOP_TOKENS].tolist()
+        labels = {NO_ITEM: "(empty)", 0: "(id 0)"} | tokens_of(dataset, slot, top)
+
+        def label(group: int) -> str:
+            return labels.get(top[group], f"#{top[group]}") if group < len(top) else "(others)"
+
+        groups = [id_groups(own.values, seen) for own in samples]
+        rates = self._rates(samples, [np.minimum(own, len(top)) for own in groups], label)
+        return self._signal(
+            name, "list" if samples[0].lengths else "categorical", samples, groups, list(rates)
+        )
+
+    def _rates(
+        self, samples: Sequence[Values], groups: Sequence[_Groups], label: Callable[[int], str]
+    ) -> Iterator[Group]:
+        for group in np.unique(groups[0]).tolist() if self.clicks else ():
+            rates = {}
+            for split, values, own, clicks in zip(self.splits, samples, groups, self.clicks, strict=True):
+                if len(at := np.flatnonzero(own == group)):
+                    rates[split] = float(np.average(clicks[values.rows[at]], weights=values.weights[at]))
+            yield Group(label(group), samples[0].share(groups[0] == group), rates)
+
+    def _signal(
+        self, name: str, kind: str, samples: Sequence[Values], groups: Sequence[_Groups], rates: list[Group]
+    ) -> Signal:
+        aucs = self._aucs(samples, groups) if self.clicks else {}
+        drift, feature = drift_between(*samples) if samples[1:] else None, self.features.get(name)
+        is_unsteady = feature and (feature.follows_the_clock or any(step.is_keyed for step in feature.steps))
+        concern = None
+        if max(aucs.values(), default=0) >= TELLING_AUC or self._gives_away(samples[0], groups[0]):
+            concern = "leak"
+        elif len(aucs) == 2 and not self.is_by_group and self._fades(*aucs.values()):
+            concern = "fades"
+        elif drift and drift.passes(MOST_DRIFT) and not (is_unsteady or self.is_by_group):
+            concern = "drift"
+        return Signal(name, kind, aucs, drift.psi if drift else None, concern, rates)
+
+    def _aucs(self, samples: Sequence[Values], groups: Sequence[_Groups]) -> dict[str, float]:
+        """Score each half of the first split by the other's rates, and the held-out rows by those of both."""
+        first, clicks, size = samples[0], self.clicks[0], 1 + int(max(own.max() for own in groups))
+
+        def auc(at: int, is_learnt: _Clicks, is_scored: _Clicks) -> float | None:
+            own, outcomes = groups[0][is_learnt], clicks[first.rows[is_learnt]]
+            prior = _PRIOR_ROWS * clicks.mean()
+            rates = (np.bincount(own, outcomes, size) + prior) / (
+                np.bincount(own, minlength=size) + _PRIOR_ROWS
+            )
+            scores = np.bincount(samples[at].rows, rates[groups[at]]) / np.bincount(samples[at].rows)
+            return auc_of(self.clicks[at][is_scored], scores[is_scored])
+
+        # By chance, as neighbours in an unshuffled log may alternate.
+        half = np.random.default_rng(0).random(len(clicks)) < 0.5
+        found: list[list[Any]] = [[auc(0, own[first.rows], ~own) for own in (half, ~half)]]
+        found += [[auc(1, first.rows >= 0, np.ones(len(own), bool))] for own in self.clicks[1:]]
+        return {
+            split: float(np.mean(aucs))
+            for split, aucs, own in zip(self.splits, found, self.clicks, strict=True)
+            if None not in aucs and _fewest(own) >= FEWEST_OF_A_CLASS
+        }
+
+    def _gives_away(self, values: Values, groups: _Groups) -> bool:
+        return bool(self.clicks) and not values.lengths and gives_a_class_away(groups, self.clicks[0])
+
+    def _fades(self, in_train: float, held_out: float) -> bool:
+        """An AUC's standard error is at most about 0.4 over the root of the rarer class's rows."""
+        return in_train - held_out > _NOTABLE_LOSS + math.sqrt(sum(1 / _fewest(own) for own in self.clicks))
+
+
+def _fewest(clicks: _Clicks) -> int:
+    return int(min(clicks.sum(), (~clicks).sum()))

@@ -1,0 +1,62 @@
+"""Tables and paragraphs for a terminal."""
+
+from __future__ import annotations
+
+import sys
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from clickprep_core.errors import printable
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]  # printable
+    text_columns: int  # the first ones; the others are numbers
+    current_row: int | None = None  # the row that is this dataset
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        caption: str,
+        header: list[str],
+        rows: list[list[str]],
+        text: int,
+        current: int | None = None,
+    ) -> Table:
+        """Make a table, leaving out empty columns. The first `text` columns hold text."""
+        kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
+        cells = [[printable(row[at]) for at in kept] for row in rows]
+        text = sum(at < text for at in kept)
+        return cls(
+            printable(title), printable(caption), [printable(header[at]) for at in kept], cells, text, current
+        )
+
+    def lines(self) -> list[str]:
+        rows = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [self.title, *prose(self.caption)]
+        for row in rows:
+            cells = (
+                f"{cell:{'<' if at < self.text_columns else '>'}{widths[at]}}" for at, cell in enumerate(row)
+            )
+            lines.append(f"  {'  '.join(cells)}".rstrip())
+        return lines
+
+
+def prose(*paragraphs: str) -> list[str]:
+    style = textwrap.TextWrapper(_WIDTH, "  ", "  ", break_long_words=False, break_on_hyphens=False)
+    return [line for paragraph in paragraphs for line in style.wrap(printable(paragraph))]
+
+
+def for_terminal(blocks: Iterable[list[str]]) -> str:
+    """Join blocks of lines. A terminal that lacks a token's characters gets escapes, not an error."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return "\n\n".join(map("\n".join, blocks)).encode(encoding, "backslashreplace").decode(encoding)
