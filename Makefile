@@ -3,11 +3,13 @@ MAIN := .venv
 OLD := .venv-nvtabular
 READERS := .tools/readers
 TRAINERS := .tools/trainers
+TRITON := .tools/triton
 PYTEST_FLAGS ?= -q --durations=5
-EXTRAS := spark or dask or torch or train or readers or s3 or delta
+EXTRAS := spark or dask or torch or train or readers or s3 or delta or serve
 QUICK := tests/clickprep/serving/test_requests.py tests/feature_spec tests/stored tests/transcode/formats \
 	$(addprefix tests/preproc/,features logs values vocabulary work prepare/test_input_forms.py prepare/test_input_faults.py)
 ON_OLDEST := tests/clickprep/serving/test_requests.py tests/clickprep/inspection/test_page.py \
+	tests/clickprep/serving/test_candidates.py tests/clickprep/inspection/test_compare.py tests/transcode/test_to_arrow.py \
 	tests/feature_spec tests/stored tests/transcode/formats/test_conformance.py \
 	$(addprefix tests/preproc/,features/test_steps.py features/test_mistakes.py logs/test_json_lines.py \
 	features/test_past.py::test_against_the_rules features/test_side_tables.py logs/test_nested.py \
@@ -17,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Most tests use one core.
 MAKEFLAGS += --jobs=2 --output-sync=line
 
-.PHONY: demo test test-quick test-engines test-rest test-oldest java readers lint check-install check-merlin check-rapids check-trainers gpu-check gpu-wheels benchmark clean $(MAIN) $(OLD)
+.PHONY: demo test test-quick test-engines test-rest test-oldest java readers lint check-install check-triton check-merlin check-rapids check-trainers gpu-check gpu-wheels benchmark clean $(MAIN) $(OLD)
 
 demo: $(MAIN)
 	$(MAIN)/bin/clickprep synth -o demo/logs --rows 1000000 --format criteo
@@ -56,6 +58,10 @@ lint: $(MAIN)/.dev
 
 check-install: $(MAIN)/.dev
 	PYTHON=$(MAIN)/bin/python scripts/check_install.sh
+
+# The real Triton server scores with an exported bundle. Its Python back end needs NumPy 1, so it takes the old environment.
+check-triton: $(MAIN)/.dev $(OLD) $(TRITON)/.ready
+	$(MAIN)/bin/pytest $(PYTEST_FLAGS) tests/clickprep/deployment/check_triton.py
 
 # The commands of the `nvtabular` image on Merlin's versions, without Docker.
 check-merlin: $(MAIN)/.dev
@@ -99,12 +105,12 @@ $(MAIN)/.dev: $(MAIN)/.core
 	touch $@
 
 # In a folder of their own, and without their dependencies, so that PyTorch is not installed twice.
-$(READERS)/.ready $(TRAINERS)/.ready: .tools/%/.ready: requirements/%.txt | $(MAIN)/.core
+$(READERS)/.ready $(TRAINERS)/.ready $(TRITON)/.ready: .tools/%/.ready: requirements/%.txt | $(MAIN)/.core
 	rm -rf $(@D)
 	$(MAIN)/bin/pip install --quiet --no-deps --no-compile --target $(@D) --requirement $<
 	touch $@
 
 $(OLD)/.ready: pyproject.toml requirements/nvtabular.txt
 	$(PYTHON) -m venv $(OLD)
-	$(OLD)/bin/pip install --quiet --no-compile --constraint requirements/nvtabular.txt --editable ".[nvtabular,s3,spark,test]" "moto[s3]" flask flask-cors
+	$(OLD)/bin/pip install --quiet --no-compile --constraint requirements/nvtabular.txt --editable ".[nvtabular,s3,serve,spark,test]" "moto[s3]" flask flask-cors
 	touch $@

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,10 @@ import yaml
 from clickprep_core.checks import CHECK_NAMES
 from scripts import check_reference, flag_reference
 from tests.commands import outcome
+from tests.servers import serving
 
 ROOT = Path(__file__).parents[1]
+SERVER = "http://127.0.0.1:8000"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [page for page in PAGES if page.name != "gpu-check.md"]
 
@@ -26,19 +29,23 @@ def blocks(page, language):
 
 def follow(page, capsys):
     """Run a page's programs and clickprep commands in order. Gives all that they print, and their warnings."""
-    printed = warnings = ""
-    for language, text in all_blocks(page):
-        if language == "python":
-            exec(text, {})
-            printed += capsys.readouterr().out
-        for line in text.splitlines() if language == "sh" and text.startswith("clickprep") else ():
-            command, _, target = line.partition(" > ")
-            name, *arguments = shlex.split(command, comments=True)
-            status, output, errors = outcome(*arguments)
-            assert (name, status) == ("clickprep", 0), errors
-            if target:
-                Path(target).write_text(output)
-            printed, warnings = printed + output, warnings + "".join(re.findall("warning: .*", errors))
+    printed, warnings, address = "", "", SERVER
+    with ExitStack() as servers:
+        for language, text in all_blocks(page):
+            if language == "python":
+                exec(text.replace(SERVER, address), {})
+                printed += capsys.readouterr().out
+            for line in text.splitlines() if language == "sh" and text.startswith("clickprep") else ():
+                command, _, target = line.partition(" > ")
+                name, *arguments = shlex.split(command, comments=True)
+                if arguments[-1] == "&":  # on a free port, in place of the page's
+                    address = servers.enter_context(serving(arguments[1])).url
+                    continue
+                status, output, errors = outcome(*arguments)
+                assert (name, status) == ("clickprep", 3 if "# exits with 3" in line else 0), errors + output
+                if target:
+                    Path(target).write_text(output)
+                printed, warnings = printed + output, warnings + "".join(re.findall("warning: .*", errors))
     return printed, warnings
 
 
@@ -71,6 +78,18 @@ def test_side_tables_and_a_past(tmp_path, monkeypatch, capsys):
     assert (ids, week) == pytest.approx((0.59, 0.69), abs=0.02) and next_day > ids + 0.05
     before, after = map(float, re.findall(r"the click: (.*)", printed))
     assert after > before and not warnings
+
+
+@pytest.mark.serve
+def test_deploying(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("shop.yaml").write_text(*blocks("docs/deploying.md", "yaml"))
+    printed, warnings = follow("docs/deploying.md", capsys)
+    assert float(re.search(r"500 scores, within (\S+) of the checkpoint's", printed)[1]) < 1e-5
+    assert re.search(r"test AUC: (.*)", printed)[1] == re.search(r"^AUC: (.*)", printed, re.MULTILINE)[1]
+    same, in_cents = printed.split("Nothing passes its threshold.")
+    assert "AUC by user_id: 0." in same and not warnings
+    assert re.findall(r"(\w+) +CHANGED", in_cents) == ["price"]
 
 
 def test_the_api_s_example(tmp_path, monkeypatch, capsys):

@@ -20,6 +20,7 @@ REQUIREMENTS = [
 ENVIRONMENTS = [pins("main"), pins("nvtabular")]
 # Bounds that no environment of CI has. Before changing one, run that package's tests on the new version.
 RUN_BY_HAND = {
+    "onnx": "1.17",  # only `export` uses it, beside PyTorch
     "pyspark": "3.5",  # it must match the user's cluster, while `make check-rapids` wants the last 3.5
     "torch": "2.11",  # as on GPU machines; a second PyTorch would add gigabytes to CI
     "typing-extensions": "4.1",  # the `nvtabular` image takes this pin, and its other packages need a newer one

@@ -112,7 +112,7 @@ class _Side:
             return tuple(
                 own for own, (first, _) in spans if times and first - times["start"] >= feature.past.within
             )
-        has_seen_itself = self.was_fitted and any(step.is_keyed for step in feature.steps)
+        has_seen_itself = self.was_fitted and feature.is_keyed
         return () if feature.follows_the_clock else self.held_out if has_seen_itself else self.splits
 
     def clicks(self, label: int) -> _Share:

@@ -29,7 +29,7 @@ from preproc.features.steps.reading import Token
 from preproc.features.steps.time import YEAR_1973, Clock, Seconds, Time, time_text
 from preproc.features.syntax import as_written
 from preproc.guessing.joiners import may_be_prose
-from preproc.guessing.leaks import tells_label
+from preproc.guessing.leaks import TELLS_THE_LABEL, tells_label
 from preproc.guessing.profile import ENOUGH_ROWS, Profile, find_other_spelling
 from preproc.guessing.rules import clock_options
 from preproc.guessing.times import clocks_of_numbers
@@ -73,7 +73,7 @@ def _reads_the_label(job: SampledJob) -> Iterator[Facts]:
 
 @COLUMN_CHECKS.add(
     None,
-    "alone tells the label in the sample",
+    TELLS_THE_LABEL,
     "Leave it out, unless it is known when a row is scored",
 )
 def _tells_the_label(job: SampledJob) -> Iterator[Facts]:

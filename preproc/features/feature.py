@@ -60,6 +60,11 @@ class Feature:
         return self.steps.index(self.past)
 
     @property
+    def is_keyed(self) -> bool:
+        """Whether its value depends on other rows."""
+        return any(step.is_keyed for step in self.steps)
+
+    @property
     def follows_the_clock(self) -> bool:
         """Whether it is a part of a time, such as the weekday, which other days have other values of."""
         return any(isinstance(step, Time) for step in self.steps)

@@ -16,6 +16,7 @@ TELLING_AUC = 0.98  # no honest feature of a click log comes near
 _PURITY = 0.98
 _MOST_CHANCE = 1e-9  # as a log may have thousands of columns
 RARE_CHANCE = 1e-4
+TELLS_THE_LABEL = "alone tells the label in the sample"  # the finding of a check
 
 
 def tells_label(column: Profile) -> bool:

@@ -14,7 +14,9 @@ ROOT = Path(__file__).parents[2]
 def test_each_public_name_is_typed_documented_and_there():
     typed = re.findall(r" import (\w+) as \1\b", Path(clickprep.__file__).read_text())
     assert (
-        sorted(typed) == dir(clickprep) == sorted([*clickprep.__all__, "train", "TorchDataset", "load_model"])
+        sorted(typed)
+        == dir(clickprep)
+        == sorted([*clickprep.__all__, "train", "TorchDataset", "load_model", "predict", "export"])
     )
     for name in typed:
         assert getattr(clickprep, name).__name__ == name

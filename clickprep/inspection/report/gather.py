@@ -70,12 +70,12 @@ def _fitted_report(folder: Path, manifest: Manifest, width: int) -> Report:
         "`clickprep fit` wrote this transform, which has no rows. Use it with --vocabulary or load_transform."
     )
     return _with_verdict(
-        replace(report, format="transform", bytes=manifest.size, notes=[note, *report.notes])
+        replace(report, format="transform", bytes=manifest.size, notes=[note, *report.notes]), manifest
     )
 
 
-def _with_verdict(report: Report) -> Report:
-    report = replace(report, concerns=concerns_in(report))
+def _with_verdict(report: Report, manifest: Manifest | None) -> Report:
+    report = replace(report, concerns=concerns_in(report, manifest.findings if manifest else ()))
     return replace(report, verdict=verdict_of(report))
 
 
@@ -106,7 +106,7 @@ def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -
         time_column=times["column"] if times else None,
         trainer=trainer_settings(dataset) if manifest and not hugectr else [],
     )
-    return _with_verdict(report)
+    return _with_verdict(report, manifest)
 
 
 def _report(

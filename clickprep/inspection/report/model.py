@@ -38,6 +38,7 @@ class Signal:
     kind: str  # dense, categorical or list
     auc: dict[str, float]  # by split, of the feature alone
     drift: float | None  # the PSI between the two splits
+    may_drift: bool  # as a part of a time does, or a past, or any feature under a split by group
     concern: str | None  # leak, fades or drift
     groups: list[Group]
 

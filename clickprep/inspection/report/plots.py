@@ -21,6 +21,7 @@ from clickprep_core.machine import format_size
 Tick = tuple[float, str]
 _PLOTTED_LIMIT = 1000  # unless the dataset's own is higher
 _MOST_DAY_LABELS = 6
+_MOST_LABEL_CHARACTERS = 18
 
 
 def compact(number: float) -> str:
@@ -180,6 +181,11 @@ def timeline(splits: Sequence[Period]) -> dict[str, tuple[float, float]]:
 def highest_rate(signal: Signal) -> float:
     """Find where the bars of a feature's click rates end. They start at 0, so that noise does not look like signal."""
     return max((rate for group in signal.groups for rate in group.click_rate.values()), default=0) or 1
+
+
+def group_labels(signal: Signal) -> list[str]:
+    """Keep the end of a long token, as that is where URLs and paths differ."""
+    return [_tail(group.name, _MOST_LABEL_CHARACTERS) for group in signal.groups]
 
 
 def token_shares(slots: Sequence[CategoricalColumn]) -> list[dict[str, float]]:

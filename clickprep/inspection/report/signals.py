@@ -30,6 +30,7 @@ from transcode.batch import Slot
 from transcode.dataset import Dataset
 
 _TOP_TOKENS = 8
+_FEWEST_HELD_OUT = 20  # values in a group, for its rate to be shown
 _PRIOR_ROWS = 10  # of the overall rate, added to each group, so that a rare token says little
 _NOTABLE_LOSS = 0.1  # of AUC, from train to the held-out rows
 _Clicks = NDArray[np.bool_]
@@ -98,7 +99,7 @@ class _Finder:
         for group in np.unique(groups[0]).tolist() if self.clicks else ():
             rates = {}
             for split, values, own, clicks in zip(self.splits, samples, groups, self.clicks, strict=True):
-                if len(at := np.flatnonzero(own == group)):
+                if len(at := np.flatnonzero(own == group)) >= _FEWEST_HELD_OUT or not rates:
                     rates[split] = float(np.average(clicks[values.rows[at]], weights=values.weights[at]))
             yield Group(label(group), samples[0].share(groups[0] == group), rates)
 
@@ -107,15 +108,15 @@ class _Finder:
     ) -> Signal:
         aucs = self._aucs(samples, groups) if self.clicks else {}
         drift, feature = drift_between(*samples) if samples[1:] else None, self.features.get(name)
-        is_unsteady = feature and (feature.follows_the_clock or any(step.is_keyed for step in feature.steps))
+        may_drift = self.is_by_group or bool(feature and (feature.follows_the_clock or feature.is_keyed))
         concern = None
         if max(aucs.values(), default=0) >= TELLING_AUC or self._gives_away(samples[0], groups[0]):
             concern = "leak"
         elif len(aucs) == 2 and not self.is_by_group and self._fades(*aucs.values()):
             concern = "fades"
-        elif drift and drift.passes(MOST_DRIFT) and not (is_unsteady or self.is_by_group):
+        elif drift and drift.passes(MOST_DRIFT) and not may_drift:
             concern = "drift"
-        return Signal(name, kind, aucs, drift.psi if drift else None, concern, rates)
+        return Signal(name, kind, aucs, drift.psi if drift else None, may_drift, concern, rates)
 
     def _aucs(self, samples: Sequence[Values], groups: Sequence[_Groups]) -> dict[str, float]:
         """Score each half of the first split by the other's rates, and the held-out rows by those of both."""

@@ -55,7 +55,13 @@ def signals_table(report: Figures) -> Table:
         rates = [group.click_rate[splits[0]] for group in signal.groups]
         aucs = [f"{signal.auc[split]:.3f}" if split in signal.auc else "" for split in splits]
         extremes = f"{min(rates):.1%} to {max(rates):.1%}" if rates else ""
-        drift = "" if signal.drift is None else f"{signal.drift:.3f}"
+        drift = (
+            ""
+            if signal.drift is None
+            else f"({signal.drift:.3f})"
+            if signal.may_drift
+            else f"{signal.drift:.3f}"
+        )
         rows.append([signal.name, signal.concern or "", *aucs, drift, extremes])
     caption = ""
     if report.label_columns:
@@ -65,7 +71,8 @@ def signals_table(report: Figures) -> Table:
         caption += "Click rates are the lowest and highest of its deciles or top tokens. "
     if splits[1:]:
         caption += "Drift is the PSI from {} to {}; above 0.2 is large.".format(*splits)
-    header = ["feature", "concern", *(f"AUC in {split}" for split in splits), "drift", "click rates"]
+        caption += " In brackets it is to be expected." * any(signal.may_drift for signal in report.signals)
+    header = ["feature", "concern", *(f"{split} AUC" for split in splits), "drift", "click rates"]
     return Table.of("Features", caption.strip(), header, rows if caption else [], 2)
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from clickprep.inspection.report.model import Figures, Signal
+from clickprep_core.checks import Finding
 from clickprep_core.errors import first_few, plural
+from preproc.guessing.leaks import TELLS_THE_LABEL
 
 _NOTABLE_OVERLAP = 0.1  # of a held-out split's span; a few rows that came late are less
 
 
-def concerns_in(report: Figures) -> list[str]:
-    """Give what the features and the splits' times show, as sentences."""
+def concerns_in(report: Figures, findings: Sequence[Finding]) -> list[str]:
+    """Give what the features and the splits' times show, as sentences, less the leaks that a check has found."""
     first, *others = report.signal_splits or [""]
     by_concern = {
         kind: [own for own in report.signals if own.concern == kind] for kind in ("leak", "fades", "drift")
@@ -20,6 +22,7 @@ def concerns_in(report: Figures) -> list[str]:
     concerns = [
         f"{own.name} alone gives the label away{_aucs(own)}. Check that it is known before the click."
         for own in by_concern["leak"]
+        if not any((each.place, each.message) == (own.name, TELLS_THE_LABEL) for each in findings)
     ]
     concerns += [
         f"{own.name} predicts the label much better in {first}{_aucs(own)}. It may leak there, or have changed since."

@@ -199,6 +199,13 @@ def test_random_recipes_and_rows(tmp_path, seed, request, monkeypatch):
     for rows in (events, mixed, sparse, lists, pa.Table.from_pylist(events), pa.Table.from_pylist(lists)):
         assert features_of(transform.encode(rows), transform) == prepared
 
+    for row in mixed[:8]:
+        shared = dict(draw.sample(sorted(row.items()), draw.randrange(len(row))))
+        candidates = [{c: value for c, value in event.items() if c not in shared} for event in events]
+        merged = features_of(transform.encode([shared | own for own in candidates]), transform)
+        for rows in (candidates, pa.Table.from_pylist(candidates)):
+            assert features_of(transform.encode(rows, shared), transform) == merged
+
 
 @pytest.mark.parametrize(
     "flags",
