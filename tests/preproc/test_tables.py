@@ -45,7 +45,7 @@ def as_stream(table):
         as_stream,
         pa.Table.to_pandas,
         lambda table: [table[:7], table[7:]],
-        pytest.param(as_polars, marks=pytest.mark.slow),
+        as_polars,
         pytest.param(as_duckdb, marks=pytest.mark.slow),
     ],
 )

@@ -126,7 +126,7 @@ def as_polars(frame):
         lambda frame: frame.convert_dtypes().to_dict("records"),
         lambda frame: frame.assign(age=[*map(str, frame.age[:9]), *frame.age[9:]]),
         lambda frame: pa.concat_tables([pa.Table.from_pandas(frame[:9]), pa.Table.from_pandas(frame[9:])]),
-        pytest.param(as_polars, marks=pytest.mark.slow),
+        as_polars,
     ],
 )
 def test_frames(transform, convert):
