@@ -209,7 +209,4 @@ def plain_array(array: pa.Array) -> pa.Array:
         return array
     if is_list(kind):
         return with_items(array, plain_array(array.flatten()))
-    try:
-        return array.cast(kind)
-    except pa.ArrowNotImplementedError:  # Arrow 16 cannot cast the views in which Polars holds text
-        return pa.array(array.to_pylist(), kind)
+    return array.cast(kind)

@@ -28,6 +28,8 @@ from transcode.output.folder import OpenedVersion
 if TYPE_CHECKING:
     import pyarrow as pa
 
+_BATCH_ROWS = 65536
+
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
@@ -113,7 +115,11 @@ class Dataset:
             return self._reader(split).seek_rows
 
     def batches(
-        self, split: str = "train", batch_size: int | None = 65536, start: int = 0, stop: int | None = None
+        self,
+        split: str = "train",
+        batch_size: int | None = _BATCH_ROWS,
+        start: int = 0,
+        stop: int | None = None,
     ) -> Iterator[Batch]:
         """Rows [start, stop) of a split, `batch_size` at a time; the last batch may be short.
 
@@ -148,11 +154,11 @@ class Dataset:
             return list(file.schema_arrow)
 
     def carried(self, split: str, batch_size: int) -> Iterator[dict[str, pa.Array]]:
-        """Give the carried columns of each batch, by name. If there are none, it gives no columns without end."""
-        path = self._carried_file(split)
-        return _carried(path, self.rows(split), batch_size) if path else itertools.repeat({})
+        """Give the carried columns of each batch, by name. There may be none."""
+        path, rows = self._carried_file(split), self.rows(split)
+        return _carried(path, rows, batch_size) if path else ({} for _ in range(0, rows, batch_size))
 
-    def to_arrow(self, split: str = "train", batch_size: int = 65536) -> pa.RecordBatchReader:
+    def to_arrow(self, split: str = "train", batch_size: int | None = None) -> pa.RecordBatchReader:
         """Stream a split under the user's names, for pandas, Polars or DuckDB. The stream can be read once.
 
         The carried columns come first, and then the labels, the dense values, the ids and any weight.
@@ -161,12 +167,10 @@ class Dataset:
 
         from clickprep_core.arrow_arrays import batch_of
 
-        schema, no_carried = (
-            self.named_schema,
-            {own.name: pa.nulls(0, own.type) for own in self.carried_fields(split)},
-        )
+        schema, batch_size = self.named_schema, batch_size or _BATCH_ROWS
+        no_carried = {own.name: pa.nulls(0, own.type) for own in self.carried_fields(split)}
         no_rows = batch_of(with_carried(arrow_columns(schema, Batch.empty(schema)), no_carried))
-        pairs = zip(self.batches(split, batch_size), self.carried(split, batch_size), strict=False)
+        pairs = zip(self.batches(split, batch_size), self.carried(split, batch_size), strict=True)
         rows = (batch_of(with_carried(arrow_columns(schema, batch), carried)) for batch, carried in pairs)
         return pa.RecordBatchReader.from_batches(no_rows.schema, rows)
 

@@ -22,7 +22,7 @@ from transcode.formats.side_files import (
     read_entries,
     read_file_list,
 )
-from transcode.manifest import MANIFEST_NAME, Manifest
+from transcode.manifest import FIT_COMMAND, MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import Folder, OpenedVersion, require_finished
 
@@ -144,6 +144,10 @@ def _in_folder(folder: Path, options: InputOptions) -> LocatedDataset:
         return _listed(folder, lists, options)
     if splits := [child for child in (folder, *children) if (child / "label.bin").is_file()]:
         return LocatedDataset(folder, inferred_spec.split_binary_spec(folder, splits, options))
+    if (manifest := Manifest.find(folder)) and manifest.command in (FIT_COMMAND, "export"):
+        raise InputError(
+            f"{folder}: `clickprep {manifest.command}` wrote it, so it has no rows; name a prepared dataset"
+        )
     specs = [path.name for path in sorted(folder.iterdir()) if path.suffix.lower() in _SPEC_SUFFIXES]
     hint = f"to use {specs[0]}, give its path" if specs else "raw logs are encoded by `clickprep prepare`"
     raise InputError(f"{folder}: holds no {SPEC_NAME}, file list or {METADATA_NAME}; {hint}")

@@ -15,7 +15,9 @@ _HEADINGS = {"Report": ["as_json", "html", "rows", "embedding_dim", "sample_rows
 @click.argument("dataset", type=click.Path())
 @json_option
 @click.option("--html", type=click.Path(dir_okay=False), metavar="FILE", help="Also write a page with plots.")
-@click.option("--rows", default=3, show_default=True, metavar="N", help="First rows to decode.")
+@click.option(
+    "--rows", default=3, show_default=True, metavar="N", help="First rows to decode; 0 hides all tokens."
+)
 @click.option(
     "--embedding-dim", default=128, show_default=True, metavar="N", help="Embedding width, for model sizes."
 )

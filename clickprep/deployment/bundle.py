@@ -27,7 +27,7 @@ from transcode.output.folder import OpenedVersion
 
 BUNDLE_VERSION = 1
 GRAPH_NAME, WEIGHTS_NAME = "model.onnx", "model.onnx.data"
-NO_ITEM = -1  # fills a list up in the graph's inputs
+FILLER = -1  # fills a list up in the graph's inputs
 _MOST_IDS = 1 << 17  # of one slot in one run of the graph, which holds a vector for each
 
 
@@ -103,6 +103,6 @@ def _longest(ids: Ids) -> int:
 
 
 def _as_matrix(ids: Ids) -> NDArray[np.int64]:
-    return (padded(ids, _longest(ids), NO_ITEM) if isinstance(ids, MultiHot) else ids[:, None]).astype(
+    return (padded(ids, _longest(ids), FILLER) if isinstance(ids, MultiHot) else ids[:, None]).astype(
         np.int64
     )

@@ -24,6 +24,7 @@ from transcode.fingerprint import fingerprint_of
 from transcode.manifest import BUNDLE_FORMAT, BUNDLED_MODEL, FITTED_FOLDERS, MANIFEST_NAME, Manifest
 from transcode.output import sink_at
 
+_MODEL_NAME = BUNDLED_MODEL.partition("/")[0]
 _CHECKED_ROWS = 256
 _TOLERANCE = 1e-4  # of a probability, or of a number's deviation; sums of float32 depend on their order
 _TRITON_CONFIG = """backend: "python"
@@ -53,6 +54,10 @@ def export(
     transform, sink, source = Transform(dataset), sink_at(output, sync=sync), checkpoint_file(str(checkpoint))
     model = load_model(source, transform)
     sink.require_apart([Location.of(dataset) / MANIFEST_NAME, Location(str(source))])
+    if others := [name for name in sink.published() if not name.startswith((_MODEL_NAME, MANIFEST_NAME))]:
+        raise InputError(
+            f"{sink} holds a dataset, with {others[0]}, and no bundle; choose another output folder"
+        )
     identity = transform.manifest.to_bytes().decode(), Checksum.of_file(source).crc32, source.stat().st_size
     fingerprint = fingerprint_of(BUNDLE_VERSION, *identity)
     with sink.holding(fingerprint, overwrite=overwrite) as finished:

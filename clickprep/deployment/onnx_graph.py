@@ -15,7 +15,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
-from clickprep.deployment.bundle import BUNDLE_VERSION, GRAPH_NAME, NO_ITEM, WEIGHTS_NAME, ids_name
+from clickprep.deployment.bundle import BUNDLE_VERSION, FILLER, GRAPH_NAME, WEIGHTS_NAME, ids_name
 from clickprep.trainer.model import Dlrm, DotInteraction, Embeddings
 
 _OPSET, _IR_VERSION = 17, 8  # those of ONNX 1.12, so that older runtimes read the file too
@@ -48,7 +48,7 @@ def write_graph(model: Dlrm, dense_features: int, folder: Path) -> None:
 
 
 def _write_embeddings(embeddings: Embeddings, path: Path) -> TensorProto:
-    """They lie beside the graph, which holds at most 2 GB. A last row of zeros is where NO_ITEM points."""
+    """They lie beside the graph, which holds at most 2 GB. A last row of zeros is where FILLER points."""
     weight = embeddings.weight.detach().numpy()
     with path.open("wb") as file:
         file.writelines([weight.data, bytes(4 * weight.shape[1])])
@@ -87,11 +87,11 @@ class _Graph:
         """Sum the vectors of a slot's ids, to [rows, embedding_dim]."""
         table, ids = embeddings.layout.tables[slot], ids_name(slot)
         if slot in embeddings.former_ids:
-            ids = self.add("Gather", np.append(embeddings.former_ids[slot].numpy(), NO_ITEM), ids)
-        is_item = self.add("Greater", ids, 0 if embeddings.layout.padded[slot] else NO_ITEM)
+            ids = self.add("Gather", np.append(embeddings.former_ids[slot].numpy(), FILLER), ids)
+        is_item = self.add("Greater", ids, 0 if embeddings.layout.padded[slot] else FILLER)
         if embeddings.hash_indices:
             ids = self.add("Mod", ids, embeddings.sizes[table])
-        rows = self.add("Where", is_item, self.add("Add", ids, embeddings.starts[table]), NO_ITEM)
+        rows = self.add("Where", is_item, self.add("Add", ids, embeddings.starts[table]), FILLER)
         return self.add("ReduceSum", self.add("Gather", weights, rows), [1], keepdims=0)
 
     def dot_products(self, interaction: DotInteraction, joined: str, vectors: list[str]) -> str:

@@ -11,8 +11,11 @@ from clickprep_core.machine import format_size
 MOST_BYTES = 4_000_000
 MOST_ROWS = 10_000
 MOST_DEPTH = 10  # of objects and arrays, the request's own included
+MOST_KEYS = 10_000  # different ones; each is matched to the columns
+MOST_CELLS = 2_000_000  # of all lists of objects, each as a table with a column for every key in it
 MOST_REPEATED_BYTES = 32_000_000  # of `shared`, counted once for each row
 _FORM = 'send {"shared": {...}, "rows": [{...}, ...]}'
+_TOO_DEEP = f"the request is nested deeper than the limit of {MOST_DEPTH} levels"
 _CONTAINERS = {dict, list}
 
 
@@ -30,17 +33,15 @@ def parse_request(body: bytes | str) -> tuple[Any, dict[str, Any]]:
     require_size(len(body))
     try:
         request = json.loads(body)
-        is_too_deep = _is_too_deep(request)
     except RecursionError:
-        is_too_deep = True
+        raise TooLargeError(_TOO_DEEP) from None
     except ValueError as error:
         raise InputError(f"the request is not JSON: {error}") from None
-    if is_too_deep:
-        raise TooLargeError(f"the request is nested deeper than the limit of {MOST_DEPTH} levels")
     if not isinstance(request, dict) or not isinstance(rows := request.get("rows"), list | dict):
         raise InputError(f"the request has no list of rows; {_FORM}")
-    for key in request.keys() - {"rows", "shared"}:
-        raise InputError(f"the request has the unknown key {key!r:.80}; {_FORM}")
+    _require_plain_shape(request)
+    if unknown := request.keys() - {"rows", "shared"}:
+        raise InputError(f"the request has the unknown key {min(unknown)!r:.80}; {_FORM}")
     shared = {} if request.get("shared") is None else request["shared"]
     if (count := _row_count(rows)) > MOST_ROWS:
         raise TooLargeError(f"the request has {count:,} rows, and the limit is {MOST_ROWS:,}")
@@ -56,9 +57,20 @@ def _row_count(rows: Any) -> int:
     return len(rows) if isinstance(rows, list) else 1
 
 
-def _is_too_deep(request: Any) -> bool:
-    level = [request] if type(request) in _CONTAINERS else []
+def _require_plain_shape(request: dict[str, Any]) -> None:
+    level: list[Any] = [request]
+    keys, cells = set[str](), 0
     for _ in range(MOST_DEPTH):
+        keys.update(*(own for own in level if type(own) is dict))
+        for items in (own for own in level if type(own) is list):
+            cells += len(items) * len(set().union(*(item for item in items if type(item) is dict)))
         children = (own.values() if type(own) is dict else own for own in level)
         level = [child for own in children for child in own if type(child) in _CONTAINERS]
-    return bool(level)
+    if level:
+        raise TooLargeError(_TOO_DEEP)
+    if len(keys) > MOST_KEYS:
+        raise TooLargeError(f"the request has {len(keys):,} different keys, and the limit is {MOST_KEYS:,}")
+    if cells > MOST_CELLS:
+        raise TooLargeError(
+            f"the request's lists of objects have {cells:,} cells, and the limit is {MOST_CELLS:,}"
+        )

@@ -43,9 +43,8 @@ def serve(bundle: Bundle, host: str, port: int) -> None:
         timeout_graceful_shutdown=_STOP_SECONDS,
     )
     with listener, suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has stopped
-        listener.setsockopt(
-            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
-        )  # or a body waits 40 ms behind its headers
+        # Or a body waits 40 ms behind its headers.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info(f"listening on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])
 

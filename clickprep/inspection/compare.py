@@ -15,6 +15,7 @@ from clickprep.inspection.sample import SampledRows, take_sample
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import require_at_least, require_known
 from preproc.features.feature import Feature
+from preproc.features.plan import FeaturePlan
 from preproc.vocabulary.saved import SavedTransform
 from transcode.dataset import Dataset, open_dataset
 from transcode.formats.registry import FORMATS
@@ -42,21 +43,36 @@ def compare(
     """
     limits = {"drift": max_drift, "missing": max_missing, "unknown": max_unknown, "clicks": max_clicks}
     for name, limit in limits.items():
-        if not limit >= 0:
-            raise InputError(f"max_{name} is {limit}, and must be 0 or more")
+        if not 0 <= limit < math.inf:
+            raise InputError(f"max_{name} is {limit}, and must be a finite number from 0")
     require_at_least(1, sample_rows=sample_rows)
     sides = _Side(open_dataset(old), int(sample_rows)), _Side(open_dataset(new), int(sample_rows))
     pair = _Pair(*sides, limits, _common_vocabulary(*sides))
     features = [*pair.labels(), *pair.dense(), *pair.categorical()]
-    names = {own.name.lower(): own.name for own in features}
-    ignored = [names.get(name.lower(), name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
-    with errors_in("ignore"):
-        require_known(ignored, list(names.values()), "feature")
+    ignored = _named([ignore] if isinstance(ignore, str) else ignore, features, sides[0].saved.plan)
     features = [
         replace(own, changed=[], not_judged="it is ignored, with its shares") if own.name in ignored else own
         for own in features
     ]
-    return Comparison(sides[0].place, sides[1].place, Change(*(own.rows for own in sides)), limits, features)
+    rows = Change(*(own.rows for own in sides))
+    return Comparison(sides[0].place, sides[1].place, rows, limits, features, _notes(*sides))
+
+
+def _named(names: Sequence[str], features: Sequence[ComparedFeature], plan: FeaturePlan) -> set[str]:
+    """Find features in any letter case. A vector's name stands for all its values."""
+    known = {own.name.lower(): own.dense_names for own in plan.dense}
+    known |= {own.name.lower(): (own.name,) for own in features}
+    with errors_in("ignore"):
+        require_known([name.lower() for name in names], known, "feature")
+    return {own for name in names for own in known[name.lower()]}
+
+
+def _notes(old: _Side, new: _Side) -> list[str]:
+    if old.manifest.recipe.get("where") == new.manifest.recipe.get("where"):
+        return []
+    return [
+        "The two differ in `where`, so they may hold other rows. --extend inherits it, but --vocabulary does not."
+    ]
 
 
 class _Share(NamedTuple):
@@ -86,10 +102,8 @@ class _Side:
         if self.rows != sum(self.manifest.rows.values()) or not self.rows:
             raise InputError(f"{self.place}: compare takes the folder of a whole dataset, which has rows")
         self.logged_rows = self.rows + self.statistics.get("dropped_negatives", 0)
-        self.lineage = [
-            self.manifest.vocabulary_digest,
-            *self.statistics.get("extends", ()),
-        ]  # the nearest first
+        # The digests of its vocabulary and of those that it extends, the nearest first.
+        self.lineage = [self.manifest.vocabulary_digest, *self.statistics.get("extends", ())]
         self.was_fitted = self.statistics["counted_rows"] > 0
         is_fit_on_train = self.manifest.recipe.get("fit_on") == "train" or not self.was_fitted
         self.held_out = tuple(split for split in self.splits if split != "train" and is_fit_on_train)
@@ -122,38 +136,40 @@ class _Side:
         return _Share(values.share(values.values == 1), values.effective_rows)
 
     def token_shares(self, slot: int) -> _Shares:
-        """A token is unknown if it had no id before its own row was counted, as any of tomorrow's has none."""
-        figures = self.statistics["tokens"][slot]
-        is_biased = self.was_fitted or self.logged_rows > self.rows
-        splits = self.held_out if is_biased and self.held_out else self.splits
-        ids = self.sampled(splits).ids(slot)
-        missing = ids.lengths.share(ids.lengths.values == 0) if ids.lengths else ids.share(ids.values == 0)
-        shares = {"missing": missing}
-        if figures["vocabulary"]:
-            own, items = self.saved.vocabularies[figures["vocabulary"]], ids.where(ids.values != NO_ITEM)
-            is_fair = self.was_fitted and self.held_out
-            first_new, unknown = own["cardinality"] if is_fair else _first_new_id(own), own.get("unknown", 0)
-            is_unknown = (items.values >= first_new) | (
-                (items.values <= unknown) & (items.values >= min(unknown, 1))
-            )
-            shares["unknown"] = items.share(is_unknown)
-            if not (
-                unknown or ids.lengths
-            ):  # id 0 stands for both, and only the manifest can tell them apart
-                shares = self._apart(shares, figures, splits, ids.effective_rows)
+        """Take them from held-out rows if train was counted, or lost its negatives."""
+        is_train_unlike_new_logs = self.was_fitted or self.logged_rows > self.rows
+        splits = self.held_out if is_train_unlike_new_logs and self.held_out else self.splits
+        ids, figures = self.sampled(splits).ids(slot), self.statistics["tokens"][slot]
+        zeros = ids.lengths.share(ids.lengths.values == 0) if ids.lengths else ids.share(ids.values == 0)
+        if figures["vocabulary"] is None:
+            shares = {"missing": zeros}
+        elif figures.get("unknown") or ids.lengths:
+            shares = {"missing": zeros, "unknown": self._unknown_share(ids, figures)}
+        elif "unknown_rows" in figures:  # id 0 stands for both, and the manifest counts the unknown ones
+            missing = self._less_unknown(zeros, figures, splits, ids.effective_rows)
+            shares = {"missing": missing, "unknown": self._unknown_share(ids, figures) - missing}
+        else:
+            shares = {"unknown": self._unknown_share(ids, figures)}
         return {name: _Share(share, ids.effective_rows) for name, share in shares.items()}
 
-    def _apart(
-        self, shares: dict[str, float], figures: SlotStatistics, splits: tuple[str, ...], sampled: float
-    ) -> dict[str, float]:
-        if "unknown_rows" not in figures:
-            return {"unknown": shares["unknown"]}
+    def _unknown_share(self, ids: Values, figures: SlotStatistics) -> float:
+        """A token is unknown if it had no id before its own row was counted, as it will be for tomorrow's rows."""
+        vocabulary, unknown = self.saved.vocabularies[str(figures["vocabulary"])], figures.get("unknown", 0)
+        first_new = (
+            vocabulary["cardinality"] if self.was_fitted and self.held_out else _first_new_id(vocabulary)
+        )
+        items = ids.where(ids.values != NO_ITEM)
+        is_set_aside = (items.values >= 1) & (items.values <= unknown) if unknown else items.values == 0
+        return items.share(is_set_aside | (items.values >= first_new))
+
+    def _less_unknown(
+        self, zeros: float, figures: SlotStatistics, splits: tuple[str, ...], sampled: float
+    ) -> float:
+        """Take the exact share of unknown tokens off a sample's zeros. What its noise can explain counts as none."""
         rows = sum(map(self.dataset.rows, splits))
         unknown = sum(figures["unknown_rows"][split] for split in splits) / rows
-        missing = max(shares["missing"] - unknown, 0)
-        is_noise = sampled < rows - 1 and missing < _STANDARD_ERRORS * math.sqrt(unknown / sampled)
-        missing = 0 if is_noise else missing
-        return {"missing": missing, "unknown": shares["unknown"] - missing}
+        noise = _STANDARD_ERRORS * math.sqrt(unknown / sampled) if sampled < rows - 1 else 0
+        return zeros - unknown if zeros - unknown > noise else 0.0
 
     def known_ids(self, slot: int, vocabulary: str | None) -> int:
         """Count a slot's ids in one of the vocabularies that this one extends."""
@@ -163,15 +179,20 @@ class _Side:
 
 
 def _first_new_id(vocabulary: SlotStatistics) -> int:
-    """Find where the ids begin that rest on the dataset's own rows: an extension's, or those of the lowest count."""
+    """Find the first id that a token owes to the dataset's own rows.
+
+    Those of an extension all do. In a counted vocabulary, those do that one row less would have left out.
+    """
     size, bins = vocabulary["cardinality"], vocabulary.get("histogram")
     if not bins:
         return size - vocabulary.get("new_tokens", 0)
     first = 1 + vocabulary.get("unknown", 0)
     for count, tokens in zip(reversed(bins["lowest_count"]), reversed(bins["tokens"]), strict=True):
         if first + tokens >= size:
-            is_at_the_edge = count == vocabulary["frequency_limit"] or size == vocabulary["max_cardinality"]
-            return first if is_at_the_edge and count <= EXACT_COUNTS else size
+            is_last_to_be_kept = (
+                count == vocabulary["frequency_limit"] or size == vocabulary["max_cardinality"]
+            )
+            return first if is_last_to_be_kept and count <= EXACT_COUNTS else size
         first += tokens
     return size
 
@@ -211,10 +232,7 @@ class _Pair:
             samples, reason = self._samples_of(feature)
             values = [own.dense(at, is_rounded) for own in samples]
             counts = [(own.statistics["dense"][at]["missing"], own.logged_rows) for own in sides]
-            # A past is often missing while it fills, so its share counts for no rows.
-            shares = [
-                {"missing": _Share(missing / rows, 0 if feature.past else rows)} for missing, rows in counts
-            ]
+            shares = [{"missing": _Share(missing / rows, rows)} for missing, rows in counts]
             yield self._judged(name, values, shares, reason, feature)
 
     def categorical(self) -> Iterator[ComparedFeature]:
@@ -245,17 +263,19 @@ class _Pair:
         reason: str | None = None,
         feature: Feature | None = None,
     ) -> ComparedFeature:
-        """Beside a `reason`, only those shares are judged that time does not move."""
-        drift, (old, new) = drift_between(*values) if values else None, shares or ({}, {})
+        """`reason` says why its drift does not count."""
+        drift = drift_between(*values) if values else None
+        old, new = shares or ({}, {})
         kinds = [kind for kind in old if kind in new]
         changed = ["drift"] if drift and drift.passes(self.limits["drift"]) and not reason else []
-        for kind in kinds:
-            moved = old[kind].moved(
-                new[kind], self.limits[kind] * (old[kind].value if kind == "clicks" else 1)
-            )
-            if kind == "unknown":
-                moved &= new[kind].value > old[kind].value and not (feature and feature.follows_the_clock)
-            if moved and not (kind == "missing" and reason and feature and feature.past):
-                changed.append(kind)
+        changed += [kind for kind in kinds if self._has_changed(kind, old[kind], new[kind], feature)]
         changes = {kind: Change(old[kind].value, new[kind].value) for kind in kinds}
         return ComparedFeature(name, drift.psi if drift else None, changed, reason, **changes)
+
+    def _has_changed(self, kind: str, old: _Share, new: _Share, feature: Feature | None) -> bool:
+        has_moved = old.moved(new, self.limits[kind] * (old.value if kind == "clicks" else 1))
+        if kind == "unknown":
+            return has_moved and new.value > old.value and not (feature and feature.follows_the_clock)
+        if feature and feature.past:  # it starts empty, and is missing less often as it fills
+            return has_moved and new.value > old.value and not self.new.was_fitted
+        return has_moved

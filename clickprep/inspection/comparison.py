@@ -40,6 +40,7 @@ class Comparison:
     rows: Change
     thresholds: dict[str, float]
     features: list[ComparedFeature]  # the labels first
+    notes: list[str]
 
     @property
     def changed(self) -> list[str]:
@@ -74,7 +75,9 @@ class Comparison:
         ]
         causes = [f"{own.name}: {self._cause(own, kind)}" for own in self.features for kind in own.changed]
         verdict = ["Changed", *prose(*causes)] if causes else ["Nothing passes its threshold."]
-        return for_terminal([list(map(printable, head)), table.lines() + prose(*reasons), verdict])
+        return for_terminal(
+            [[*map(printable, head), *prose(*self.notes)], table.lines() + prose(*reasons), verdict]
+        )
 
     def _cause(self, feature: ComparedFeature, kind: str) -> str:
         figure = (

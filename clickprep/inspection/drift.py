@@ -21,6 +21,7 @@ NO_ITEM = -1  # stands in an empty list, so that every row has a value
 _DECILES = np.linspace(0, 1, 11)[1:-1]
 _HEAVY_SHARE = 0.05  # a number that has this share is a group of its own
 _FREQUENT_SHARE, _FREQUENT_COUNT = 0.01, 10
+_STRETCHES, _FEWEST_STRETCH_ROWS, _MOST_CLUSTERING = 8, 50, 200
 _SURPRISE = math.log(1e4)  # chance passes a bound once in 10,000 times
 
 Floats = NDArray[np.float64]
@@ -33,24 +34,25 @@ class Values:
     values: NDArray[Any]
     rows: NDArray[np.intp]  # of each value
     row_weights: Floats  # how many rows of the logs each sampled one stands for
+    shuffled: int  # how many of the first rows are not in the logs' order
     lengths: Values | None = None  # of lists
 
     @classmethod
-    def of(cls, values: NDArray[Any], weights: Floats) -> Values:
-        return cls(values, np.arange(len(values)), weights)
+    def of(cls, values: NDArray[Any], weights: Floats, shuffled: int) -> Values:
+        return cls(values, np.arange(len(values)), weights, shuffled)
 
     @classmethod
-    def of_ids(cls, slot: Slot, ids: Ids, weights: Floats) -> Values:
+    def of_ids(cls, slot: Slot, ids: Ids, weights: Floats, shuffled: int) -> Values:
         """The zeros of lists of a fixed length are padding."""
         if not isinstance(ids, MultiHot):
-            return cls.of(ids.astype(np.int64), weights)
+            return cls.of(ids.astype(np.int64), weights, shuffled)
         items, rows = ids.values.astype(np.int64), np.repeat(np.arange(len(weights)), np.diff(ids.offsets))
         if slot.is_padded:
             items, rows = items[items != 0], rows[items != 0]
         lengths = np.bincount(rows, minlength=len(weights))
         empty = np.flatnonzero(lengths == 0)
         items, rows = np.append(items, np.full(len(empty), NO_ITEM)), np.append(rows, empty)
-        return cls(items, rows, weights, cls.of(lengths.astype(np.float32), weights))
+        return cls(items, rows, weights, shuffled, cls.of(lengths.astype(np.float32), weights, shuffled))
 
     @cached_property
     def weights(self) -> Floats:
@@ -94,9 +96,8 @@ def drift_between(old: Values, new: Values) -> Drift:
             )
     else:
         frequent = frequent_ids(_pooled(old, new), _FREQUENT_SHARE, _FREQUENT_COUNT)
-        frequent = frequent[
-            frequent > 0
-        ]  # whether a rare token is known depends on the rows that were counted
+        # Whether a rare token is known depends on the rows that were counted, so id 0 joins the rare ones.
+        frequent = frequent[frequent > 0]
         views = [_psi([(own, id_groups(own.values, frequent)) for own in (old, new)], len(frequent) + 1)]
         views += [drift_between(old.lengths, new.lengths)] if old.lengths and new.lengths else []
     return max(views, key=lambda view: view.psi - view.chance)
@@ -139,9 +140,27 @@ def _number_drift(old: Values, new: Values) -> Drift:
     return _psi([(own, np.searchsorted(bounds, own.values, "right")) for own in (old, new)], len(bounds) + 1)
 
 
+def _clustering(sample: Values, numbers: NDArray[np.intp], groups: int) -> float:
+    """Estimate how many rows vary as one, as those of a session do in the user's features.
+
+    It is how much more neighbouring stretches of the logs differ than independent rows would. The median leaves out
+    a real change between two of them.
+    """
+    in_order, rows = sample.rows >= sample.shuffled, len(sample.row_weights) - sample.shuffled
+    if rows < _STRETCHES * _FEWEST_STRETCH_ROWS:
+        return 1.0
+    cells = (sample.rows[in_order] - sample.shuffled) * _STRETCHES // rows * groups + numbers[in_order]
+    counts = np.bincount(cells, minlength=_STRETCHES * groups).reshape(_STRETCHES, groups)
+    both = counts[1:] + counts[:-1]
+    chi_squared = (np.square(np.diff(counts, axis=0)) / np.maximum(both, 1)).sum(axis=1)
+    per_freedom = chi_squared / np.maximum(np.count_nonzero(both, axis=1) - 1, 1)
+    return float(np.clip(np.median(per_freedom), 1, _MOST_CLUSTERING))
+
+
 def _psi(samples: Sequence[tuple[Values, NDArray[np.intp]]], groups: int) -> Drift:
     old, new = (np.bincount(numbers, own.weights, groups) / own.weights.sum() for own, numbers in samples)
     scale = sum(1 / own.effective_rows for own, _ in samples)
+    scale *= max(_clustering(own, numbers, groups) for own, numbers in samples)
     half_row = scale / 2  # added to each share, so that an empty group has a logarithm
     # By chance, PSI / scale is chi-squared. This is Laurent and Massart's bound on its tail.
     freedom = np.count_nonzero(old + new) - 1

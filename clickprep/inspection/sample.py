@@ -29,24 +29,33 @@ class SampledRows:
     schema: Schema
     batch: Batch
     weights: NDArray[np.float64]  # how many rows of the logs each stands for, before `negatives`
+    shuffled: int  # how many of the first rows are not in the logs' order
 
     @classmethod
     def joined(cls, parts: Sequence[SampledRows]) -> SampledRows:
+        parts = sorted(parts, key=lambda own: -own.shuffled)
         weights = np.concatenate([own.weights for own in parts])
-        return cls(parts[0].schema, concatenated([own.batch for own in parts]), weights)
+        return cls(
+            parts[0].schema,
+            concatenated([own.batch for own in parts]),
+            weights,
+            sum(own.shuffled for own in parts),
+        )
 
     def label(self, at: int) -> Values:
-        return Values.of(self.batch.labels[:, at], self.weights)
+        return Values.of(self.batch.labels[:, at], self.weights, self.shuffled)
 
     def dense(self, at: int, as_float16: bool = False) -> Values:
         values = np.ascontiguousarray(self.batch.dense[:, at])
         with np.errstate(over="ignore"):
             return Values.of(
-                values.astype(np.float16).astype(np.float32) if as_float16 else values, self.weights
+                values.astype(np.float16).astype(np.float32) if as_float16 else values,
+                self.weights,
+                self.shuffled,
             )
 
     def ids(self, at: int) -> Values:
-        return Values.of_ids(self.schema.slots[at], self.batch.ids[at], self.weights)
+        return Values.of_ids(self.schema.slots[at], self.batch.ids[at], self.weights, self.shuffled)
 
 
 @dataclass(frozen=True)
@@ -75,9 +84,8 @@ def take_sample(dataset: Dataset, split: str, most_rows: int) -> SplitSample:
         for batch in _sampled_batches(dataset, split, wanted):
             width = (batch.dense.size + sum(len(values_of(ids)) for ids in batch.ids)) / len(batch)
             share = MOST_KEPT_VALUES / max(width * wanted, MOST_KEPT_VALUES)
-            kept.append(
-                copy.deepcopy(batch.rows(0, math.ceil(share * len(batch))))
-            )  # or a view would keep all
+            # A copy, as a view would keep the whole batch.
+            kept.append(copy.deepcopy(batch.rows(0, math.ceil(share * len(batch)))))
             rows += len(batch)
             sums += batch.labels.sum(axis=0, dtype=np.float64)
             are_binary &= ((batch.labels == 0) | (batch.labels == 1)).all(axis=0)
@@ -107,7 +115,7 @@ def _weighted(dataset: Dataset, split: str, batch: Batch) -> SampledRows:
     weights = np.full(len(batch), dataset.rows(split) / len(batch))
     if dataset.manifest and split == "train" and dataset.schema.labels:
         weights[batch.labels[:, 0] == 0] /= dataset.manifest.kept_negatives
-    return SampledRows(dataset.schema, batch, weights)
+    return SampledRows(dataset.schema, batch, weights, len(batch) if split == "train" else 0)
 
 
 def _sampled_batches(dataset: Dataset, split: str, wanted: int) -> Iterator[Batch]:

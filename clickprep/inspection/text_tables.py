@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from clickprep_core.errors import printable
@@ -19,7 +19,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]  # printable
     text_columns: int  # the first ones; the others are numbers
-    current_row: int | None = None  # the row that is this dataset
+    marked_rows: Sequence[int] = ()  # which the page sets off
 
     @classmethod
     def of(
@@ -29,14 +29,14 @@ class Table:
         header: list[str],
         rows: list[list[str]],
         text: int,
-        current: int | None = None,
+        marked: Sequence[int] = (),
     ) -> Table:
         """Make a table, leaving out empty columns. The first `text` columns hold text."""
         kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
         cells = [[printable(row[at]) for at in kept] for row in rows]
         text = sum(at < text for at in kept)
         return cls(
-            printable(title), printable(caption), [printable(header[at]) for at in kept], cells, text, current
+            printable(title), printable(caption), [printable(header[at]) for at in kept], cells, text, marked
         )
 
     def lines(self) -> list[str]:

@@ -19,6 +19,7 @@ from preproc.logs.python_values import column_of
 from preproc.logs.tables import is_table
 from transcode.batch import Batch
 
+_Values = dict[Hashable, Any]  # by key
 _Columns = list[tuple[Any, Any]]  # each one's key and values; a table may have a name twice
 
 
@@ -34,21 +35,35 @@ class CandidateEncoder:
         keys = self.requests.keys
         if not isinstance(shared, Mapping):
             raise InputError(f"shared is a dict of values by column, not of the type {type(shared).__name__}")
-        shared = keys.flattened(shared)
+        shared = {key: value for key, value in shared.items() if keys.matters(key)}
         if is_table(candidates):
             return self._of_columns(*self.requests.columns_of(candidates), shared, is_table=True)
         if isinstance(candidates, Mapping):
-            return self._of_dict(keys.flattened(candidates), shared)
+            return self._of_dict(candidates, shared)
         if len(candidates) > 1 and self._are_alike(candidates):
             columns = [(key, list(map(itemgetter(key), candidates))) for key in candidates[0]]
             return self._of_columns(len(candidates), columns, shared, is_table=False)
-        rows = [shared | keys.flattened(row) if isinstance(row, Mapping) else row for row in candidates]
-        if shared and not all(isinstance(row, Mapping) for row in rows):
+        if shared and not all(isinstance(row, Mapping) for row in candidates):
             raise InputError("beside shared, each candidate is a dict of values by column")
+        rows = [self._merged(shared, row) for row in candidates] if shared else candidates
         if len(rows) != 1:
             return self.batch.encode(rows)
         with errors_in("row 0"):
             return self.row.encode(rows[0])
+
+    def _merged(self, shared: _Values, row: Mapping[Any, Any]) -> _Values:
+        own = self.requests.keys.flattened(row)
+        return self._left_of(shared, [*row, *own]) | own
+
+    def _left_of(self, shared: _Values, given: Iterable[Hashable]) -> _Values:
+        """Give the shared values, flattened, that the candidates' keys do not replace in any spelling."""
+        keys = self.requests.keys
+        taken = set(map(keys.identity_of, given))
+
+        def left(values: _Values) -> _Values:
+            return {key: value for key, value in values.items() if keys.identity_of(key) not in taken}
+
+        return left(keys.flattened(left(shared)))
 
     def _are_alike(self, rows: Any) -> bool:
         """Whether all are dicts with the same keys, of which none is the parent of a nested column."""
@@ -57,19 +72,23 @@ class CandidateEncoder:
         first = rows[0].keys()
         return not any(map(self.requests.keys.is_parent, first)) and all(row.keys() == first for row in rows)
 
-    def _of_dict(self, given: dict[Hashable, Any], shared: dict[Hashable, Any]) -> Batch:
+    def _of_dict(self, candidates: Mapping[Any, Any], shared: _Values) -> Batch:
         """It holds columns if all its values are sequences, and is otherwise a single candidate."""
-        if not given or not all(map(_is_column, given.values())):
-            return self.row.encode(shared | given)
+        given = self.requests.keys.flattened(candidates)
+        single = [key for key, values in given.items() if not _is_column(values)]
+        if single or not given:
+            with errors_in(f"one candidate, as {single[0]!r:.60} is no column" if single else "row 0"):
+                return self.row.encode(self._merged(shared, candidates))
         size, *others = {len(values) for values in given.values()}
         if others:
             lengths = ", ".join(f"{key} has {len(values):,}" for key, values in given.items())
             raise InputError(f"the columns differ in length: {lengths:.400}")
-        return self._of_columns(size, list(given.items()), shared, is_table=True)
+        return self._of_columns(size, list(given.items()), self._left_of(shared, candidates), is_table=True)
 
-    def _of_columns(self, size: int, given: _Columns, shared: dict[Hashable, Any], is_table: bool) -> Batch:
+    def _of_columns(self, size: int, given: _Columns, shared: _Values, is_table: bool) -> Batch:
         keys, plan, by_key = self.requests.keys, self.requests.plan, dict(given)
-        names = [*(key for key in shared if key not in by_key), *(key for key, _ in given)]
+        shared = self._left_of(shared, by_key)
+        names = [*shared, *(key for key, _ in given)]
         sources = keys.columns_among(names) if is_table else keys.places_of(names)
         sent = {
             column: names[at] for column, at in zip(keys.columns, sources, strict=True) if at is not ABSENT
@@ -97,4 +116,6 @@ def _is_column(values: Any) -> bool:
 
 def _as_column(values: Iterable[Any]) -> Any:
     """Give an Arrow array, or Python's values. A pandas series counts by position, not by its index."""
+    if hasattr(values, "to_arrow"):  # a Polars series
+        return values.to_arrow()
     return values if isinstance(values, list | pa.Array | pa.ChunkedArray) else list(values)

@@ -25,6 +25,7 @@ _Read = tuple[Sequence[Column], Sequence[Step]]
 ABSENT = object()
 # Requests repeat their keys, so each set is matched once. Memory must not grow with what they send.
 _MOST_REMEMBERED_SETS, _MOST_REMEMBERED_CHARACTERS = 256, 1 << 14
+_MOST_REMEMBERED_KEYS, _LONGEST_REMEMBERED_KEY = 1 << 14, 256
 
 
 class Keys:
@@ -47,6 +48,7 @@ class Keys:
         self._take_exact = itemgetter(*columns) if columns[1:] else lambda row: (row[columns[0]],)
         self._remembered: dict[tuple[Hashable, ...], Sources] = {}
         self.features_reading = lru_cache(_MOST_REMEMBERED_SETS)(self._features_reading)
+        self._remembered_meaning = lru_cache(_MOST_REMEMBERED_KEYS, typed=True)(self._find_meaning)
         widths = () if header.names else (header.width - len(plan.label_columns), header.width)
         self._by_width = {width: self._places_among(width) for width in widths}
 
@@ -148,6 +150,24 @@ class Keys:
             )
         return self._aliases.get(text.lower())
 
+    def identity_of(self, key: Hashable) -> Hashable:
+        """Give what is equal for two spellings of one key."""
+        column, _ = self._meaning(key)
+        return str(key).lower() if column is None else column
+
+    def matters(self, key: Hashable) -> bool:
+        return self._meaning(key) != (None, None) or self.is_parent(key)
+
+    def _meaning(self, key: Hashable) -> tuple[Column | None, str | None]:
+        is_short = len(str(key)) <= _LONGEST_REMEMBERED_KEY
+        return self._remembered_meaning(key) if is_short else self._find_meaning(key)
+
+    def _find_meaning(self, key: Hashable) -> tuple[Column | None, str | None]:
+        """Give the key's column, or else the one that it is nearly the name of."""
+        column, text = self.column_of(key), str(key)
+        is_known = text.lower() in self.parents or text in self._unread or self._header.find(text) is not None
+        return column, None if is_known or column is not None else nearly_named(text, self.columns)
+
     def _places_among(self, width: int) -> Sources:
         places = find_columns(self._plan, self._header, Header("", width, None))
         return tuple(places.get(column, ABSENT) for column in self.columns)
@@ -175,16 +195,11 @@ class Keys:
     def _matched(self, keys: tuple[Hashable, ...]) -> Sources:
         found: dict[Column | None, list[Hashable]] = {}
         for key in keys:
-            found.setdefault(self.column_of(key), []).append(key)
-        unread = map(str, found.pop(None, ()))
-        absent = [column for column in self.columns if column not in found]
-        for key in unread if absent else ():
-            is_known = (
-                key.lower() in self.parents or key in self._unread or self._header.find(key) is not None
-            )
-            if not is_known and (meant := nearly_named(key, absent)):
+            found.setdefault(self._meaning(key)[0], []).append(key)
+        for key in found.pop(None, ()):
+            if (meant := self._meaning(key)[1]) and meant not in found:
                 raise InputError(
-                    f"no feature reads {key!r}, and {meant!r} is absent; rename it, or send both"
+                    f"no feature reads {str(key)!r}, and {meant!r} is absent; rename it, or send both"
                 )
         if not found and self.parents.isdisjoint(str(key).lower() for key in keys):
             raise InputError(

@@ -100,6 +100,9 @@ def predict(
     require_writable(path, "file of scores", _holds_scores)
     labels, outputs, weights = _write(opened, split, Model(saved, opened), targets, path, sync)
     by_label, grouped = {}, {}
+    if targets and weights is not None and not weights.any():
+        log.warning(f"there are no figures, as {opened.schema.weight} is 0 in all the rows")
+        targets = ()
     for target, own, output_of in zip(targets, labels.T, outputs.T, strict=False):
         if target.is_binary and not np.isin(own, (0, 1)).all():
             log.warning(f"{target.name} has no AUC, as some of its labels are neither 0 nor 1")
@@ -116,11 +119,13 @@ def _write(
     """Give the labels and the model's outputs, both [rows, targets], and any weights."""
     places = [dataset.schema.labels.index(target.name) for target in targets]
     names = [f"score_{label}" for label in model.labels] if model.labels[1:] else ["score"]
+    while {name.lower() for name in names} & {target.name.lower() for target in targets}:
+        names = [f"predicted_{name}" for name in names]
     labels, outputs, weights, writer = [], [], [], None
     with replacing(path, sync=sync) as file, progress(f"score {split}", dataset.rows(split)) as advance:
         try:
             for batch, carried in zip(
-                dataset.batches(split, _BATCH_ROWS), dataset.carried(split, _BATCH_ROWS), strict=False
+                dataset.batches(split, _BATCH_ROWS), dataset.carried(split, _BATCH_ROWS), strict=True
             ):
                 labels.append(batch.labels[:, places])
                 outputs.append(model.outputs(batch))
@@ -155,14 +160,12 @@ def _groups(dataset: Dataset, split: str, column: str, targets: Sequence[Target]
     ):
         remedy = f"it carries {first_few(names)}" if names else f"add `carry: [{column}]` to its recipe"
         raise InputError(f"--group: the dataset does not carry {column!r}; {remedy}")
-    values, findings = (
-        pa.concat_arrays([own[found[0]] for own in dataset.carried(split, _BATCH_ROWS)]),
-        Findings(found[0]),
-    )
+    values = pa.concat_arrays([own[found[0]] for own in dataset.carried(split, _BATCH_ROWS)])
+    findings = Findings(found[0])
     is_time = pa.types.is_temporal(values.type) and not is_readable(values.type, as_token=True)
     tokens = values.cast(pa.string()) if is_time else read_tokens(values, findings)
-    for reason in findings.faults.values():
-        raise InputError(f"--group: {reason}")
+    if findings.faults:
+        raise InputError(f"--group: {findings.faults[min(findings.faults)]}")
     return found[0], tokens.dictionary_encode()
 
 
@@ -176,10 +179,8 @@ def _group_scores(
     """A row without a token is in no group."""
     if not len(rows := np.flatnonzero(~is_null(tokens))):
         return GroupScores(column, None, 0, {})
-    numbers, weights = (
-        to_numpy(tokens.indices)[rows],
-        np.ones(len(rows)) if weights is None else weights[rows],
-    )
+    numbers = to_numpy(tokens.indices)[rows]
+    weights = np.ones(len(rows)) if weights is None else weights[rows]
     aucs = auc_by_group(numbers, clicked[rows], outputs[rows], weights)
     scored = np.flatnonzero(~np.isnan(aucs))
     mean = (

@@ -19,6 +19,7 @@ from clickprep_core.location import Location
 from preproc.logs.python_values import column_of, unreadable_column
 
 _GROUP_BYTES = 32 << 20
+_POLARS_ROWS = 1 << 16  # converted at a time
 _POLARS_ONLY = ("Object", "Int128", "UInt128")  # types that Arrow lacks; an object would come as its address
 _UNFIT_FOR_ARROW = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
@@ -86,6 +87,12 @@ def stream_of(table: Any) -> pa.RecordBatchReader:
     if library == "polars" and any(str(kind) in _POLARS_ONLY for kind in table.dtypes):
         arrays = [column_of(list(own)) if str(own.dtype) in _POLARS_ONLY else own.to_arrow() for own in table]
         return pa.table(arrays, table.columns).to_reader()
+    if library == "polars" and hasattr(table, "iter_slices"):
+        # Its own stream holds text as views, which Arrow cannot write inside a struct, nor cast before 18.
+        batches = (
+            batch for rows in table.iter_slices(_POLARS_ROWS) for batch in rows.to_arrow().to_batches()
+        )
+        return pa.RecordBatchReader.from_batches(table.head(1).to_arrow().schema, batches)
     if library != "pandas":
         return pa.RecordBatchReader.from_stream(table)
     if not any(_would_be_misread(own) for _, own in table.items()):

@@ -259,9 +259,8 @@ class _Deriver:
             tallies.note(feature, values, findings)
         if (rule := plan.split) and rule.column is not None:
             arrays[SPLIT_KEYS] = rows.split_keys(rule)
-        if (time := plan.dating) and time_column(
-            plan
-        ) not in arrays:  # a bad time is for its readers to refuse
+        if (time := plan.dating) and time_column(plan) not in arrays:
+            # A bad time is for the steps that read it to refuse.
             arrays[time_column(plan)] = time.clock.read(
                 rows.column(time.column), rows.findings(time.column, {})
             )

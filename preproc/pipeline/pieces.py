@@ -23,7 +23,6 @@ from preproc.features.plan import FeaturePlan
 from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import ROW_TIME, Operand, Step
 from preproc.features.steps.ids import Vocab
-from preproc.features.steps.time import TimeColumn
 from preproc.logs.header import Column
 from preproc.logs.splits import split_ranges
 from preproc.logs.values import Findings, ValueRules
@@ -52,14 +51,11 @@ def operand_column(operand: Operand) -> str:
 
 def time_column(plan: FeaturePlan) -> str:
     """Name the column with the seconds of `plan.dating`. As a rule, a split or a step has it anyway."""
-    split = plan.split
-    if (
-        isinstance(split, TimeSplit)
-        and split.clock
-        and plan.dating == TimeColumn(split.column or 0, split.clock)
-    ):
-        return SPLIT_KEYS
-    return operand_column(ROW_TIME)
+    split, time = plan.split, plan.dating
+    is_split_by_it = (
+        isinstance(split, TimeSplit) and time and (split.column, split.clock) == (time.column, time.clock)
+    )
+    return SPLIT_KEYS if is_split_by_it else operand_column(ROW_TIME)
 
 
 def key_column(columns: tuple[Column, ...]) -> str:

@@ -66,16 +66,14 @@ def _stage(
             (candidates := ranked(None, run.scratch.within("ranking"))).release()
             columns, old = dict(zip(files, candidates.columns, strict=True)), _old_files(files, pipeline)
             new = {name: column for name, column in columns.items() if name not in old}
-            staged = _write(new, counted_tokens(candidates), files, run) + _extend(columns, old, files, run)
+            staged = _write(new, counted_tokens(candidates), files, run) | _extend(columns, old, files, run)
         result = ranked(tuple(run.staging / name for name in files), run.scratch)
-    return result, {
-        own.name: next(each for each in staged if each.name == name) for name, own in files.items()
-    }
+    return result, {own.name: staged[name] for name, own in files.items()}
 
 
 def _write(
     columns: Mapping[str, RankedColumn], tokens: Sequence[int], files: _Files, run: Run
-) -> list[StagedVocabulary]:
+) -> dict[str, StagedVocabulary]:
     """`columns` are by the names of some of the files, and `tokens` were counted for each of all."""
     tasks = [
         partial(write_vocabulary, run.staging / name, ranked.kept, 1 + files[name].unknown)
@@ -87,20 +85,20 @@ def _write(
     ]
     written = run.engine.run(Stage("vocabulary", tasks, kept, "tokens")) if tasks else []
     counted = dict(zip(files, tokens, strict=True))
-    return [
-        StagedVocabulary(
+    return {
+        name: StagedVocabulary(
             name, done.checksum, vocabulary_statistics(files[name], ranked, done, counted[name]), done.digest
         )
         for (name, ranked), done in zip(columns.items(), written, strict=True)
-    ]
+    }
 
 
-def _copy(files: _Files, saved: SavedTransform, run: Run) -> list[StagedVocabulary]:
-    staged = []
+def _copy(files: _Files, saved: SavedTransform, run: Run) -> dict[str, StagedVocabulary]:
+    staged = {}
     for name in files:
         (run.staging / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(saved.folder / name, run.staging / name)
-        staged.append(StagedVocabulary(name, saved.manifest.files[name], _lasting(saved.vocabularies[name])))
+        staged[name] = StagedVocabulary(name, saved.manifest.files[name], _lasting(saved.vocabularies[name]))
     return staged
 
 
@@ -126,7 +124,7 @@ def _extend(
     old: Mapping[str, tuple[Path, VocabularyStatistics]],
     files: _Files,
     run: Run,
-) -> list[StagedVocabulary]:
+) -> dict[str, StagedVocabulary]:
     """`candidates` are the new logs' tokens, ranked as if there were no old files. Those that they lack are added."""
     tasks = []
     for name, (path, figures) in old.items():
@@ -137,7 +135,7 @@ def _extend(
         tasks.append(
             partial(extension.write, run.staging / name, 1 + files[name].unknown, run.engine.task_bytes // 2)
         )
-    staged = []
+    staged = {}
     written = run.engine.run(Stage("extend", tasks, [1] * len(tasks), "columns"))
     for (name, (_, figures)), (done, known) in zip(old.items(), written, strict=True):
         before = figures["cardinality"] - 1 - files[name].unknown
@@ -150,5 +148,5 @@ def _extend(
         }
         if "given_tokens" in figures and "generations" not in figures and known is not None:
             own["matched_tokens"] = known
-        staged.append(StagedVocabulary(name, done.checksum, own, done.digest))
+        staged[name] = StagedVocabulary(name, done.checksum, own, done.digest)
     return staged

@@ -108,10 +108,8 @@ def planning(
         locations = {split: copies.locations_of(own) for split, own in by_split.items()}
         table_places = {name: copies.locations_of(own) for name, own in table_inputs.items()}
         inputs_in_all = [each for own in locations.values() for each in own]
-        tables, starts = (
-            find_tables(recipe, table_places, inputs_in_all, saved),
-            find_start_files(recipe, inputs_in_all, saved),
-        )
+        tables = find_tables(recipe, table_places, inputs_in_all, saved)
+        starts = find_start_files(recipe, inputs_in_all, saved)
         table_sources = [file.log.source for own in tables.values() for file in own.files]
         table_sources += [own.file.log.source for own in starts.values()]
         opened = open_logs(locations, recipe, saved, table_sources)

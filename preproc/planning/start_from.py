@@ -17,12 +17,15 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import batch_of, is_null, to_arrow, to_numpy
 from clickprep_core.errors import InputError, errors_in, first_few
 from clickprep_core.location import Location
+from clickprep_core.progress import log
 from clickprep_core.settings import checked, require_known
 from clickprep_core.text.dialect import Columns
+from preproc.features.feature import Feature
 from preproc.features.joins import SideTable
 from preproc.features.plan import FeaturePlan, Vocabulary
 from preproc.features.recipe import TABLE_SETTINGS, Recipe
 from preproc.features.steps.ids import MOST_IDS
+from preproc.features.steps.reading import Lower
 from preproc.logs.header import Column
 from preproc.logs.log import Shard
 from preproc.logs.raw_block import RawBlock
@@ -54,14 +57,12 @@ def find_start_files(
     found, earlier = {}, _stated(saved.recipe) if saved else {}
     for name, own in _stated(recipe).items():
         with errors_in_reading(f"vocabularies: {name}: start_from"):
-            if (
-                saved
-                and Location.of(earlier.get(name, {}).get("path", "")).name != Location.of(own["path"]).name
-            ):
+            if saved and name not in earlier:
                 raise InputError(
-                    f"the vocabulary in {saved.location} did not start from that file; leave it out"
+                    f"the vocabulary in {saved.location} has ids of its own, which stay; leave it out"
                 )
             if saved:
+                log.info(f"{name}: the ids of {saved.location} stay, and `start_from` is not read again")
                 continue
             settings = {setting: value for setting, value in own.items() if setting in TABLE_SETTINGS}
             key = own.get("token", "token")
@@ -69,7 +70,9 @@ def find_start_files(
                 SideTable(name, own["path"], {key: key}, None, settings), recipe, inputs
             )
             if others:
-                raise InputError(f"{Location.of(own['path'])} holds {1 + len(others)} files; name one")
+                raise InputError(
+                    f"{Location.of(own['path'])} holds {1 + len(others)} files; join them into one"
+                )
             found[name] = StartFile(file, own.get("token"), own.get("id"))
     return found
 
@@ -108,7 +111,7 @@ def read_start_files(
     for own in (each for each in plan.vocabularies if each.name in files):
         start, path = files[own.name], folder() / f"given-{len(given)}"
         with errors_in_reading(f"vocabularies: {own.name}: start_from"):
-            tokens = _in_id_order(*_read(start, own, plan.features_of(own)[0].is_exact, room), own, start)
+            tokens = _in_id_order(*_read(start, own, plan.features_of(own), room), own, start)
         kept = batch_of({"token": tokens, "count": np.zeros(len(tokens), np.int64)})
         given[own.name] = GivenVocabulary(
             len(tokens), write_vocabulary(path, [kept], 1 + own.unknown).digest, path
@@ -120,15 +123,17 @@ def _columns(start: StartFile, vocabulary: str) -> tuple[list[int], int | None]:
     """Give the positions of the tokens and the ids; or that of the tokens alone, and the first row's id."""
     header, token, id = start.file.header, start.token, start.id
     names = header.names or ()
-    if id is None and start.file.log.source.form == "parquet" and names[1:2] == (f"{names[0]}_size",):
-        # NVTabular's Categorify wrote it, with the ids as the index of a pandas frame.
-        with open_parquet(start.file.log.source) as opened:
-            [index, *_] = (opened.schema.pandas_metadata or {}).get("index_columns") or [None]
-        if isinstance(index, dict) and index["step"] == 1:
-            return [0], index["start"]
+    is_nvtabular = id is None and names[1:2] == tuple(f"{name}_size" for name in names[:1])
+    index = _pandas_index(start.file)
+    if is_nvtabular and index:  # Categorify has the ids in the index
         token, id = 0, index if isinstance(index, str) else None
     if token is None:
         token = next((name for name in ("token", vocabulary) if header.find(name) is not None), None)
+    is_counted = (
+        isinstance(index, dict) and index["step"] == 1 and (is_nvtabular or index["name"] == (id or "id"))
+    )
+    if token is not None and is_counted:
+        return [position_in(header, token)], index["start"]
     if token is None or (id is None and header.find("id") in (None, header.find(token))):
         raise InputError(
             f"{header.place}: expected the columns token and id, and found {first_few(names) or 'no names'}; "
@@ -137,10 +142,18 @@ def _columns(start: StartFile, vocabulary: str) -> tuple[list[int], int | None]:
     return [position_in(header, token), position_in(header, "id" if id is None else id)], None
 
 
+def _pandas_index(file: LogFile) -> Any:
+    """Give the column that holds a frame's index. One that counts up is only described, as a dict."""
+    if file.log.source.form != "parquet":
+        return None
+    with open_parquet(file.log.source) as opened:
+        return next(iter((opened.schema.pandas_metadata or {}).get("index_columns", ())), None)
+
+
 def _read(
-    start: StartFile, vocabulary: Vocabulary, is_exact: bool, room: int
+    start: StartFile, vocabulary: Vocabulary, features: Sequence[Feature], room: int
 ) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.int64]]:
-    """Give the tokens, their ids and their lines. Entries for missing and unknown tokens are left out."""
+    """Give the tokens, their ids and their lines. The ids for missing and unknown tokens are left out."""
     positions, first_id = _columns(start, vocabulary.name)
     shard = Shard(start.file.log_of(Columns(tokens=tuple(positions)), positions[1:]), 0)
 
@@ -148,8 +161,10 @@ def _read(
         faults: Faults = {}
         of_tokens, of_ids = block.findings(0, faults), block.findings(len(positions) - 1, faults)
         tokens = read_tokens(
-            block.arrays[0], replace(of_tokens, rules=replace(of_tokens.rules, is_exact=is_exact))
+            block.arrays[0], replace(of_tokens, rules=replace(of_tokens.rules, is_exact=features[0].is_exact))
         )
+        if all(Lower() in feature.parts for feature in features):
+            tokens = Lower().apply(tokens, of_tokens)
         ids = read_numbers(block.arrays[1], of_ids) if first_id is None else block.lines + (first_id - 1.0)
         is_token, is_id = ~is_null(tokens), (ids >= 0) & (ids < MOST_IDS) & (ids == np.floor(ids))
         of_ids.refuse(is_token & ~is_id, lambda _: f"an id is a whole number from 0 to {MOST_IDS - 1}")
@@ -157,7 +172,7 @@ def _read(
         for row in np.flatnonzero(is_taken):
             is_taken[row] = not _STANDS_FOR_NONE.fullmatch(tokens[row].as_py())
         of_tokens.refuse(is_taken, lambda row: _taken(tokens[row].as_py(), int(ids[row]), vocabulary.unknown))
-        kept = to_arrow(np.where(is_token & is_id, ids, 0).astype(np.int64))
+        kept = to_arrow(np.where(is_id, ids, 0).astype(np.int64))
         return block.with_arrays([tokens, kept], ["token", "id"]).without(faults)
 
     def blocks() -> Iterator[RawBlock]:
@@ -171,7 +186,7 @@ def _read(
         ids.append(to_numpy(block.arrays[1])[rows])
         lines.append(block.lines[rows])
         require_room({"token": (size := size + tokens[-1].nbytes)}, sum(map(len, ids)), room)
-    if not sum(map(len, ids)):
+    if all(own.null_count == len(own) for own in tokens):
         raise InputError(f"{start.file.header.place}: holds no tokens")
     return pa.concat_arrays(tokens), np.concatenate(ids), np.concatenate(lines)
 
@@ -190,16 +205,19 @@ def _in_id_order(
     start: StartFile,
 ) -> pa.Array:
     """Ids run without a gap in a vocabulary, so one that the file skips gets a token that says so."""
-    place, first = start.file.header.place, 1 + vocabulary.unknown
+    place, first, size = start.file.header.place, 1 + vocabulary.unknown, int(ids.max()) + 1
+    kept = np.flatnonzero(
+        ~is_null(tokens)
+    )  # an id without a token has a row in the user's table all the same
+    tokens, ids, lines = tokens.take(to_arrow(kept)), ids[kept], lines[kept]
     for what, numbers in (("token", to_numpy(tokens.dictionary_encode().indices)), ("id", ids)):
         order = np.argsort(numbers, kind="stable")
-        for at in np.flatnonzero(np.diff(numbers[order]) == 0):
-            one, other = order[at : at + 2]
+        if len(repeats := np.flatnonzero(np.diff(numbers[order]) == 0)):
+            one, other = order[repeats[0] : repeats[0] + 2]
             value = tokens[other].as_py() if what == "token" else int(ids[other])
             raise InputError(
                 f"{place}:{lines[other]}: the {what} {value!r:.60} is also at {place}:{lines[one]}"
             )
-    size = int(ids.max()) + 1
     if size > max(len(ids) + _MOST_UNUSED_IDS, len(ids) * _MOST_IDS_PER_TOKEN):
         raise InputError(
             f"{place}: its {len(ids):,} tokens have ids up to {size - 1:,}, which are no rows of a table"

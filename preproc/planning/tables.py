@@ -119,9 +119,7 @@ def find_tables(
             elif own := next(_at_path(table, recipe, inputs, saved), None):
                 found[table.name] = own
             elif not (saved and is_inherited):
-                raise InputError(
-                    f"{_not_found(table, recipe)}give its `path`, or pass --table {table.name}=PATH"
-                )
+                raise _not_found(table, recipe, f"give its `path`, or pass --table {table.name}=PATH")
             elif table_name(table.name) in saved.keyed_files:
                 found[table.name] = _stored(table, saved)
     return found
@@ -173,16 +171,16 @@ def _at_path(
 
 def found_at_path(table: SideTable, recipe: Recipe, inputs: Sequence[Location]) -> Sequence[LogFile]:
     if (found := next(_at_path(table, recipe, inputs, None), None)) is None:
-        raise InputError(f"{_not_found(table, recipe)}check its path")
+        raise _not_found(table, recipe, "check its path")
     return found.files
 
 
-def _not_found(table: SideTable, recipe: Recipe) -> str:
+def _not_found(table: SideTable, recipe: Recipe, advice: str) -> InputError:
     if table.path is None:
-        return ""
+        return InputError(advice)
     place = Location.of(table.path)
     looked = "" if _is_absolute(place) else f" in {recipe.folder.absolute()}, nor beside the logs"
-    return f"found no {place}{looked}; "
+    return InputError(f"found no {place}{looked}; {advice}")
 
 
 def _is_absolute(place: Location) -> bool:

@@ -78,3 +78,9 @@ def test_a_bad_row_is_named_and_nothing_is_left(tmp_path):
         ).describe()
     )
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_polars_frame_with_text_in_a_struct(tmp_path):
+    frame = as_polars(pa.table({"device": [{"os": "a"}, {"os": "b"}] * 600}))
+    manifest = clickprep.fit(frame, tmp_path, recipe={"features": {"device.os": ["vocab"]}})
+    assert manifest.statistics["tokens"][0]["cardinality"] == 3

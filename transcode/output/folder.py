@@ -77,7 +77,7 @@ class Folder(Sink):
             for folder in self._new_folders:
                 folder.rmdir()
 
-    def _published(self) -> Iterable[str]:
+    def published(self) -> Iterable[str]:
         if (names := published_files(self.folder)) is not None:
             return names
         return filter(

@@ -56,7 +56,7 @@ class ObjectStore(Sink):
             super().require_apart(inside)
 
     def require_free(self, names: Iterable[str]) -> None:
-        others = self.objects.sizes().keys() - self._claims.keys() - set(self._published())
+        others = self.objects.sizes().keys() - self._claims.keys() - set(self.published())
         for name in names:
             if name in others:
                 raise self._in_the_way(name)
@@ -117,7 +117,7 @@ class ObjectStore(Sink):
 
         return is_up_to_date(self, current, fingerprint, is_intact)
 
-    def _published(self) -> Iterable[str]:
+    def published(self) -> Iterable[str]:
         return self._listed_in(MANIFEST_NAME)
 
     def _take_over(self) -> None:

@@ -52,7 +52,7 @@ class Sink(ABC):
 
     def require_apart(self, inputs: Iterable[Location]) -> None:
         """Refuse inputs that belong to the dataset here, as publishing would delete them."""
-        replaced = {(self.location / name).identity for name in (MANIFEST_NAME, *self._published())}
+        replaced = {(self.location / name).identity for name in (MANIFEST_NAME, *self.published())}
         for each in inputs:
             if each.identity in replaced:
                 raise InputError(f"{self} holds the input itself ({each.name}); choose another output folder")
@@ -106,7 +106,7 @@ class Sink(ABC):
             self._keeps_work = False
 
     @abstractmethod
-    def _published(self) -> Iterable[str]:
+    def published(self) -> Iterable[str]:
         """List the files of the dataset that is there."""
 
     @abstractmethod

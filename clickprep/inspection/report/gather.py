@@ -28,7 +28,14 @@ from transcode.batch import Schema
 from transcode.dataset import Dataset
 from transcode.formats.options import InputOptions
 from transcode.locate import locate, locate_copy
-from transcode.manifest import BAD_ROWS_NAME, FIT_COMMAND, MANIFEST_NAME, Manifest
+from transcode.manifest import (
+    BAD_ROWS_NAME,
+    BUNDLE_FORMAT,
+    BUNDLED_MODEL,
+    FIT_COMMAND,
+    MANIFEST_NAME,
+    Manifest,
+)
 from transcode.mirror import Mirror
 from transcode.trainer_hints import trainer_settings
 
@@ -43,8 +50,9 @@ def inspect(
 ) -> Report:
     """Describe `dataset`, which is anything that `open_dataset` opens, or a folder that `fit` wrote.
 
-    `rows` first rows are decoded. Model sizes are for float32 embeddings of `embedding_dim`. Figures that the
-    manifest lacks come from at most `sample_rows` rows of each split.
+    `rows` first rows are decoded; with 0, the report holds no tokens at all. Model sizes are for float32
+    embeddings of `embedding_dim`. Figures that the manifest lacks come from at most `sample_rows` rows of
+    each split.
     """
     require_at_least(0, rows=rows)
     require_at_least(1, embedding_dim=embedding_dim, sample_rows=sample_rows)
@@ -54,6 +62,8 @@ def inspect(
     path = mirror.fetch() if mirror else local_path(location)
     try:
         folder = path.parent if path.name == MANIFEST_NAME else path
+        if (manifest := Manifest.find(folder)) and manifest.format == BUNDLE_FORMAT:
+            folder /= BUNDLED_MODEL
         if (manifest := Manifest.find(folder)) and manifest.command == FIT_COMMAND:
             report = _fitted_report(folder, manifest, int(embedding_dim))
             return replace(report, path=str(mirror.url)) if mirror else report
@@ -66,9 +76,7 @@ def inspect(
 def _fitted_report(folder: Path, manifest: Manifest, width: int) -> Report:
     schema = SavedTransform.of(folder, manifest).schema(has_default_names=False)
     report = _report(folder, manifest, schema, Recorded.of_manifest(folder, manifest, schema), {}, width)
-    note = (
-        "`clickprep fit` wrote this transform, which has no rows. Use it with --vocabulary or load_transform."
-    )
+    note = "This is a fitted transform, which has no rows. Use it with --vocabulary or load_transform."
     return _with_verdict(
         replace(report, format="transform", bytes=manifest.size, notes=[note, *report.notes]), manifest
     )
@@ -101,7 +109,7 @@ def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -
         ],
         first_rows=first_rows(dataset, first, rows, one_hot) if first and rows else [],
         hugectr=hugectr,
-        signals=signals_of(dataset, compared, is_binary) if compared else [],
+        signals=signals_of(dataset, compared, is_binary, shows_tokens=rows > 0) if compared else [],
         signal_splits=list(compared),
         time_column=times["column"] if times else None,
         trainer=trainer_settings(dataset) if manifest and not hugectr else [],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from clickprep_core.auc import auc_of
 from preproc.features.feature import Feature
 from preproc.guessing.leaks import FEWEST_OF_A_CLASS, TELLING_AUC, gives_a_class_away
 from preproc.vocabulary.saved import SavedTransform
-from transcode.batch import Slot
 from transcode.dataset import Dataset
 
 _TOP_TOKENS = 8
@@ -37,29 +37,40 @@ _Clicks = NDArray[np.bool_]
 _Groups = NDArray[np.intp]
 
 
-def signals_of(dataset: Dataset, samples: Mapping[str, SampledRows], is_binary: bool | None) -> list[Signal]:
+def signals_of(
+    dataset: Dataset, samples: Mapping[str, SampledRows], is_binary: bool | None, shows_tokens: bool
+) -> list[Signal]:
     """`samples` are those of the first split and, if there is one, of one that is held out. The strongest is first.
 
-    `is_binary` is None without labels. A label that is any number counts as a click where it is above its median.
+    `is_binary` is None without labels. A label that is any number counts as a click in its upper half.
     """
     labels = [own.label(0).values for own in samples.values()] if is_binary is not None else []
-    clicks = [own > (0.5 if is_binary else np.median(labels[0])) for own in labels]
+    bound = _upper_half(labels[0]) if labels and not is_binary else 1
+    clicks = [own >= bound for own in labels]
     manifest, schema, features = dataset.manifest, dataset.named_schema, dict[str, Feature]()
     if manifest and "tokens" in manifest.statistics and manifest.transform:
         plan = SavedTransform.of(dataset.folder, manifest).plan
         features = {name: own for own in (*plan.dense, *plan.categorical) for name in own.dense_names}
-    split = manifest.recipe.get("split") if manifest else None
-    # Other groups, such as other users, are meant to differ.
-    finder = _Finder(
-        list(samples), clicks, features, is_by_group=isinstance(split, dict) and "group" in split
-    )
+    finder = _Finder(list(samples), clicks, features, is_split_by_group(manifest.recipe if manifest else {}))
     signals = [
         finder.of_numbers(name, [own.dense(at) for own in samples.values()])
         for at, name in enumerate(schema.dense)
     ]
     for at, (slot, named) in enumerate(zip(dataset.schema.slots, schema.slots, strict=True)):
-        signals.append(finder.of_ids(named.name, [own.ids(at) for own in samples.values()], dataset, slot))
+        decode = partial(tokens_of, dataset, slot) if shows_tokens else None
+        signals.append(finder.of_ids(named.name, [own.ids(at) for own in samples.values()], decode))
     return sorted(signals, key=lambda signal: -max(signal.auc.values(), default=0))
+
+
+def is_split_by_group(recipe: Mapping[str, Any]) -> bool:
+    """Then the splits are meant to have other users, and the same times."""
+    return isinstance(split := recipe.get("split"), dict) and "group" in split
+
+
+def _upper_half(labels: NDArray[Any]) -> float:
+    """Find the value that cuts the labels most evenly. Many may equal the median, as ratings do."""
+    values, counts = np.unique(labels, return_counts=True)
+    return float(values[np.abs(np.cumsum(counts) - counts - len(labels) / 2).argmin()])
 
 
 @dataclass(frozen=True)
@@ -79,10 +90,12 @@ class _Finder:
 
         return self._signal(name, "dense", samples, groups, list(self._rates(samples, groups, label)))
 
-    def of_ids(self, name: str, samples: Sequence[Values], dataset: Dataset, slot: Slot) -> Signal:
+    def of_ids(
+        self, name: str, samples: Sequence[Values], decode: Callable[[list[int]], dict[int, str]] | None
+    ) -> Signal:
         seen = frequent_ids(samples[0].values, 0, 1)
         top = seen[:_TOP_TOKENS].tolist()
-        labels = {NO_ITEM: "(empty)", 0: "(id 0)"} | tokens_of(dataset, slot, top)
+        labels = {NO_ITEM: "(empty)", 0: "(id 0)"} | (decode(top) if decode else {})
 
         def label(group: int) -> str:
             return labels.get(top[group], f"#{top[group]}") if group < len(top) else "(others)"
@@ -97,7 +110,7 @@ class _Finder:
         self, samples: Sequence[Values], groups: Sequence[_Groups], label: Callable[[int], str]
     ) -> Iterator[Group]:
         for group in np.unique(groups[0]).tolist() if self.clicks else ():
-            rates = {}
+            rates: dict[str, float] = {}
             for split, values, own, clicks in zip(self.splits, samples, groups, self.clicks, strict=True):
                 if len(at := np.flatnonzero(own == group)) >= _FEWEST_HELD_OUT or not rates:
                     rates[split] = float(np.average(clicks[values.rows[at]], weights=values.weights[at]))

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from clickprep.inspection.drift import MOST_DRIFT
 from clickprep.inspection.report.model import (
     CategoricalColumn,
     DenseColumn,
@@ -66,14 +67,15 @@ def signals_table(report: Figures) -> Table:
     caption = ""
     if report.label_columns:
         label = report.label_columns[0]
-        outcome = label.name if label.is_binary else f"whether {label.name} is above its median"
+        outcome = label.name if label.is_binary else f"whether {label.name} is in its upper half"
         caption = f"How well each alone predicts {outcome}: an AUC of 0.5 is chance, and one near 1 a leak. "
         caption += "Click rates are the lowest and highest of its deciles or top tokens. "
     if splits[1:]:
-        caption += "Drift is the PSI from {} to {}; above 0.2 is large.".format(*splits)
+        caption += f"Drift is the PSI from {splits[0]} to {splits[1]}; above {MOST_DRIFT} is large."
         caption += " In brackets it is to be expected." * any(signal.may_drift for signal in report.signals)
+    concerning = [at for at, signal in enumerate(report.signals) if signal.concern]
     header = ["feature", "concern", *(f"{split} AUC" for split in splits), "drift", "click rates"]
-    return Table.of("Features", caption.strip(), header, rows if caption else [], 2)
+    return Table.of("Features", caption.strip(), header, rows if caption else [], 2, concerning)
 
 
 def splits_table(report: Figures) -> Table:
@@ -100,7 +102,7 @@ def thresholds_table(report: Figures) -> Table:
     rows = [_threshold(each, each is current) for each in shown] if report.categorical else []
     header = ["frequency limit", "embedding rows", "model size", "covered"]
     title = "Which frequency limit?" if report.thresholds else "Embeddings"
-    return Table.of(title, caption, header, rows, 1, shown.index(current))
+    return Table.of(title, caption, header, rows, 1, [shown.index(current)])
 
 
 def categorical_table(report: Figures) -> Table:

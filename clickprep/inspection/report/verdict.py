@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from clickprep.inspection.report.model import Figures, Signal
+from clickprep.inspection.report.signals import is_split_by_group
 from clickprep_core.checks import Finding
 from clickprep_core.errors import first_few, plural
 from preproc.guessing.leaks import TELLS_THE_LABEL
@@ -51,7 +52,7 @@ def _aucs(signal: Signal) -> str:
 
 def _overlaps(report: Figures) -> Iterator[str]:
     spans = {own.name: [datetime.fromisoformat(end) for end in own.span] for own in report.splits if own.span}
-    if "train" not in spans or "group" in str(report.recipe.get("split")):
+    if "train" not in spans or is_split_by_group(report.recipe):
         return
     _, end = spans.pop("train")
     if early := [

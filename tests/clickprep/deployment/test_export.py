@@ -62,7 +62,8 @@ def test_a_bundle_holds_no_rows_and_needs_nothing_else(shop, tmp_path):
         np.testing.assert_allclose(scores, shop.scores, atol=1e-6)
         assert clickprep.verify(path).files > 5
         assert clickprep.load_transform(path).schema == clickprep.load_transform(shop.dataset).schema
-    assert clickprep.inspect(moved / "ranker/1").warnings == []
+    assert clickprep.inspect(moved).warnings == []
+    assert "so it has no rows" in outcome("compare", moved, shop.dataset)[2]
 
 
 def test_a_bundle_at_a_url(shop, tmp_path, monkeypatch):
@@ -103,6 +104,8 @@ def test_it_replaces_only_when_asked_and_never_its_input(shop, tmp_path):
     assert not np.allclose(clickprep.load_bundle(copy).scores_of(shop.batch), shop.scores)
     np.testing.assert_allclose(loaded.scores_of(shop.batch), shop.scores, atol=1e-6)
     assert "holds the input itself" in export(other, shop.dataset, "--overwrite")[2]
+    another = shutil.copytree(shop.dataset, tmp_path / "dataset")
+    assert "and no bundle" in export(other, another, "--overwrite")[2] and clickprep.verify(another).rows
 
 
 def test_a_checkpoint_of_another_plan_is_refused(shop, tmp_path):

@@ -73,6 +73,8 @@ def nested(depth):
         (nested(requests.MOST_DEPTH), 400, "has no time"),
         (nested(requests.MOST_DEPTH + 1), 413, "limit of 10 levels"),
         (nested(100_000), 413, "limit of 10 levels"),
+        ({"rows": [dict.fromkeys(map(str, range(10_000)))]}, 413, "10,001 different keys"),
+        ({"rows": [{"items": [{f"k{at}": 1} for at in range(2000)]}]}, 413, "4,000,001 cells"),
         ({"rows": [{}] * 10_001}, 413, "has 10,001 rows"),
         ({"rows": {"items": {"brand": [1] * 10_001}}}, 413, "has 10,001 rows"),
         ({"rows": [{}] * 10_000, "shared": {"clicked": ["i1"] * 1000}}, 413, "once for each of 10,000 rows"),

@@ -107,6 +107,39 @@ def test_the_figures_and_the_command(old, tmp_path):
     assert "did you mean" in outcome("compare", old, tmp_path, "--ignore", "usr")[2]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_long_sessions_are_no_change_and_hide_none(tmp_path, seed):
+    def sessions(number, unit=1):
+        ages = np.random.default_rng([seed, number]).integers(18, 80, 100)
+        return day(number, rows=10_000, age=lambda _: np.repeat(ages, 100) * unit)
+
+    recipe = {"labels": "click", "features": {"age": ["standardize"]}}
+    clickprep.prepare(sessions(0), tmp_path / "old", recipe=recipe)
+    assert clickprep.inspect(tmp_path / "old").concerns == []
+    for unit, changed in ((1, []), (12, ["age"])):
+        clickprep.prepare(sessions(1, unit), tmp_path / f"new-{unit}", vocabulary=tmp_path / "old")
+        assert clickprep.compare(tmp_path / "old", tmp_path / f"new-{unit}").changed == changed
+
+
+def test_a_past_that_has_lost_its_key(tmp_path):
+    past = [{"from": "price"}, {"past": {"by": "site"}}]
+    features = {"usual": [*past, "mean"], "bands": [*past, {"last": 3}, {"buckets": [20]}]}
+    clickprep.prepare(day(0), tmp_path / "old", recipe=RECIPE | {"features": features})
+    clickprep.prepare(
+        day(1, site=lambda own: every_other(own, "")), tmp_path / "new", extend=tmp_path / "old"
+    )
+    assert [own.changed for own in clickprep.compare(tmp_path / "old", tmp_path / "new").features] == [
+        [],
+        ["missing"],
+        ["missing"],
+    ]
+
+
+def test_another_where_is_named(old, tmp_path):
+    clickprep.prepare(day(2), tmp_path, vocabulary=old, recipe={"where": {"site": "s1"}})
+    assert "differ in `where`" in outcome("compare", old, tmp_path)[1]
+
+
 def test_float16_is_no_change(tmp_path):
     recipe = {"labels": "click", "features": {"size": [{"log": 1}], "site": ["vocab"]}}
     clickprep.prepare(

@@ -11,6 +11,7 @@ import pytest
 
 import clickprep
 from clickprep.inspection import sample
+from clickprep.inspection.report import signals
 from clickprep.inspection.report.hugectr import as_python
 from tests.clickprep.inspection.datasets import DENSE, FORMATS, TOKENS, edit_table
 from tests.commands import outcome
@@ -110,17 +111,15 @@ def test_unlabelled_rows_under_a_borrowed_vocabulary(prepared, rows, tmp_path):
     assert "no labels" in str(report)
 
 
-def test_only_the_row_groups_of_the_tokens_that_are_shown_are_read(copied):
+def test_only_the_row_groups_of_the_tokens_that_are_shown_are_read(copied, monkeypatch):
+    monkeypatch.setattr(signals, "_TOP_TOKENS", 0)
     dataset = copied()
     expected = clickprep.inspect(dataset, rows=1).first_rows
     column = next(at for at, each in enumerate(expected[0].ids) if each)
     path = dataset / f"vocabulary/cat_{column}.parquet"
     edit_table(path, lambda table: None, row_group_size=1, use_dictionary=False)
     groups, data = pq.read_metadata(path), bytearray(path.read_bytes())
-    for group in set(range(groups.num_row_groups)) - {
-        expected[0].ids[column] - 1,
-        *range(9),
-    }:  # and the top tokens
+    for group in set(range(groups.num_row_groups)) - {expected[0].ids[column] - 1}:
         start = groups.row_group(group).column(0).data_page_offset
         data[start : start + 8] = b"\xff" * 8
     path.write_bytes(data)

@@ -81,7 +81,7 @@ def test_many_days_are_set_side_by_side_and_this_dataset_is_marked(prepared, tmp
     page = Page(replace(report, days=[replace(report.days[0], name=f"d{n}") for n in range(10)]), tmp_path)
     assert len(page.all("table")) == len(Page(report, tmp_path).all("table")) + 2
     assert {f"d{n}" for n in range(10)} <= set(page.texts)
-    assert page.all("tr").count({"class": "current"}) == 1
+    assert page.all("tr").count({"class": "marked"}) == 1
 
 
 def test_the_page_never_replaces_a_file_of_the_dataset(copied):

@@ -196,7 +196,7 @@ def test_a_transform_alone(logs, made, tmp_path, options):
     assert "vocabulary" in clickprep.verify(fitted).checked
     report = clickprep.inspect(fitted)
     report.save_html(tmp_path / "page.html")
-    assert "`clickprep fit` wrote" in str(report) and report.categorical[1].name == "item_id"
+    assert "This is a fitted transform" in str(report) and report.categorical[1].name == "item_id"
     assert report.thresholds == clickprep.inspect(made(**options)).thresholds
     edit_table(fitted / ITEMS, change("count", -1, 10**6))
     reseal(fitted)

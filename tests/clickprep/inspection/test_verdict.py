@@ -36,6 +36,17 @@ def test_a_sound_dataset(tmp_path, negatives):
     assert titles[1:4] + titles[-2:] == ["Verdict", "Features", "Splits", "Which frequency limit?", "HugeCTR"]
 
 
+def test_no_token_is_shown_with_no_rows(tmp_path):
+    assert '"s1"' in report_of(tmp_path, day(0), {"site": ["vocab"]}).to_json()
+    assert '"s1"' not in clickprep.inspect(tmp_path, rows=0).to_json()
+
+
+def test_a_leak_of_a_rating_that_is_mostly_the_highest(tmp_path):
+    ratings = np.minimum(np.arange(4000) % 10 + 1, 5)
+    log = day(0, rating=lambda _: ratings, x=lambda _: ratings)
+    assert report_of(tmp_path, log, {"x": []}, labels={"rating": ["number"]}).signals[0].concern == "leak"
+
+
 def late(values):
     return np.arange(len(values)) >= 0.8 * len(values)
 

@@ -45,7 +45,10 @@ def test_every_form_of_candidates(transform, shared):
     merged = encoded(transform, [{"device": None, "user_id": None} | shared | row for row in ITEMS])
     shared, ids = {"device": None, "user_id": None} | shared, [row["item_id"] for row in ITEMS]
     frame = pd.DataFrame(ITEMS, index=[3, 2, 1, 0])
-    columns = [{"item_id": own} for own in (ids, tuple(ids), np.array(ids), pa.array(ids), frame["item_id"])]
+    columns = [
+        {"item_id": own}
+        for own in (ids, tuple(ids), np.array(ids), pa.array(ids), pl.Series(ids), frame["item_id"])
+    ]
     for candidates in (ITEMS, *columns, frame, pl.DataFrame(ITEMS), pa.Table.from_pylist(ITEMS)):
         assert encoded(transform, candidates, shared) == merged
     for one in (ITEMS[0], ITEMS[:1]):
@@ -61,6 +64,18 @@ def test_a_candidate_s_own_value_wins(transform):
                 transform, [USER | row for row in candidates]
             )
             assert encoded(transform, candidates, USER) != encoded(transform, ITEMS, USER)
+
+
+def test_it_wins_in_any_spelling_and_as_a_whole(transform):
+    capitals = [{"ITEM_ID": row["item_id"]} for row in ITEMS]
+    for candidates in (capitals, [ITEMS[0], *capitals[1:]], pa.Table.from_pylist(capitals)):
+        assert encoded(transform, candidates, USER | {"item_id": "i5"}) == encoded(transform, ITEMS, USER)
+    shared = USER | {"items": {"brand": "b1", "price": 5}}
+    for own in (None, {"brand": "b2"}):
+        candidates = [row | {"items": own} for row in ITEMS]
+        assert encoded(transform, candidates, shared) == encoded(
+            transform, [shared | row for row in candidates]
+        )
 
 
 def test_only_features_of_the_candidates_are_computed_for_each(transform, monkeypatch):
@@ -83,6 +98,7 @@ def test_only_features_of_the_candidates_are_computed_for_each(transform, monkey
         ([{"itemId": "i1"}] * 2, USER, "no feature reads 'itemId', and 'item_id' is absent"),
         (pa.table({"item_id": ["i1"]}), {"ts": USER["ts"]}, "has no column"),
         ({"item_id": ["i1", "i2"], "device": ["phone"]}, USER, "item_id has 2, device has 1"),
+        ({"item_id": ["i1", "i2"], "device": "phone"}, USER, "one candidate, as 'device' is no column"),
         ([["i1"], ["i2"]], USER, "each candidate is a dict"),
         (ITEMS, [USER], "shared is a dict"),
     ],

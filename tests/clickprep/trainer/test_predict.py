@@ -78,6 +78,20 @@ def test_logs_without_labels(trained, tmp_path):
     assert "--split may be test" in outcome(*arguments, "--split", "train")[2]
 
 
+def test_a_label_named_score_and_weights_of_zero(tmp_path):
+    log = pa.table({"score": np.arange(100) % 5, "x": np.arange(100) % 7, "w": [1] * 80 + [0] * 20})
+    recipe = {"labels": {"score": ["number"]}, "features": {"x": []}, "weight": "w", "format": "parquet"}
+    clickprep.prepare(log[:80], tmp_path / "old", recipe=recipe)
+    clickprep.train(tmp_path / "old", max_steps=1, save_checkpoint_path=tmp_path / "model.npz")
+    clickprep.prepare(log[80:], tmp_path / "new", vocabulary=tmp_path / "old")
+    assert clickprep.predict(tmp_path / "new", tmp_path / "model.npz", tmp_path / "s.parquet").by_label == {}
+    table = pq.read_table(tmp_path / "s.parquet")
+    assert (
+        table.column_names == ["score", "predicted_score"]
+        and table["score"].to_pylist() == [0, 1, 2, 3, 4] * 4
+    )
+
+
 def test_mistakes_lose_nothing(trained, tmp_path):
     dataset, checkpoint, _ = trained
     for output, flags, cause in [

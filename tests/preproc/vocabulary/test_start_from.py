@@ -1,4 +1,5 @@
 import fsspec
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -61,12 +62,28 @@ def test_gaps_unknown_ids_and_a_cap(prepare, tmp_path):
     ]
 
 
-def test_an_index_that_pandas_stored_as_a_column(prepare, tmp_path):
-    import pandas as pd
+def test_an_id_without_a_token_goes_to_no_other(prepare):
+    assert prepare(START + ",4\n")[:2] == [5, 5]
 
-    frame = pd.DataFrame({"item": ["sofa", "lamp"], "item_size": [9, 2]}, index=[4, 3])
-    pq.write_table(pa.Table.from_pandas(frame, preserve_index=True), tmp_path / "logs/unique.item.parquet")
-    assert prepare(None, name="unique.item.parquet") == [5, 5, 4, 4, 3, 0, 0, 0]
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"item": ["sofa", "lamp"], "item_size": [9, 2]}, index=[4, 3]),
+        pd.DataFrame({"token": ["lamp", "sofa"]}, index=pd.RangeIndex(3, 5, name="id")),
+    ],
+    ids=["NVTabular's, as a column", "only described"],
+)
+def test_ids_in_the_index_of_a_frame(prepare, tmp_path, frame):
+    pq.write_table(pa.Table.from_pandas(frame), tmp_path / "logs/ids.parquet")
+    assert prepare(None, name="ids.parquet") == [5, 5, 4, 4, 3, 0, 0, 0]
+
+
+def test_lower_holds_for_the_file_too(tmp_path):
+    start = write_log(tmp_path / "start", [["token", "id"], ["Sofa", "1"], ["LAMP", "2"]])
+    recipe = {"features": {"item": ["lower", "vocab"]}, "vocabularies": {"item": {"start_from": start}}}
+    clickprep.fit(pa.table({"item": ITEMS}), tmp_path / "fitted", recipe=recipe, split="none")
+    assert clickprep.load_transform(tmp_path / "fitted").decode("item", [1, 2]) == ["sofa", "lamp"]
 
 
 def test_later_days_do_not_need_the_file(prepare, tmp_path):
@@ -77,9 +94,10 @@ def test_later_days_do_not_need_the_file(prepare, tmp_path):
     clickprep.prepare(new, tmp_path / "kept", vocabulary=tmp_path / "extended", **options)
     for folder in (tmp_path / "extended", tmp_path / "kept"):
         assert read_columns(folder)["item"] == [5, 5, 3, 4] and clickprep.verify(folder).files
-    with pytest.raises(clickprep.InputError, match="did not start from that file"):
-        other = {"vocabularies": {"item": {"start_from": "other.csv"}}}
-        clickprep.prepare(new, tmp_path / "other", extend=tmp_path / "data", recipe=other)
+    clickprep.fit(new, tmp_path / "plain", recipe={"features": {"item": ["vocab"]}}, split="none")
+    recipe = {"vocabularies": {"item": {"start_from": "ids.csv"}}}
+    with pytest.raises(clickprep.InputError, match="has ids of its own"):
+        clickprep.prepare(new, tmp_path / "other", extend=tmp_path / "plain", recipe=recipe)
 
 
 def test_another_file_is_another_job(prepare):
