@@ -79,14 +79,13 @@ class _Share(NamedTuple):
     value: float
     rows: float  # that it was found in
 
-    def moved(self, to: _Share, least: float) -> bool:
+    def moved(self, to: _Share, least: float, clustering: float) -> bool:
         rows, change = self.rows + to.rows, abs(to.value - self.value)
         if not (self.rows and to.rows):
             return False
         pooled = min((self.value * self.rows + to.value * to.rows) / rows, 1)
-        return change > max(
-            least, _STANDARD_ERRORS * math.sqrt(pooled * (1 - pooled) * rows / self.rows / to.rows)
-        )
+        variance = clustering * pooled * (1 - pooled) * (1 / self.rows + 1 / to.rows)
+        return change > max(least, _STANDARD_ERRORS * math.sqrt(variance))
 
 
 _Shares = dict[str, _Share]  # of "missing", "unknown" or "clicks"
@@ -268,12 +267,17 @@ class _Pair:
         old, new = shares or ({}, {})
         kinds = [kind for kind in old if kind in new]
         changed = ["drift"] if drift and drift.passes(self.limits["drift"]) and not reason else []
-        changed += [kind for kind in kinds if self._has_changed(kind, old[kind], new[kind], feature)]
+        clustering = max((own.clustering for own in values), default=1)
+        changed += [
+            kind for kind in kinds if self._has_changed(kind, old[kind], new[kind], clustering, feature)
+        ]
         changes = {kind: Change(old[kind].value, new[kind].value) for kind in kinds}
         return ComparedFeature(name, drift.psi if drift else None, changed, reason, **changes)
 
-    def _has_changed(self, kind: str, old: _Share, new: _Share, feature: Feature | None) -> bool:
-        has_moved = old.moved(new, self.limits[kind] * (old.value if kind == "clicks" else 1))
+    def _has_changed(
+        self, kind: str, old: _Share, new: _Share, clustering: float, feature: Feature | None
+    ) -> bool:
+        has_moved = old.moved(new, self.limits[kind] * (old.value if kind == "clicks" else 1), clustering)
         if kind == "unknown":
             return has_moved and new.value > old.value and not (feature and feature.follows_the_clock)
         if feature and feature.past:  # it starts empty, and is missing less often as it fills

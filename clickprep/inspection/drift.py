@@ -21,7 +21,8 @@ NO_ITEM = -1  # stands in an empty list, so that every row has a value
 _DECILES = np.linspace(0, 1, 11)[1:-1]
 _HEAVY_SHARE = 0.05  # a number that has this share is a group of its own
 _FREQUENT_SHARE, _FREQUENT_COUNT = 0.01, 10
-_STRETCHES, _FEWEST_STRETCH_ROWS, _MOST_CLUSTERING = 8, 50, 200
+_STRETCHES, _FEWEST_STRETCH_ROWS, _MOST_CLUSTERING = 8, 12, 200
+_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SURPRISE = math.log(1e4)  # chance passes a bound once in 10,000 times
 
 Floats = NDArray[np.float64]
@@ -63,6 +64,25 @@ class Values:
         """As many rows of equal weight would vary as much. The items of one list count together."""
         by_row = np.bincount(self.rows, self.weights)
         return float(by_row.sum() ** 2 / np.square(by_row).sum()) if len(by_row) else 0.0
+
+    @cached_property
+    def clustering(self) -> float:
+        """Estimate how many rows vary as one, as those of a session do in the user's features.
+
+        It is how much more stretches of the logs differ than independent rows would, in 16 groups by hash. Each is
+        compared with the next but one, which few sessions reach. The median leaves out a real change at one place.
+        """
+        in_order, rows = self.rows >= self.shuffled, len(self.row_weights) - self.shuffled
+        if rows < _STRETCHES * _FEWEST_STRETCH_ROWS:
+            return 1.0
+        bits = self.values[in_order].astype(np.float64).view(np.uint64)
+        groups = (((bits ^ bits >> np.uint64(32)) * _ODD_MULTIPLIER) >> np.uint64(60)).astype(np.intp)
+        stretches = (self.rows[in_order] - self.shuffled) * _STRETCHES // rows
+        counts = np.bincount(16 * stretches + groups, minlength=16 * _STRETCHES).reshape(_STRETCHES, 16)
+        both = counts[2:] + counts[:-2]
+        chi_squared = (np.square(counts[2:] - counts[:-2]) / np.maximum(both, 1)).sum(axis=1)
+        per_freedom = chi_squared / np.maximum(np.count_nonzero(both, axis=1) - 1, 1)
+        return float(np.clip(np.median(per_freedom), 1, _MOST_CLUSTERING))
 
     def where(self, is_kept: NDArray[np.bool_]) -> Values:
         return replace(self, values=self.values[is_kept], rows=self.rows[is_kept])
@@ -108,7 +128,8 @@ def decile_bounds(numbers: NDArray[Any]) -> NDArray[Any]:
     ordered = np.sort(numbers[np.isfinite(numbers)])
     bounds = np.unique(ordered[(_DECILES * len(ordered)).astype(int)]) if len(ordered) else ordered
     counts = np.searchsorted(ordered, bounds, "right") - np.searchsorted(ordered, bounds)
-    return np.union1d(bounds, np.nextafter(bounds[counts >= _HEAVY_SHARE * len(ordered)], np.float32(np.inf)))
+    is_heavy = (counts >= _HEAVY_SHARE * len(ordered)) & (bounds < np.finfo(np.float32).max)
+    return np.union1d(bounds, np.nextafter(bounds[is_heavy], np.float32(np.inf)))
 
 
 def frequent_ids(ids: NDArray[np.int64], least_share: float, least_count: int) -> NDArray[np.int64]:
@@ -140,27 +161,10 @@ def _number_drift(old: Values, new: Values) -> Drift:
     return _psi([(own, np.searchsorted(bounds, own.values, "right")) for own in (old, new)], len(bounds) + 1)
 
 
-def _clustering(sample: Values, numbers: NDArray[np.intp], groups: int) -> float:
-    """Estimate how many rows vary as one, as those of a session do in the user's features.
-
-    It is how much more neighbouring stretches of the logs differ than independent rows would. The median leaves out
-    a real change between two of them.
-    """
-    in_order, rows = sample.rows >= sample.shuffled, len(sample.row_weights) - sample.shuffled
-    if rows < _STRETCHES * _FEWEST_STRETCH_ROWS:
-        return 1.0
-    cells = (sample.rows[in_order] - sample.shuffled) * _STRETCHES // rows * groups + numbers[in_order]
-    counts = np.bincount(cells, minlength=_STRETCHES * groups).reshape(_STRETCHES, groups)
-    both = counts[1:] + counts[:-1]
-    chi_squared = (np.square(np.diff(counts, axis=0)) / np.maximum(both, 1)).sum(axis=1)
-    per_freedom = chi_squared / np.maximum(np.count_nonzero(both, axis=1) - 1, 1)
-    return float(np.clip(np.median(per_freedom), 1, _MOST_CLUSTERING))
-
-
 def _psi(samples: Sequence[tuple[Values, NDArray[np.intp]]], groups: int) -> Drift:
     old, new = (np.bincount(numbers, own.weights, groups) / own.weights.sum() for own, numbers in samples)
     scale = sum(1 / own.effective_rows for own, _ in samples)
-    scale *= max(_clustering(own, numbers, groups) for own, numbers in samples)
+    scale *= max(own.clustering for own, _ in samples)
     half_row = scale / 2  # added to each share, so that an empty group has a logarithm
     # By chance, PSI / scale is chi-squared. This is Laurent and Massart's bound on its tail.
     freedom = np.count_nonzero(old + new) - 1

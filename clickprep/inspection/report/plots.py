@@ -185,7 +185,10 @@ def highest_rate(signal: Signal) -> float:
 
 def group_labels(signal: Signal) -> list[str]:
     """Keep the end of a long token, as that is where URLs and paths differ."""
-    return [_tail(group.name, _MOST_LABEL_CHARACTERS) for group in signal.groups]
+    return [
+        group.name if signal.kind == "dense" else _tail(group.name, _MOST_LABEL_CHARACTERS)
+        for group in signal.groups
+    ]
 
 
 def token_shares(slots: Sequence[CategoricalColumn]) -> list[dict[str, float]]:

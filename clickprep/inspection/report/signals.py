@@ -83,10 +83,13 @@ class _Finder:
     def of_numbers(self, name: str, samples: Sequence[Values]) -> Signal:
         bounds = decile_bounds(first := samples[0].values)
         groups = [np.searchsorted(bounds, own.values, "right") for own in samples]
+        decimals = 3 - math.floor(math.log10(float(np.abs(bounds).max(initial=0)) or 1))
 
         def label(group: int) -> str:
             own = first[groups[0] == group]
-            return " to ".join(dict.fromkeys(f"{end + 0.0:.3g}" for end in (own.min(), own.max())))
+            return " to ".join(
+                dict.fromkeys(f"{round(float(end), decimals) + 0.0:.3g}" for end in (own.min(), own.max()))
+            )
 
         return self._signal(name, "dense", samples, groups, list(self._rates(samples, groups, label)))
 

@@ -30,9 +30,8 @@ def concerns_in(report: Figures, findings: Sequence[Finding]) -> list[str]:
         for own in by_concern["fades"]
     ]
     if drifting := [f"{own.name} (PSI {own.drift:.2f})" for own in by_concern["drift"]]:
-        concerns.append(
-            f"{first} and {others[0]} differ in {first_few(drifting)}. Check for a new unit or spelling."
-        )
+        advice = f"Unless {others[0]} has only a few users, check for a new unit or spelling."
+        concerns.append(f"{first} and {others[0]} differ in {first_few(drifting)}. {advice}")
     return [*concerns, *_overlaps(report)]
 
 
