@@ -84,7 +84,7 @@ def _no_events(manifest: Manifest) -> Iterator[Facts]:
 
 @RESULT_CHECKS.add(
     "no-match",
-    "none of its frequent tokens is among the {given_tokens:,} of `start_from`, so no row would get one of those ids",
+    "none of its frequent tokens is among the {given_tokens:,} of `start_from`, so only rare ones could keep their ids",
     "Check that it is the right file, and that it spells the tokens as they reach `vocab`",
 )
 def _no_given_token(manifest: Manifest) -> Iterator[Facts]:

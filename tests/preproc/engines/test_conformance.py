@@ -285,12 +285,16 @@ def test_a_saved_feature_recipe(prepare, tmp_path):
 
 @pytest.mark.parametrize("steps", [["vocab"], ["lower", "vocab"]], ids=["one pass", "in stages"])
 def test_a_vocabulary_that_starts_from_a_file(prepare, tmp_path, steps):
-    start = write_log(tmp_path / "start", [["token", "id"], ["z", "1"], ["c", "2"]])
+    start = write_log(tmp_path / "start", [["token", "id"], ["z", "1"], ["c", "2"], ["e", "3"]])
     recipe = {"features": {"x": steps, "y": ["vocab"]}, "vocabularies": {"x": {"start_from": start}}}
-    log = write_log(tmp_path / "log", [["x", "y"], *([token, token] for token in "cdddaab")])
+    log = write_log(tmp_path / "log", [["x", "y"], *([token, token] for token in "cdddaabee")])
     dataset = prepare(log, recipe=recipe, frequency_limit=2, split="none", shuffle=False, format="parquet")
-    assert vocabulary(dataset, 0) == [("z", 0), ("c", 0), ("d", 3), ("a", 2)]
-    assert read_columns(dataset) == {"label": [0] * 7, "x": [2, 3, 3, 3, 4, 4, 0], "y": [0, 1, 1, 1, 2, 2, 0]}
+    assert vocabulary(dataset, 0) == [("z", 0), ("c", 0), ("e", 0), ("d", 3), ("a", 2)]
+    assert read_columns(dataset) == {
+        "label": [0] * 9,
+        "x": [2, 4, 4, 4, 5, 5, 0, 3, 3],
+        "y": [0, 1, 1, 1, 2, 2, 0, 3, 3],
+    }
 
 
 def test_an_extended_vocabulary(prepare, tmp_path):
