@@ -5,7 +5,7 @@ READERS := .tools/readers
 TRAINERS := .tools/trainers
 TRITON := .tools/triton
 PYTEST_FLAGS ?= -q --durations=5
-EXTRAS := spark or dask or torch or train or readers or s3 or delta or serve
+EXTRAS := spark or dask or torch or train or readers or s3 or delta or serve or text
 QUICK := tests/clickprep/serving/test_requests.py tests/feature_spec tests/stored tests/transcode/formats \
 	$(addprefix tests/preproc/,features logs values vocabulary work prepare/test_input_forms.py prepare/test_input_faults.py)
 ON_OLDEST := tests/clickprep/serving/test_requests.py tests/clickprep/inspection/test_page.py \

@@ -11,7 +11,7 @@ from clickprep_core.command_line import run_command
 
 _COMMANDS = (
     "recipe", "prepare", "fit", "transcode", "synth", "inspect", "verify", "compare",
-    "train", "predict", "export", "serve",
+    "train", "predict", "export", "serve", "text",
 )  # fmt: skip
 
 

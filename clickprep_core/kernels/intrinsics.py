@@ -163,6 +163,7 @@ shift_right: Callable[[Any, Any], int] = _binary("lshr")  # fills with zeros
 wrapping_product: Callable[[Any, Any], int] = _binary("mul")
 wrapping_sum: Callable[[Any, Any], int] = _binary("add")
 trailing_zeros: Callable[[Any], int] = _unary("cttz", False)  # 64 for 0
+leading_zeros: Callable[[Any], int] = _unary("ctlz", False)
 count_ones: Callable[[Any], int] = _unary("ctpop")
 swap_bytes: Callable[[Any], int] = _unary("bswap")
 

@@ -1,0 +1,61 @@
+"""Publishing for trainers that take every file in a folder for records, which leaves no room for a manifest."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from clickprep_core.errors import InputError
+from clickprep_core.text.source import Source
+from transcode.output.folder import Folder
+
+
+class PlainFolder(Folder):
+    """A folder whose new files appear only once all are complete. They replace files of the same names."""
+
+    @contextmanager
+    def publishing(self, names: Collection[str], lists: Collection[str] = ()) -> Iterator[Path]:
+        """Yield a folder in which to write the files. `lists` are those that a trainer starts from."""
+        with self.holding("text", needs_utf8=False):
+            for name in (*names, *lists):
+                (self.staging / name).parent.mkdir(parents=True, exist_ok=True)
+            yield self.staging
+            self._sync_files(self.staging, [*names, *lists])
+            self._keeps_work = True  # from here on, the work folder is the sign of a run that was cut short
+            for group in (lists, names):
+                for name in group:
+                    (self.folder / name).unlink(missing_ok=True)
+                self._sync_folders(self.folder, group)
+            for group in (names, lists):
+                for name in group:
+                    (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.move(self.staging / name, self.folder / name, self._copy)
+                self._sync_folders(self.folder, group)
+
+    def require_only(self, names: Collection[str]) -> None:
+        """Refuse other files beside these shards, as the next stage would read them too."""
+        ours = {self.folder / name for name in names}
+        for folder in sorted({path.parent for path in ours}):
+            for path in sorted(folder.glob("*")):
+                if path not in ours and not path.name.startswith("."):
+                    raise InputError(
+                        f"{path} is none of this run's shards, but would be read with them; "
+                        "move it, or choose another --output_dir"
+                    )
+
+    def _recover(self, fingerprint: str, overwrite: bool) -> None:
+        self._finish_commit()  # of a dataset that shares the folder, before its staged files are cleared
+
+
+def require_replaceable(outputs: Iterable[Path], inputs: Iterable[Source]) -> None:
+    """Refuse to write over an input, or over anything but a file."""
+    read = {Path(source.location.path).resolve() for source in inputs}
+    for path in outputs:
+        if path.resolve() in read:
+            raise InputError(f"{path} is an input too; choose another output")
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is in the way, and is not a file; choose another output")
+        if blocking := [parent for parent in path.parents if parent.is_file()]:
+            raise InputError(f"{blocking[0]} is a file where the output needs a folder; move it")

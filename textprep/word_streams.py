@@ -1,0 +1,109 @@
+"""Transformer-XL's data sets: each one's vocabulary, and its files as streams of word ids."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clickprep_core.errors import InputError
+from clickprep_core.text.source import Source
+from textprep.corpus import numbered_lines
+
+Stream = NDArray[np.int32]
+SPLITS = ("train", "valid", "test")
+_RUN_CHARACTERS = 1 << 14  # text8 is a single line, whose words would not fit in memory
+
+
+@dataclass(frozen=True)
+class DataSet:
+    lower_case: bool = False
+    line_start: tuple[str, ...] = ()
+    line_end: tuple[str, ...] = ()
+    counted: tuple[str, ...] = SPLITS  # the splits whose words make the vocabulary
+    vocabulary_file: str | None = None  # or the file that lists it
+    unknown: str | None = None  # the word that stands for those outside it; without one, they are an error
+    cutoffs: tuple[int, ...] = ()  # of the adaptive softmax, but for the last, which is the vocabulary's size
+    train_files: str | None = None  # a glob of files whose lines are shuffled, in place of train.txt
+    test_file: str = "test.txt"
+
+
+DATA_SETS = {
+    "wt103": DataSet(line_end=("<eos>",), counted=("train",), cutoffs=(0, 19997, 39997, 199997)),
+    "wt2": DataSet(line_end=("<eos>",)),
+    "ptb": DataSet(lower_case=True, line_end=("<eos>",)),
+    "enwik8": DataSet(lower_case=True),
+    "text8": DataSet(lower_case=True),
+    "lm1b": DataSet(
+        line_start=("<S>",),
+        line_end=("<S>",),
+        counted=(),
+        vocabulary_file="1b_word_vocab.txt",
+        unknown="<UNK>",
+        cutoffs=(0, 59997, 99997, 639997),
+        train_files="1-billion-word-language-modeling-benchmark-r13output/"
+        "training-monolingual.tokenized.shuffled/news.en-*",
+        test_file="valid.txt",
+    ),
+}
+
+
+def read_vocabulary(data_set: DataSet, sources: Sequence[Source]) -> dict[str, int]:
+    """Number the words of the counted splits, or those that the data set's one file lists."""
+    if data_set.vocabulary_file:
+        words = [fields[0] for _, line in numbered_lines(sources[0]) if (fields := line.split())]
+        if data_set.unknown not in words:
+            raise InputError(
+                f"{sources[0].name}: no line begins with {data_set.unknown}, which unknown words need"
+            )
+    else:
+        counts: Counter[str] = Counter()
+        for source in sources:
+            for _, run, _ in _runs(data_set, source):
+                counts.update(run)
+        words = [
+            *data_set.line_end,
+            *sorted(counts, key=counts.__getitem__, reverse=True),
+        ]  # ties keep their order
+    return {word: number for number, word in enumerate(dict.fromkeys(words))}
+
+
+def read_stream(
+    data_set: DataSet, source: Source, vocabulary: dict[str, int], line_ends: list[int] | None = None
+) -> Stream:
+    """Give a file's ids. Where each line ends among them is appended to `line_ends`."""
+    ids, starts_line, has_words = array("i"), True, False
+    unknown = repeat(vocabulary[data_set.unknown]) if data_set.unknown else None
+    for number, run, ends_line in _runs(data_set, source):
+        words = [*data_set.line_start * starts_line, *run, *data_set.line_end * ends_line]
+        try:
+            ids.fromlist(
+                list(map(vocabulary.get, words, unknown) if unknown else map(vocabulary.__getitem__, words))
+            )
+        except KeyError as error:
+            raise InputError(
+                f"{source.name}:{number}: the word {error.args[0]!r:.80} is not in train.txt, which makes the "
+                "vocabulary; replace it, or choose --dataset wt2, which counts all three files"
+            ) from None
+        if ends_line and line_ends is not None:
+            line_ends.append(len(ids))
+        starts_line, has_words = ends_line, has_words or bool(run)
+    if not has_words:
+        raise InputError(f"{source.name}:1: the file is empty but for blank lines")
+    return np.frombuffer(ids, np.int32)
+
+
+def _runs(data_set: DataSet, source: Source) -> Iterator[tuple[int, list[str], bool]]:
+    """Yield runs of whole words, each with its line's number and whether it ends that line."""
+    cut_word = ""
+    for number, part in numbered_lines(source, _RUN_CHARACTERS):
+        text, cut_word = cut_word + part, ""
+        if not text[-1].isspace():
+            cut_word = text.rsplit(maxsplit=1)[-1]
+            text = text[: -len(cut_word)]
+        yield number, (text.lower() if data_set.lower_case else text).split(), part[-1] == "\n"
