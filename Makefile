@@ -4,6 +4,7 @@ OLD := .venv-nvtabular
 READERS := .tools/readers
 TRAINERS := .tools/trainers
 TRITON := .tools/triton
+BERT := .tools/bert
 PYTEST_FLAGS ?= -q --durations=5
 EXTRAS := spark or dask or torch or train or readers or s3 or delta or serve or text
 QUICK := tests/clickprep/serving/test_requests.py tests/feature_spec tests/stored tests/transcode/formats \
@@ -19,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Most tests use one core.
 MAKEFLAGS += --jobs=2 --output-sync=line
 
-.PHONY: demo test test-quick test-engines test-rest test-oldest java readers lint check-install check-triton check-merlin check-rapids check-trainers gpu-check gpu-wheels benchmark clean $(MAIN) $(OLD)
+.PHONY: demo test test-quick test-engines test-rest test-oldest java readers lint check-install check-triton check-merlin check-rapids check-trainers check-bert gpu-check gpu-wheels benchmark clean $(MAIN) $(OLD)
 
 demo: $(MAIN)
 	$(MAIN)/bin/clickprep synth -o demo/logs --rows 1000000 --format criteo
@@ -76,6 +77,10 @@ check-rapids: $(MAIN)/.dev $(OLD) java
 check-trainers: $(MAIN)/.dev $(READERS)/.ready $(TRAINERS)/.ready
 	TRAINERS_FOLDER=$(CURDIR)/$(TRAINERS) $(MAIN)/bin/pytest $(PYTEST_FLAGS) -rP -o python_files='check_*.py' tests/trainers
 
+# The published bert-base-uncased reads our records. It fetches that model, of 440 MB, so `test` leaves it out.
+check-bert: $(MAIN)/.dev $(BERT)/.ready
+	PYTHONPATH=$(BERT) $(MAIN)/bin/python -m benchmarks.bert_check
+
 # On the Python that is there, with no network. GPU_CHECK_FLAGS="--device cpu" rehearses it.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(GPU_CHECK_FLAGS)
@@ -105,7 +110,7 @@ $(MAIN)/.dev: $(MAIN)/.core
 	touch $@
 
 # In a folder of their own, and without their dependencies, so that PyTorch is not installed twice.
-$(READERS)/.ready $(TRAINERS)/.ready $(TRITON)/.ready: .tools/%/.ready: requirements/%.txt | $(MAIN)/.core
+$(READERS)/.ready $(TRAINERS)/.ready $(TRITON)/.ready $(BERT)/.ready: .tools/%/.ready: requirements/%.txt | $(MAIN)/.core
 	rm -rf $(@D)
 	$(MAIN)/bin/pip install --quiet --no-deps --no-compile --target $(@D) --requirement $<
 	touch $@

@@ -5,8 +5,9 @@ from __future__ import annotations
 import pickle
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
@@ -56,6 +57,17 @@ def heartbeat(done: int = 0) -> None:
 def send_heartbeats_to(report: Callable[[int], None]) -> None:
     """For the tasks that this thread runs from now on."""
     _current.report = report
+
+
+@contextmanager
+def tracked(name: str, total: int, unit: str) -> Iterator[None]:
+    """Show the heartbeats of the body, which runs on this thread and in no task, as its progress."""
+    with progress(name, total, unit) as advance:
+        send_heartbeats_to(advance)
+        try:
+            yield
+        finally:
+            del _current.report
 
 
 def throttled(send: Callable[[int], None]) -> Callable[[int], None]:

@@ -17,12 +17,9 @@ only named."""
 
 
 def reference() -> str:
-    context, described = click.Context(cli), set[tuple[str, str]]()
-    sections = [_INTRODUCTION]
-    for name in sorted(cli.list_commands(context), key=lambda name: name != "prepare"):
-        command = cli.get_command(context, name)
-        assert command is not None
-        own = click.Context(command, context, name)
+    described, sections = set[tuple[str, str]](), [_INTRODUCTION]
+    for name, command in sorted(_commands(cli), key=lambda each: each[0] != "prepare"):
+        own = click.Context(command, click.Context(cli), name)
         usage = " ".join(["clickprep", name, *command.collect_usage_pieces(own)])
         sections += [f"## {name}", f"`{usage}`: {command.get_short_help_str(200)}"]
         rows = list(_rows(command, own))
@@ -36,6 +33,17 @@ def reference() -> str:
             sections.append(f"As above: {', '.join(f'`{flag}`' for flag in shared)}.")
         described |= {row[1:] for row in rows}
     return "\n\n".join(sections) + "\n"
+
+
+def _commands(group: click.Group) -> Iterator[tuple[str, click.Command]]:
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        assert command is not None
+        if isinstance(command, click.Group):
+            yield from ((f"{name} {inner}", each) for inner, each in _commands(command))
+        else:
+            yield name, command
 
 
 def _rows(command: click.Command, context: click.Context) -> Iterator[tuple[str, str, str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from clickprep_core.durable import replacing
 from clickprep_core.errors import InputError, first_few, percentage, plural
 from clickprep_core.machine import worker_count
 from clickprep_core.progress import log
-from clickprep_core.tasks import Stage, heartbeat, run_on_threads
+from clickprep_core.tasks import Stage, heartbeat, run_on_threads, tracked
 from clickprep_core.text.source import Source
 from textprep.corpus import numbered_lines, stored_bytes, text_files, text_source
 from textprep.instances import Rules, Shard, draw_instances, feature_layout, spell_out
@@ -24,6 +24,7 @@ from textprep.output import PlainFolder, require_replaceable
 from textprep.wordpiece import WordPiece
 from transcode.formats.tf_example import ExampleWriter
 
+Tracker = Callable[[str, int, str], AbstractContextManager[None]]
 _BLOCK_CHARACTERS = 1 << 18
 
 
@@ -83,23 +84,27 @@ class _Job:
     rules: Rules
     seed: int
 
-    def run(self, sources: Sequence[Source], files: Sequence[BinaryIO]) -> _Counts:
+    def run(self, sources: Sequence[Source], files: Sequence[BinaryIO], track: Tracker) -> _Counts:
         """Take the sources for one shard, and deal its records to the files in turn."""
-        shard = _read_shard(sources, self.tokenizer)
-        instances, order = draw_instances(shard, self.rules, self.seed)
+        with track("tokens", stored_bytes(sources), "B"):
+            shard = _read_shard(sources, self.tokenizer)
+        documents = len(shard.documents) - 1
+        with track("instances", documents * self.rules.dupe_factor, "documents"):
+            instances, order = draw_instances(shard, self.rules, self.seed)
         layout = feature_layout(self.rules, self.tokenizer.largest_id)
-        for at, file in enumerate(files):
-            examples, own = ExampleWriter(layout, file.write), order[at :: len(files)]
-            for first in range(0, len(own), layout.buffer_rows):
-                rows = instances[own[first : first + layout.buffer_rows]]
-                weights = np.zeros((len(rows), len(layout.places.floats)), np.float32)
-                integers = np.zeros((len(rows), len(layout.places.integers)), np.int32)
-                spell_out(shard, self.rules, rows, weights, integers)
-                examples.write(weights, integers.T)
-                heartbeat()
-            file.flush()  # a full disk must show before any of the files gets its name
+        with track("records", len(order), "records"):
+            for at, file in enumerate(files):
+                examples, own = ExampleWriter(layout, file.write), order[at :: len(files)]
+                for first in range(0, len(own), layout.buffer_rows):
+                    rows = instances[own[first : first + layout.buffer_rows]]
+                    weights = np.zeros((len(rows), len(layout.places.floats)), np.float32)
+                    integers = np.zeros((len(rows), len(layout.places.integers)), np.int32)
+                    spell_out(shard, self.rules, rows, weights, integers)
+                    examples.write(weights, integers.T)
+                    heartbeat(len(rows))
+                file.flush()  # a full disk must show before any of the files gets its name
         unknown = int(np.count_nonzero(shard.ids == self.tokenizer.ids["[UNK]"]))
-        return _Counts(sources[0].name, len(shard.documents) - 1, len(shard.ids), unknown, len(order))
+        return _Counts(sources[0].name, documents, len(shard.ids), unknown, len(order))
 
 
 def _find_shards(input_file: Path, vocab_file: Path, has_groups: bool) -> dict[str, Source]:
@@ -128,21 +133,17 @@ def _write_files(job: _Job, sources: list[Source], outputs: Sequence[Path], sync
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
         files = [stack.enter_context(replacing(path, sync=sync)) for path in paths]
-        return run_on_threads(
-            Stage("bert", [partial(job.run, sources, files)], [stored_bytes(sources)], "B"), 1
-        )
+        return [job.run(sources, files, tracked)]
 
 
 def _write_folder(job: _Job, shards: dict[str, Source], output: PlainFolder, workers: int) -> list[_Counts]:
     def write(source: Source, path: Path) -> _Counts:
         with path.open("wb") as file:
-            return job.run([source], [file])
+            return job.run([source], [file], lambda *_: nullcontext())  # all shards share one bar
 
     output.require_only(shards)
     with output.publishing(shards) as staging:
-        tasks: list[Callable[[], _Counts]] = [
-            partial(write, each, staging / name) for name, each in shards.items()
-        ]
+        tasks = [partial(write, source, staging / name) for name, source in shards.items()]
         return run_on_threads(Stage("bert", tasks, [each.size for each in shards.values()], "B"), workers)
 
 

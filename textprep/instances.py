@@ -53,7 +53,7 @@ def draw_instances(shard: Shard, rules: Rules, seed: int) -> tuple[NDArray[np.in
             visited = documents[first : first + _DOCUMENTS_PER_STEP]
             rows = np.zeros((sizes[visited].sum(), width), np.int64)  # each uses up at least one sentence
             drawn += rows[: visit_documents(state, shard, documents, visited, rules, places, rows)].data
-            heartbeat()
+            heartbeat(len(visited))
     instances = np.frombuffer(drawn, np.int64).reshape(-1, width)
     shuffle(state, order := np.arange(len(instances)))
     return instances, order

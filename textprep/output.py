@@ -17,7 +17,7 @@ class PlainFolder(Folder):
 
     @contextmanager
     def publishing(self, names: Collection[str], lists: Collection[str] = ()) -> Iterator[Path]:
-        """Yield a folder in which to write the files. `lists` are those that a trainer starts from."""
+        """Yield a folder in which to write the files. A trainer starts from `lists`, so they go first and come last."""
         with self.holding("text", needs_utf8=False):
             for name in (*names, *lists):
                 (self.staging / name).parent.mkdir(parents=True, exist_ok=True)
@@ -33,6 +33,7 @@ class PlainFolder(Folder):
                     (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                     shutil.move(self.staging / name, self.folder / name, self._copy)
                 self._sync_folders(self.folder, group)
+                self._sync_folders(self.staging, group)
 
     def require_only(self, names: Collection[str]) -> None:
         """Refuse other files beside these shards, as the next stage would read them too."""

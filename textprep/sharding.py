@@ -8,7 +8,6 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -17,13 +16,14 @@ import numpy as np
 
 from clickprep_core.errors import InputError, percentage, plural
 from clickprep_core.progress import log, progress
-from clickprep_core.tasks import Stage, run_on_threads
+from clickprep_core.tasks import tracked
 from clickprep_core.text.source import Source
 from textprep.corpus import numbered_lines, stored_bytes, text_files, text_source
 from textprep.output import PlainFolder, require_replaceable
 
 _ARTICLE_FILES = r".*\.txt|wiki_\d+(\.bz2)?"  # the second is how WikiExtractor names them
 _DOC_START, _DOC_END = re.compile(r"<doc id=.*>"), "</doc>"
+_JSON_RECORD = re.compile(r'\{\s*"[^"]*"\s*:.*\}')
 _ROUNDS_OF_PATIENCE = 4
 
 
@@ -47,8 +47,8 @@ def make_shards(
     require_replaceable((output_dir / name for name in names), sources)
     output.require_only(names)
     with output.publishing(names) as staging, (staging / "sentences").open("w+b") as spool:
-        task = partial(_spool_sentences, sources, books, language, spool)
-        [(lengths, offsets)] = run_on_threads(Stage("sentences", [task], [stored_bytes(sources)], "B"), 1)
+        with tracked("sentences", stored_bytes(sources), "B"):
+            lengths, offsets = _spool_sentences(sources, books, language, spool)
         if len(lengths) < len(names):
             raise InputError(
                 f"found {plural(len(lengths), 'article')} for {len(names):,} shards, and each needs one; "
@@ -109,6 +109,8 @@ def _articles(source: Source, is_book: bool) -> Iterator[str]:
     lines = ((number, text) for number, line in numbered_lines(source) if (text := line.strip()))
     if (first := next(lines, None)) is None:
         raise InputError(f"{source.name}:1: the file is empty but for blank lines")
+    if _JSON_RECORD.fullmatch(first[1]):
+        raise InputError(f"{source.name}:{first[0]}: is JSON; save the articles as plain text, one a line")
     if _DOC_START.fullmatch(first[1]):
         yield from _wiki_articles(source, chain([first], lines))
     else:

@@ -1,11 +1,10 @@
-"""Transformer-XL's data sets: each one's vocabulary, and its files as streams of word ids."""
+"""Transformer-XL's vocabulary, and its files as streams of word ids."""
 
 from __future__ import annotations
 
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import repeat
 
 import numpy as np
@@ -14,43 +13,10 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError
 from clickprep_core.text.source import Source
 from textprep.corpus import numbered_lines
+from textprep.data_sets import DataSet
 
 Stream = NDArray[np.int32]
-SPLITS = ("train", "valid", "test")
 _RUN_CHARACTERS = 1 << 14  # text8 is a single line, whose words would not fit in memory
-
-
-@dataclass(frozen=True)
-class DataSet:
-    lower_case: bool = False
-    line_start: tuple[str, ...] = ()
-    line_end: tuple[str, ...] = ()
-    counted: tuple[str, ...] = SPLITS  # the splits whose words make the vocabulary
-    vocabulary_file: str | None = None  # or the file that lists it
-    unknown: str | None = None  # the word that stands for those outside it; without one, they are an error
-    cutoffs: tuple[int, ...] = ()  # of the adaptive softmax, but for the last, which is the vocabulary's size
-    train_files: str | None = None  # a glob of files whose lines are shuffled, in place of train.txt
-    test_file: str = "test.txt"
-
-
-DATA_SETS = {
-    "wt103": DataSet(line_end=("<eos>",), counted=("train",), cutoffs=(0, 19997, 39997, 199997)),
-    "wt2": DataSet(line_end=("<eos>",)),
-    "ptb": DataSet(lower_case=True, line_end=("<eos>",)),
-    "enwik8": DataSet(lower_case=True),
-    "text8": DataSet(lower_case=True),
-    "lm1b": DataSet(
-        line_start=("<S>",),
-        line_end=("<S>",),
-        counted=(),
-        vocabulary_file="1b_word_vocab.txt",
-        unknown="<UNK>",
-        cutoffs=(0, 59997, 99997, 639997),
-        train_files="1-billion-word-language-modeling-benchmark-r13output/"
-        "training-monolingual.tokenized.shuffled/news.en-*",
-        test_file="valid.txt",
-    ),
-}
 
 
 def read_vocabulary(data_set: DataSet, sources: Sequence[Source]) -> dict[str, int]:

@@ -12,8 +12,8 @@ from clickprep_core.command_line import sync_option
 from clickprep_core.errors import require_extra
 from clickprep_core.location import local_path
 from clickprep_core.process import dedicate_process
+from textprep.data_sets import DATA_SETS
 
-_DATA_SETS = ("wt103", "wt2", "ptb", "enwik8", "text8", "lm1b")
 _POSITIVE = click.IntRange(1)
 _HYPHENS_TOO = {"token_normalize_func": lambda name: name.replace("-", "_")}
 
@@ -126,7 +126,7 @@ def bert(**settings: Any) -> None:
 )
 @click.option(
     "--dataset",
-    type=click.Choice(_DATA_SETS, case_sensitive=False),
+    type=click.Choice(list(DATA_SETS), case_sensitive=False),
     default="wt103",
     show_default=True,
     help="Whose rules to follow.",

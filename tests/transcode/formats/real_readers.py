@@ -56,26 +56,39 @@ def read_fuxictr(folder):
         yield split, rows
 
 
-def read_tfrecord(folder):
-    """Use the `tfrecord` package, and take the features as the ranking model does. Ids are as stored."""
+def checked_examples(path):
+    """Use the `tfrecord` package."""
     from tfrecord.reader import tfrecord_loader
     from tfrecord.writer import TFRecordWriter
 
+    with path.open("rb") as file:  # its reader skips the CRCs, but its writer can compute them
+        while head := file.read(8):
+            assert file.read(4) == TFRecordWriter.masked_crc(head)
+            payload = file.read(*struct.unpack("<Q", head))
+            assert file.read(4) == TFRecordWriter.masked_crc(payload)
+    return tfrecord_loader(str(path), None)
+
+
+def read_tfrecord(folder):
+    """Take the features as the ranking model does. Ids are as stored."""
     for split in SPLITS:
         rows = []
         for path in sorted(folder.glob(f"{split}/*.tfrecord")):
-            with path.open("rb") as file:  # its reader skips the CRCs, but its writer can compute them
-                while head := file.read(8):
-                    assert file.read(4) == TFRecordWriter.masked_crc(head)
-                    payload = file.read(*struct.unpack("<Q", head))
-                    assert file.read(4) == TFRecordWriter.masked_crc(payload)
-            for example in tfrecord_loader(str(path), None):
+            for example in checked_examples(path):
                 dense = [example[f"dense-feature-{number}"].item() for number in range(1, 14)]
                 ids = [example[f"sparse-feature-{number}"].tolist() for number in range(14, len(example))]
                 rows.append((example["label"].tolist(), dense, ids))
         yield split, rows
 
 
+def read_examples(folder):
+    """Give the records of the text stages, by file."""
+    for path in folder.glob("*.tfrecord*"):
+        examples = checked_examples(path)
+        yield path.name, [{name: values.tolist() for name, values in each.items()} for each in examples]
+
+
 if __name__ == "__main__":
-    read = {"npy": read_npy, "fuxictr": read_fuxictr, "tfrecord": read_tfrecord}[sys.argv[1]]
+    readers = {"npy": read_npy, "fuxictr": read_fuxictr, "tfrecord": read_tfrecord, "text": read_examples}
+    read = readers[sys.argv[1]]
     print(json.dumps([dict(read(Path(folder))) for folder in sys.argv[2:]]))

@@ -1,0 +1,104 @@
+"""The published bert-base-uncased predicts the masked words and next sentences of our records. Run `make check-bert`.
+
+The text is the prose of Python's language reference, which comes with Python, unless you name articles of your own.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+from itertools import islice
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from tfrecord.reader import tfrecord_loader
+from transformers import BertForPreTraining
+
+from benchmarks.workload import CLICKPREP
+
+_MODEL = "google-bert/bert-base-uncased"
+_BATCH_ROWS = 16
+_LEAST_MASKED_ACCURACY, _LEAST_PAIR_ACCURACY = 0.35, 0.7
+
+
+def _python_s_reference(path: Path) -> Path:
+    """Write an article for each topic, of the paragraphs that are neither indented nor headings, each once."""
+    articles, seen = [], set()
+    for topic in sorted(topics.values(), key=len):
+        prose = [
+            each
+            for each in topic.split("\n\n")
+            if re.fullmatch(r"[A-Z].*(\n\S.*)*\.", each) and each not in seen
+        ]
+        seen.update(prose)
+        articles.append(" ".join(" ".join(prose).split()))
+    path.write_text("\n".join(articles), encoding="utf-8")
+    return path
+
+
+def _records(articles: Path, folder: Path, count: int) -> dict[str, torch.Tensor]:
+    def text(*flags: object) -> None:
+        subprocess.run([*CLICKPREP, "text", *map(str, flags)], check=True)
+
+    shards, records, vocabulary = folder / "set", folder / "records", hf_hub_download(_MODEL, "vocab.txt")
+    text(
+        "shard",
+        "--input_files",
+        articles,
+        "--output_dir",
+        shards,
+        "--n_training_shards=1",
+        "--n_test_shards=1",
+    )
+    text(
+        "bert", "--input_file", shards, "--vocab_file", vocabulary, "--output_dir", records, "--dupe_factor=5"
+    )
+    examples = list(islice(tfrecord_loader(str(records / "training/set_training_0.tfrecord"), None), count))
+    return {name: torch.from_numpy(np.stack([each[name] for each in examples])) for name in examples[0]}
+
+
+@torch.inference_mode()
+def _predictions(records: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Give the likeliest id at each masked position, and the likelier label of each pair."""
+    model, words, pairs = BertForPreTraining.from_pretrained(_MODEL).eval(), [], []
+    for rows in torch.arange(len(records["input_ids"])).split(_BATCH_ROWS):
+        own = {name: values[rows] for name, values in records.items()}
+        found = model(own["input_ids"], attention_mask=own["input_mask"], token_type_ids=own["segment_ids"])
+        words.append(found.prediction_logits.argmax(-1).gather(1, own["masked_lm_positions"]))
+        pairs.append(found.seq_relationship_logits.argmax(-1))
+    return torch.cat(words), torch.cat(pairs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--articles", type=Path, help="English text, as `clickprep text shard` takes it")
+    parser.add_argument("--records", type=int, default=512)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        articles = options.articles or _python_s_reference(Path(folder, "articles.txt"))
+        records = _records(articles, Path(folder), options.records)
+    words, pairs = _predictions(records)
+    # Some of the chosen tokens are left in place, and copying those is no prediction.
+    shown = records["input_ids"].gather(1, records["masked_lm_positions"])
+    is_hidden = (records["masked_lm_weights"] == 1) & (shown != records["masked_lm_ids"])
+    tasks = {
+        "Masked words": (words[is_hidden], records["masked_lm_ids"][is_hidden], _LEAST_MASKED_ACCURACY),
+        "Next sentences": (pairs, records["next_sentence_labels"][:, 0], _LEAST_PAIR_ACCURACY),
+    }
+    print("| | Cases | Right | Right by always giving the commonest answer |\n|---|---|---|---|")
+    failed = []
+    for name, (predicted, true, least) in tasks.items():
+        accuracy, chance = (predicted == true).float().mean(), true.bincount().max() / len(true)
+        print(f"| {name} | {len(true):,} | {accuracy:.0%} | {chance:.0%} |")
+        failed += [f"{name}: under {least:.0%}"] if accuracy < least else []
+    sys.exit("\n".join(failed) or None)
+
+
+if __name__ == "__main__":
+    main()
