@@ -21,10 +21,11 @@ from tfrecord.reader import tfrecord_loader
 from transformers import BertForPreTraining
 
 from benchmarks.workload import CLICKPREP
+from clickprep_core.auc import auc_of
 
 _MODEL = "google-bert/bert-base-uncased"
 _BATCH_ROWS = 16
-_LEAST_MASKED_ACCURACY, _LEAST_PAIR_ACCURACY = 0.35, 0.7
+_LEAST_ACCURACY, _LEAST_AUC = 0.35, 0.85
 
 
 def _python_s_reference(path: Path) -> Path:
@@ -65,13 +66,13 @@ def _records(articles: Path, folder: Path, count: int) -> dict[str, torch.Tensor
 
 @torch.inference_mode()
 def _predictions(records: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Give the likeliest id at each masked position, and the likelier label of each pair."""
+    """Give the likeliest id at each masked position, and the log odds that each pair is a random one."""
     model, words, pairs = BertForPreTraining.from_pretrained(_MODEL).eval(), [], []
     for rows in torch.arange(len(records["input_ids"])).split(_BATCH_ROWS):
         own = {name: values[rows] for name, values in records.items()}
         found = model(own["input_ids"], attention_mask=own["input_mask"], token_type_ids=own["segment_ids"])
         words.append(found.prediction_logits.argmax(-1).gather(1, own["masked_lm_positions"]))
-        pairs.append(found.seq_relationship_logits.argmax(-1))
+        pairs.append(found.seq_relationship_logits.diff()[:, 0])
     return torch.cat(words), torch.cat(pairs)
 
 
@@ -87,17 +88,18 @@ def main() -> None:
     # Some of the chosen tokens are left in place, and copying those is no prediction.
     shown = records["input_ids"].gather(1, records["masked_lm_positions"])
     is_hidden = (records["masked_lm_weights"] == 1) & (shown != records["masked_lm_ids"])
-    tasks = {
-        "Masked words": (words[is_hidden], records["masked_lm_ids"][is_hidden], _LEAST_MASKED_ACCURACY),
-        "Next sentences": (pairs, records["next_sentence_labels"][:, 0], _LEAST_PAIR_ACCURACY),
-    }
-    print("| | Cases | Right | Right by always giving the commonest answer |\n|---|---|---|---|")
-    failed = []
-    for name, (predicted, true, least) in tasks.items():
-        accuracy, chance = (predicted == true).float().mean(), true.bincount().max() / len(true)
-        print(f"| {name} | {len(true):,} | {accuracy:.0%} | {chance:.0%} |")
-        failed += [f"{name}: under {least:.0%}"] if accuracy < least else []
-    sys.exit("\n".join(failed) or None)
+    hidden, is_random = records["masked_lm_ids"][is_hidden], records["next_sentence_labels"][:, 0] == 1
+    accuracy, commonest = (words[is_hidden] == hidden).float().mean(), hidden.bincount().max() / len(hidden)
+    print(
+        f"Of {len(hidden):,} masked words, {accuracy:.0%} are right; the commonest word would get {commonest:.0%}."
+    )
+    # The model takes almost any two passages on one subject for neighbours, so its ranking is what counts.
+    auc, right = auc_of(is_random.numpy(), pairs.numpy()) or 0, ((pairs > 0) == is_random).float().mean()
+    print(
+        f"On {len(pairs):,} pairs the AUC is {auc:.2f}, where chance is 0.5; {right:.0%} are labelled right."
+    )
+    if accuracy < _LEAST_ACCURACY or auc < _LEAST_AUC:
+        sys.exit(f"expected {_LEAST_ACCURACY:.0%} of the words, and an AUC of {_LEAST_AUC}")
 
 
 if __name__ == "__main__":

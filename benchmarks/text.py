@@ -18,7 +18,9 @@ _DOCUMENTS_PER_SHARD, _SHARDS, _WORDS = 5000, 8, 100_000
 _PLAIN = (
     "import sys; from pathlib import Path; from tests.text_reference import *; folder = Path(sys.argv[1])\n"
 )
-_PLAIN_BERT = _PLAIN + "bert([folder / 'shards/0.txt'], folder / 'vocab.txt', {}, {}, dupe_factor=5)"
+_PLAIN_BERT = (
+    _PLAIN + "for path in folder.glob('shards/{}'): bert([path], folder / 'vocab.txt', {}, {}, dupe_factor=5)"
+)
 _PLAIN_STEPS = _PLAIN + (
     "streams = word_streams(folder, 'wt103')[1]; streams['train'] = rotated(streams['train'], 2, 0)\n"
     "for ids in streams.values(): steps(ids, 16, 192), bin_sizes(ids, 2, 192, [0, 19997, 39997, 199997, 1 << 20])"
@@ -70,16 +72,22 @@ def main() -> None:
             ]
 
         bert = {"vocab_file": folder / "vocab.txt", "dupe_factor": 5, "output_dir": folder / "out"}
-        cases = {
-            f"--workers {n}": ours("bert", input_file=folder / "shards", **bert, workers=n)
-            for n in (1, len(cores))
-        }
+        cases = {"Plain Python": [sys.executable, "-c", _PLAIN_BERT.format("*", 128, 20), name]}
+        for workers in (1, len(cores)):
+            cases[f"--workers {workers}"] = ours(
+                "bert", input_file=folder / "shards", **bert, workers=workers
+            )
         _compare(f"BERT, {_SHARDS} shards of {one}", cases, folder, repeats)
         os.sched_setaffinity(0, [min(cores)])
         for length, predictions in ((128, 20), (512, 80)):
             sizes = {"max_seq_length": length, "max_predictions_per_seq": predictions}
             cases = {
-                "Plain Python": [sys.executable, "-c", _PLAIN_BERT.format(length, predictions), name],
+                "Plain Python": [
+                    sys.executable,
+                    "-c",
+                    _PLAIN_BERT.format("0.txt", length, predictions),
+                    name,
+                ],
                 "clickprep": ours("bert", input_file=folder / "shards/0.txt", **bert, **sizes),
             }
             _compare(f"BERT on one core, {one}, length {length}", cases, folder, repeats)

@@ -11,6 +11,7 @@ import yaml
 from clickprep_core.checks import CHECK_NAMES
 from scripts import check_reference, flag_reference
 from tests.commands import outcome
+from tests.made_up_text import made_up_text, write_lines, write_shard
 from tests.servers import serving
 
 ROOT = Path(__file__).parents[1]
@@ -90,6 +91,19 @@ def test_deploying(tmp_path, monkeypatch, capsys):
     same, in_cents = printed.split("Nothing passes its threshold.")
     assert "AUC by user_id: 0." in same and not warnings
     assert re.findall(r"(\w+) +CHANGED", in_cents) == ["price"]
+
+
+@pytest.mark.text
+def test_text(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    documents, pieces = made_up_text(2000)
+    write_lines(Path("articles.txt"), map(" ".join, documents[:40]))
+    write_lines(Path("vocab.txt"), pieces)
+    for split in ("train", "valid", "test"):
+        write_shard(Path(f"wikitext-103/{split}.txt"), documents)
+    assert follow("docs/text.md", capsys) == ("", "")
+    assert len(list(Path("records").glob("*/wiki_*.tfrecord"))) == 5
+    assert len(list(Path("wikitext-103/tfrecords").iterdir())) == 6
 
 
 def test_the_api_s_example(tmp_path, monkeypatch, capsys):

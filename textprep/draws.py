@@ -61,6 +61,10 @@ def below(state: Generator, bound: int) -> int:
 
 @kernel
 def shuffle(state: Generator, items: NDArray[Any]) -> None:
-    for at in range(len(items) - 1, 0, -1):
-        other = below(state, at + 1)
+    """Do as `shuffle` does. A rejected draw swaps an item with itself, which is quicker than a branch on it."""
+    at = len(items) - 1
+    while at > 0:
+        drawn = _word(state) >> leading_zeros(at + 1) - 32
+        other = min(drawn, at)
         items[at], items[other] = items[other], items[at]
+        at -= drawn <= at
