@@ -67,7 +67,7 @@ def tracked(name: str, total: int, unit: str) -> Iterator[None]:
         try:
             yield
         finally:
-            del _current.report
+            _current.report = None
 
 
 def throttled(send: Callable[[int], None]) -> Callable[[int], None]:

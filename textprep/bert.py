@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from clickprep_core.durable import replacing
 from clickprep_core.errors import InputError, first_few, percentage, plural
+from clickprep_core.location import Location
 from clickprep_core.machine import worker_count
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads, tracked
 from clickprep_core.text.source import Source
-from textprep.corpus import numbered_lines, stored_bytes, text_files, text_source
+from textprep.corpus import empty_file, numbered_lines, stored_bytes, text_files, text_source, without_suffix
 from textprep.instances import Rules, Shard, draw_instances, feature_layout, spell_out
 from textprep.output import PlainFolder, require_replaceable
 from textprep.wordpiece import WordPiece
-from transcode.formats.tf_example import ExampleWriter
+from transcode.formats.tf_example import ExampleLayout, ExampleWriter
+from transcode.output.sink import private_folder
 
 Tracker = Callable[[str, int, str], AbstractContextManager[None]]
 _BLOCK_CHARACTERS = 1 << 18
@@ -48,15 +49,19 @@ def make_records(
             f"{vocab_file} has capitals, which lower-cased text never meets; pass --do_lower_case=false"
         )
     special = {f"{name}_id": tokenizer.ids[f"[{name.upper()}]"] for name in ("cls", "sep", "mask")}
-    rules = Rules(**settings, **special, any_id=np.array(list(tokenizer.ids.values())))
-    job = _Job(tokenizer, rules, random_seed)
-    shards = _find_shards(input_file, vocab_file, has_groups=output_dir is not None)
-    outputs = output_file if output_dir is None else [output_dir / name for name in shards]
-    require_replaceable(outputs, [vocabulary, *shards.values()])
+    rules = Rules(**settings, **special, replacement_ids=np.array(list(tokenizer.ids.values())))
+    job = _Job(tokenizer, rules, feature_layout(rules, tokenizer.largest_id), random_seed)
+    root, paths = input_file.parent, [input_file]
+    if input_file.is_dir():
+        root, paths = input_file, _find_shards(input_file, vocab_file, with_subfolders=output_dir is not None)
+    sources = [text_source(path) for path in paths]
+    names = [f"{without_suffix(path.relative_to(root))}.tfrecord" for path in paths]
+    outputs = output_file if output_dir is None else [output_dir / name for name in names]
+    require_replaceable(outputs, [vocabulary, *sources])
     if output_dir is None:
-        counts = _write_files(job, list(shards.values()), output_file, sync)
+        counts = _write_files(job, sources, output_file, sync)
     else:
-        counts = _write_folder(job, shards, PlainFolder(output_dir, sync=sync), worker_count(workers))
+        counts = _write_folder(job, sources, names, PlainFolder(output_dir, sync=sync), worker_count(workers))
     if lonely := [each.name for each in counts if each.documents == 1]:
         log.warning(
             f"{first_few(lonely)}: only one document, so no pair is labelled as random; "
@@ -82,69 +87,76 @@ class _Counts:
 class _Job:
     tokenizer: WordPiece
     rules: Rules
+    layout: ExampleLayout
     seed: int
 
-    def run(self, sources: Sequence[Source], files: Sequence[BinaryIO], track: Tracker) -> _Counts:
+    def run(self, sources: Sequence[Source], paths: Sequence[Path], track: Tracker) -> _Counts:
         """Take the sources for one shard, and deal its records to the files in turn."""
         with track("tokens", stored_bytes(sources), "B"):
             shard = _read_shard(sources, self.tokenizer)
         documents = len(shard.documents) - 1
         with track("instances", documents * self.rules.dupe_factor, "documents"):
             instances, order = draw_instances(shard, self.rules, self.seed)
-        layout = feature_layout(self.rules, self.tokenizer.largest_id)
         with track("records", len(order), "records"):
-            for at, file in enumerate(files):
-                examples, own = ExampleWriter(layout, file.write), order[at :: len(files)]
-                for first in range(0, len(own), layout.buffer_rows):
-                    rows = instances[own[first : first + layout.buffer_rows]]
-                    weights = np.zeros((len(rows), len(layout.places.floats)), np.float32)
-                    integers = np.zeros((len(rows), len(layout.places.integers)), np.int32)
-                    spell_out(shard, self.rules, rows, weights, integers)
-                    examples.write(weights, integers.T)
-                    heartbeat(len(rows))
-                file.flush()  # a full disk must show before any of the files gets its name
+            for at, path in enumerate(paths):
+                self._write(shard, instances, order[at :: len(paths)], path)
         unknown = int(np.count_nonzero(shard.ids == self.tokenizer.ids["[UNK]"]))
         return _Counts(sources[0].name, documents, len(shard.ids), unknown, len(order))
 
+    def _write(
+        self, shard: Shard, instances: NDArray[np.int64], order: NDArray[np.int64], path: Path
+    ) -> None:
+        layout = self.layout
+        with path.open("wb") as file:
+            examples = ExampleWriter(layout, file.write)
+            for first in range(0, len(order), layout.buffer_rows):
+                rows = instances[order[first : first + layout.buffer_rows]]
+                weights = np.zeros((len(rows), len(layout.places.floats)), np.float32)
+                integers = np.zeros((len(rows), len(layout.places.integers)), np.int32)
+                spell_out(shard, self.rules, rows, weights, integers)
+                examples.write(weights, integers.T)
+                heartbeat(len(rows))
 
-def _find_shards(input_file: Path, vocab_file: Path, has_groups: bool) -> dict[str, Source]:
-    """Give the input files by the names of their records. With `has_groups` they may lie one folder down."""
-    if not input_file.is_dir():
-        return {f"{input_file.stem}.tfrecord": text_source(input_file)}
-    for pattern in ("*", "*/*") if has_groups else ("*",):
-        if paths := [
-            path for path in text_files(input_file, pattern) if path.resolve() != vocab_file.resolve()
-        ]:
-            shards = {str(path.relative_to(input_file).with_suffix(".tfrecord")): path for path in paths}
-            if twins := set(paths) - set(shards.values()):
-                raise InputError(
-                    f"{min(twins)}: another file's name differs only in the case of .txt; rename one"
-                )
-            return {name: text_source(path) for name, path in shards.items()}
-    raise InputError(f"{input_file}: holds no .txt file")
+
+def _find_shards(folder: Path, vocab_file: Path, with_subfolders: bool) -> list[Path]:
+    top, below = (
+        [path for path in text_files(folder, pattern) if path.resolve() != vocab_file.resolve()]
+        if is_wanted
+        else []
+        for pattern, is_wanted in (("*", True), ("*/*", with_subfolders))
+    )
+    if top and below:
+        raise InputError(
+            f"{folder}: has shards at two depths, such as {top[0]} and {below[0]}; move one kind"
+        )
+    if not top + below:
+        raise InputError(f"{folder}: holds no .txt file")
+    return top + below
 
 
 def _write_files(job: _Job, sources: list[Source], outputs: Sequence[Path], sync: bool) -> list[_Counts]:
-    """The folders are not locked, as launchers start many such runs in one."""
-    paths = [path.resolve() for path in outputs]
-    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
-        raise InputError(f"--output_file names {repeated[0]} twice")
+    """Launchers start many such runs in one folder, so each has a work folder and a lock of its own."""
+    paths, staged = [path.resolve() for path in outputs], {}
     with ExitStack() as stack:
-        for path in paths:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        files = [stack.enter_context(replacing(path, sync=sync)) for path in paths]
-        return [job.run(sources, files, tracked)]
+        for folder in {path.parent for path in paths}:
+            names = [path.name for path in paths if path.parent == folder]
+            work = private_folder(folder, Location(str(folder / names[0])))
+            staged[folder] = stack.enter_context(PlainFolder(folder, sync=sync, work=work).publishing(names))
+        return [job.run(sources, [staged[path.parent] / path.name for path in paths], tracked)]
 
 
-def _write_folder(job: _Job, shards: dict[str, Source], output: PlainFolder, workers: int) -> list[_Counts]:
-    def write(source: Source, path: Path) -> _Counts:
-        with path.open("wb") as file:
-            return job.run([source], [file], lambda *_: nullcontext())  # all shards share one bar
-
-    output.require_only(shards)
-    with output.publishing(shards) as staging:
-        tasks = [partial(write, source, staging / name) for name, source in shards.items()]
-        return run_on_threads(Stage("bert", tasks, [each.size for each in shards.values()], "B"), workers)
+def _write_folder(
+    job: _Job, sources: list[Source], names: list[str], output: PlainFolder, workers: int
+) -> list[_Counts]:
+    output.require_only(names)
+    with output.publishing(names) as staging:
+        tasks = [
+            partial(
+                job.run, [source], [staging / name], lambda *_: nullcontext()
+            )  # one bar counts all bytes read
+            for source, name in zip(sources, names, strict=True)
+        ]
+        return run_on_threads(Stage("bert", tasks, [source.size for source in sources], "B"), workers)
 
 
 def _read_shard(sources: Sequence[Source], tokenizer: WordPiece) -> Shard:
@@ -153,13 +165,13 @@ def _read_shard(sources: Sequence[Source], tokenizer: WordPiece) -> Shard:
     for source in sources:
         lines, before = 0, len(ids)
         for block in _blocks(source):
-            own_ids, own_ends = tokenizer.encode(block)
-            ends.append(own_ends + len(ids) // own_ids.itemsize)
+            block_ids, line_ends = tokenizer.encode(block)
+            ends.append(line_ends + len(ids) // block_ids.itemsize)
             blanks.append(ends[-1][[not line for line in block]])
-            ids += own_ids.data
+            ids += block_ids.data
             lines += len(block)
         if len(ids) == before:
-            raise InputError(f"{source.name}:{max(lines, 1)}: the shard is empty: it ends without a word")
+            raise empty_file(source.name, max(lines, 1))
     # Lines and documents without tokens end where the one before them does, so `unique` drops them.
     sentences = np.unique(np.concatenate([[0], *ends]))
     documents = np.unique(np.concatenate([[0], *blanks, sentences[-1:]]))

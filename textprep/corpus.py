@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import io
 import re
 from collections.abc import Iterable, Iterator
@@ -9,22 +10,33 @@ from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, first_few
+from clickprep_core.progress import log
 from clickprep_core.tasks import heartbeat
 from clickprep_core.text.source import Source
 
+TEXT_SUFFIX = r"\.txt"
+_COMPRESSED = r"(\.(gz|bz2|xz|zst))?"
 _LINES_PER_HEARTBEAT = 256
 
 
-def text_files(folder: Path, pattern: str = "*", names: str = r".*\.txt") -> list[Path]:
-    """List the files that a glob finds and whose names match in any case. Hidden ones are left out."""
-    return sorted(
-        path
-        for path in folder.glob(pattern)
-        if re.fullmatch(names, path.name, re.IGNORECASE)
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+def text_files(folder: Path, pattern: str, names: str = TEXT_SUFFIX) -> list[Path]:
+    """List the files of a glob whose names end as `names` says, in any case, and name the others but hidden ones."""
+    found = sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207 (follows links)
+    is_text = {
+        path: re.search(f"({names}){_COMPRESSED}$", path.name, re.I) for path in found if not path.is_dir()
+    }
+    if others := [path.name for path in is_text if not is_text[path]]:
+        log.info(f"left out of {folder}, going by their names: {first_few(others)}")
+    return [path for path in is_text if is_text[path]]
+
+
+def without_suffix(path: Path) -> str:
+    return re.sub(f"(?i)({TEXT_SUFFIX})?{_COMPRESSED}$", "", str(path))
+
+
+def empty_file(name: object, line: int = 1) -> InputError:
+    return InputError(f"{name}:{line}: the file is empty: it ends without a word")
 
 
 def text_source(path: Path) -> Source:
@@ -32,7 +44,7 @@ def text_source(path: Path) -> Source:
     if path.is_dir():
         raise InputError(f"{path}: is a folder, where a file is needed")
     if path.is_file() and not path.stat().st_size:
-        raise InputError(f"{path}:1: the file is empty")
+        raise empty_file(path)
     source = Source.at(path)
     if source.form != "text":
         raise InputError(f"{path}: is a {source.packing[-1]} file, where plain text is needed")
@@ -55,6 +67,10 @@ def numbered_lines(source: Source, most: int = -1) -> Iterator[tuple[int, str]]:
         ):
             if not line.isascii():
                 _require_utf8(source, number, line)
+            elif not count and "\0" in line[:2]:
+                raise InputError(
+                    f"{source.name}:1: begins with a zero byte, as UTF-16 does; save the file as UTF-8"
+                )
             ends = line[-1] == "\n"
             yield number, line if ends or following else line + "\n"
             number += ends

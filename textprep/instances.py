@@ -1,6 +1,6 @@
 """BERT's training instances: drawing pairs of segments and their masks, and spelling them out as features.
 
-An instance is one row of int64 that points into the shard's ids, so that all of a shard's can wait for their shuffle.
+An instance is one row of int64 that points into the shard's ids, so all of them fit in memory to be shuffled.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Rules(NamedTuple):
     cls_id: int
     sep_id: int
     mask_id: int
-    any_id: NDArray[Any]  # what a masked token may be replaced by
+    replacement_ids: NDArray[Any]  # what a masked token may be replaced by
 
 
 def draw_instances(shard: Shard, rules: Rules, seed: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -71,11 +71,11 @@ def visit_documents(
 ) -> int:
     """Fill `rows` with the instances of some of the shuffled `documents`, and count them. `places` is scratch."""
     most, count = rules.max_seq_length - _SPECIAL_TOKENS, 0
-    for own in visited:
+    for document in visited:
         target = 2 + below(state, most - 1) if uniform(state) < rules.short_seq_prob else most
-        sentence = shard.documents[own]
-        while sentence < shard.documents[own + 1]:
-            sentence = _draw_pair(state, shard, documents, own, sentence, target, rows[count])
+        sentence = shard.documents[document]
+        while sentence < shard.documents[document + 1]:
+            sentence = _draw_pair(state, shard, documents, document, sentence, target, rows[count])
             _truncate(state, most, rows[count])
             _draw_masks(state, shard, rules, places, rows[count])
             count += 1
@@ -96,24 +96,24 @@ def _draw_pair(
     state: Generator,
     shard: Shard,
     documents: NDArray[Any],
-    own: int,
+    document: int,
     first: int,
     target: int,
     row: NDArray[Any],
 ) -> int:
     """Choose the segments of the chunk that begins at sentence `first`. Gives the next chunk's first sentence."""
-    end = _chunk_end(shard, own, first, target)
+    end = _chunk_end(shard, document, first, target)
     a_end = first + 1 + below(state, end - first - 1) if end - first > 1 else end
     row[_A_START], row[_A_LENGTH] = shard.sentences[first], shard.sentences[a_end] - shard.sentences[first]
     b_first, b_end = a_end, end
     if a_end == end or uniform(state) < 0.5:
         for _ in range(_TRIES_FOR_ANOTHER_DOCUMENT):
             other = documents[below(state, len(documents))]
-            if other != own:
+            if other != document:
                 break
         b_first = shard.documents[other] + below(state, shard.documents[other + 1] - shard.documents[other])
         b_end = _chunk_end(shard, other, b_first, target - row[_A_LENGTH])
-        row[_IS_RANDOM], end = other != own, a_end
+        row[_IS_RANDOM], end = other != document, a_end
     row[_B_START], row[_B_LENGTH] = (
         shard.sentences[b_first],
         shard.sentences[b_end] - shard.sentences[b_first],
@@ -154,7 +154,7 @@ def _draw_masks(
         elif uniform(state) < 0.5:
             new_id = _original_id(shard, row, places[count])
         else:
-            new_id = rules.any_id[below(state, len(rules.any_id))]
+            new_id = rules.replacement_ids[below(state, len(rules.replacement_ids))]
         mask, at = places[count] << 32 | new_id, _MASKS + count
         while at > _MASKS and row[at - 1] > mask:  # positions are stored in ascending order
             row[at], at = row[at - 1], at - 1
@@ -180,19 +180,12 @@ def feature_layout(rules: Rules, largest_id: int) -> ExampleLayout:
 def spell_out(
     shard: Shard, rules: Rules, rows: NDArray[Any], weights: NDArray[Any], integers: NDArray[Any]
 ) -> None:
-    """Store the features of instances in zeroed `weights` and `integers`, which have a row for each."""
+    """Store the features of instances in zeroed `weights` and `integers`, in the order of `feature_layout`."""
     length, predictions = rules.max_seq_length, rules.max_predictions_per_seq
     for index in range(len(rows)):
         row, values = rows[index], integers[index]
-        ids, is_token, segments = (
-            values[:length],
-            values[length : 2 * length],
-            values[2 * length : 3 * length],
-        )
-        positions, originals = (
-            values[3 * length : 3 * length + predictions],
-            values[3 * length + predictions : -1],
-        )
+        ids, is_token, segments = values, values[length:], values[2 * length :]
+        positions, originals = values[3 * length :], values[3 * length + predictions :]
         a_end = 1 + row[_A_LENGTH]
         b_end = a_end + 1 + row[_B_LENGTH]
         for at in range(b_end + 1):

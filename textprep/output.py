@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,24 +15,23 @@ class PlainFolder(Folder):
     """A folder whose new files appear only once all are complete. They replace files of the same names."""
 
     @contextmanager
-    def publishing(self, names: Collection[str], lists: Collection[str] = ()) -> Iterator[Path]:
-        """Yield a folder in which to write the files. A trainer starts from `lists`, so they go first and come last."""
+    def publishing(self, names: Collection[str], indexes: Collection[str] = ()) -> Iterator[Path]:
+        """Yield a folder in which to write the files.
+
+        A trainer starts from `indexes`, so the old ones are deleted first and the new ones are moved in last.
+        """
         with self.holding("text", needs_utf8=False):
-            for name in (*names, *lists):
+            for name in (*names, *indexes):
                 (self.staging / name).parent.mkdir(parents=True, exist_ok=True)
             yield self.staging
-            self._sync_files(self.staging, [*names, *lists])
+            self._sync_files(self.staging, [*names, *indexes])
             self._keeps_work = True  # from here on, the work folder is the sign of a run that was cut short
-            for group in (lists, names):
+            for group in (indexes, names):
                 for name in group:
                     (self.folder / name).unlink(missing_ok=True)
                 self._sync_folders(self.folder, group)
-            for group in (names, lists):
-                for name in group:
-                    (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.move(self.staging / name, self.folder / name, self._copy)
-                self._sync_folders(self.folder, group)
-                self._sync_folders(self.staging, group)
+            for group in (names, indexes):
+                self._move_into_place(group, group)
 
     def require_only(self, names: Collection[str]) -> None:
         """Refuse other files beside these shards, as the next stage would read them too."""
@@ -51,9 +49,13 @@ class PlainFolder(Folder):
 
 
 def require_replaceable(outputs: Iterable[Path], inputs: Iterable[Source]) -> None:
-    """Refuse to write over an input, or over anything but a file."""
+    """Refuse to write a file twice, over an input, or over anything but a file."""
     read = {Path(source.location.path).resolve() for source in inputs}
+    written = set()
     for path in outputs:
+        if path.resolve() in written:
+            raise InputError(f"{path} would be written twice; give each output a name of its own")
+        written.add(path.resolve())
         if path.resolve() in read:
             raise InputError(f"{path} is an input too; choose another output")
         if path.exists() and not path.is_file():

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 from array import array
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,13 +16,12 @@ from clickprep_core.errors import InputError, percentage, plural
 from clickprep_core.progress import log, progress
 from clickprep_core.tasks import tracked
 from clickprep_core.text.source import Source
-from textprep.corpus import numbered_lines, stored_bytes, text_files, text_source
+from textprep.articles import articles, sentences
+from textprep.corpus import TEXT_SUFFIX, stored_bytes, text_files, text_source
 from textprep.output import PlainFolder, require_replaceable
 
-_ARTICLE_FILES = r".*\.txt|wiki_\d+(\.bz2)?"  # the second is how WikiExtractor names them
-_DOC_START, _DOC_END = re.compile(r"<doc id=.*>"), "</doc>"
-_JSON_RECORD = re.compile(r'\{\s*"[^"]*"\s*:.*\}')
-_ROUNDS_OF_PATIENCE = 4
+_ARTICLE_FILES = rf"{TEXT_SUFFIX}|^wiki_\d+"  # the second is how WikiExtractor names them
+_STALLED_ROUNDS = 4  # after so many with the same number of articles left, training's cap grows
 
 
 def make_shards(
@@ -41,7 +38,7 @@ def make_shards(
 ) -> None:
     prefix, counts = dataset or output_dir.name, {"training": n_training_shards, "test": n_test_shards}
     if "/" in prefix or prefix.startswith("."):
-        raise InputError(f"--dataset: {prefix!r} cannot begin the name of a shard; give a plain name")
+        raise InputError(f"{prefix!r} cannot begin the name of a shard; give --dataset a plain name")
     names = [f"{group}/{prefix}_{group}_{at}.txt" for group, count in counts.items() for at in range(count)]
     sources, output = _find_sources(input_files, output_dir), PlainFolder(output_dir, sync=sync)
     require_replaceable((output_dir / name for name in names), sources)
@@ -56,12 +53,12 @@ def make_shards(
             )
         shards = deal_articles(lengths, n_training_shards, n_test_shards, fraction_test_set)
         with progress("shards", offsets[-1], "B") as advance:
-            for name, articles in zip(names, shards, strict=True):
+            for name, shard in zip(names, shards, strict=True):
                 with (staging / name).open("wb") as file:
-                    for article in articles:
+                    for article in shard:
                         spool.seek(offsets[article])
                         advance(file.write(spool.read(offsets[article + 1] - offsets[article])))
-    in_test = sum(lengths[article] for articles in shards[n_training_shards:] for article in articles)
+    in_test = sum(lengths[article] for shard in shards[n_training_shards:] for article in shard)
     log.info(
         f"wrote {plural(len(lengths), 'article')} to {len(names):,} shards in {output_dir}; "
         f"of {plural(sum(lengths), 'sentence')}, {percentage(in_test / sum(lengths))} are in test"
@@ -94,42 +91,13 @@ def _spool_sentences(
     sources: Sequence[Source], books: bool, language: str, spool: BinaryIO
 ) -> tuple[Sequence[int], Sequence[int]]:
     """Write the articles as shards hold them. Gives each one's sentences, and the offsets between them."""
-    from sentencex import segment
-
     lengths, offsets = array("q"), array("q", [0])
     for source in sources:
-        for article in _articles(source, books):
-            sentences = [sentence for each in segment(language, article) if (sentence := each.strip())]
-            lengths.append(len(sentences))
-            offsets.append(offsets[-1] + spool.write("\n".join([*sentences, "\n"]).encode()))
+        for article in articles(source, books):
+            lines = sentences(article, language)
+            lengths.append(len(lines))
+            offsets.append(offsets[-1] + spool.write("\n".join([*lines, "\n"]).encode()))
     return lengths, offsets
-
-
-def _articles(source: Source, is_book: bool) -> Iterator[str]:
-    lines = ((number, text) for number, line in numbered_lines(source) if (text := line.strip()))
-    if (first := next(lines, None)) is None:
-        raise InputError(f"{source.name}:1: the file is empty but for blank lines")
-    if _JSON_RECORD.fullmatch(first[1]):
-        raise InputError(f"{source.name}:{first[0]}: is JSON; save the articles as plain text, one a line")
-    if _DOC_START.fullmatch(first[1]):
-        yield from _wiki_articles(source, chain([first], lines))
-    else:
-        texts = (text for _, text in chain([first], lines))
-        yield from [" ".join(texts)] if is_book else texts
-
-
-def _wiki_articles(source: Source, lines: Iterator[tuple[int, str]]) -> Iterator[str]:
-    """Read WikiExtractor's output. The first line of a `<doc>` is its title."""
-    for start, opening in lines:
-        if not _DOC_START.fullmatch(opening):
-            raise InputError(f"{source.name}:{start}: text outside any <doc>")
-        body = []
-        while (text := next(lines, (0, ""))[1]) != _DOC_END:
-            if not text or _DOC_START.fullmatch(text):
-                raise InputError(f"{source.name}:{start}: this <doc> is never closed")
-            body.append(text)
-        if body[1:]:
-            yield " ".join(body[1:])
 
 
 class _Pile:
@@ -148,26 +116,29 @@ class _Pile:
     def take_longest(self, most: float = math.inf) -> int:
         """Take one of at most so many sentences. Of equally long articles the later goes first."""
         at = bisect_right(self._lengths, most) - 1
-        articles = self._articles[self._lengths[at]]
-        if len(articles) == 1:
+        equals = self._articles[self._lengths[at]]
+        if len(equals) == 1:
             del self._lengths[at]
         self.count -= 1
-        return articles.pop()
+        return equals.pop()
 
 
 class _Group:
-    """The training shards or the test shards. Each starts with the longest article left."""
+    """The training shards or the test shards. `share` is their sentences. Each starts with the longest article left."""
 
-    def __init__(self, pile: _Pile, lengths: Sequence[int], shards: int, sentences: int) -> None:
+    def __init__(self, pile: _Pile, lengths: Sequence[int], shards: int, share: int) -> None:
         self._pile, self._lengths = pile, lengths
         self.shards = [[pile.take_longest()] for _ in range(shards)]
         self._counts = np.array([lengths[first] for [first] in self.shards])
-        self.cap = max(sentences // shards, int(self._counts[0]))
+        self.cap = max(share // shards, int(self._counts[0]))
 
     def play_round(self) -> None:
         """Let each shard that is not above the median take the longest article that fits under the cap."""
         room = self.cap - self._counts
-        may_take = (self._counts <= np.median(self._counts)) & (room >= self._pile.shortest)
+        median = np.sort(self._counts)[
+            (len(self._counts) - 1) // 2
+        ]  # of two in the middle, the lower will do
+        may_take = (self._counts <= median) & (room >= self._pile.shortest)
         for shard in np.flatnonzero(may_take).tolist():
             if room[shard] >= self._pile.shortest:
                 self.shards[shard].append(article := self._pile.take_longest(int(room[shard])))
@@ -181,11 +152,13 @@ def deal_articles(
     pile, in_training = _Pile(lengths), int((1 - test_fraction) * sum(lengths))
     training = _Group(pile, lengths, training_shards, in_training)
     test = _Group(pile, lengths, test_shards, sum(lengths) - in_training)
-    left: deque[int] = deque(maxlen=_ROUNDS_OF_PATIENCE)
-    while pile.count:
-        training.play_round()
-        test.play_round()
-        left.append(pile.count)
-        if left[0] == left[-1]:
-            training.cap += 1
+    left: deque[int] = deque(maxlen=_STALLED_ROUNDS)
+    with progress("deal", pile.count, "articles") as advance:
+        while before := pile.count:
+            training.play_round()
+            test.play_round()
+            advance(before - pile.count)
+            left.append(pile.count)
+            if left[0] == left[-1]:
+                training.cap += 1
     return training.shards + test.shards

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError, plural
 from clickprep_core.progress import log, progress
@@ -75,16 +77,16 @@ def make_records(
     counted = [source for name in data_set.counted for source in _sources(data_dir, data_set, name)]
     counted += [text_source(data_dir / data_set.vocabulary_file)] if data_set.vocabulary_file else []
     names = [_CORPUS_INFO, _VOCABULARY, *(f"{_RECORDS}/{file}" for split in splits for file in split.files)]
-    lists = [f"{_RECORDS}/{split.record_info}" for split in splits]
-    require_replaceable((data_dir / name for name in (*names, *lists)), counted)
-    with PlainFolder(data_dir, sync=sync).publishing(names, lists) as staging:
+    indexes = [f"{_RECORDS}/{split.record_info}" for split in splits]
+    require_replaceable((data_dir / name for name in (*names, *indexes)), counted)
+    with PlainFolder(data_dir, sync=sync).publishing(names, indexes) as staging:
         with tracked("vocabulary", stored_bytes(counted), "B"):
             vocabulary = read_vocabulary(data_set, counted)
         corpus = _Corpus(data_dir, data_set, vocabulary, num_core_per_host, random_seed)
         info = {"vocab_size": len(vocabulary), "cutoffs": corpus.cutoffs, "dataset": dataset}
         (staging / _CORPUS_INFO).write_text(json.dumps(info))
         (staging / _VOCABULARY).write_text("\n".join([*vocabulary, ""]), "utf-8")
-        _require_same_ids(data_dir, staging, lists)
+        _require_same_ids(data_dir, staging, indexes)
         steps = {split.name: corpus.write(split, staging / _RECORDS) for split in splits}
     for name, count in steps.items():
         if name != "train" and count < _LEAST_EVALUATION_STEPS:
@@ -101,7 +103,7 @@ def make_records(
 def _sources(data_dir: Path, data_set: DataSet, split: str) -> list[Source]:
     if split != "train" or data_set.train_files is None:
         return [text_source(data_dir / (data_set.test_file if split == "test" else f"{split}.txt"))]
-    if not (paths := text_files(data_dir, data_set.train_files, ".*")):
+    if not (paths := text_files(data_dir, data_set.train_files, names="")):
         raise InputError(f"{data_dir / data_set.train_files}: no such files")
     return [text_source(path) for path in paths]
 
@@ -121,6 +123,27 @@ def _require_same_ids(data_dir: Path, staging: Path, replaced: Sequence[str]) ->
                 f"{kept[0]} lists records of another --dataset or vocabulary, going by {data_dir / name}; "
                 f"run with the same, or remove {data_dir / _RECORDS}"
             )
+
+
+class _Text:
+    """Stretches of a file's ids, one after another. They are never joined, so copies take no memory."""
+
+    def __init__(self, source: Source, stream: Stream, starts: NDArray[Any], stops: NDArray[Any]) -> None:
+        self.source, self.stream = source, stream
+        self._ends = np.cumsum(stops - starts)
+        self._shifts = stops - self._ends  # from a place in the text to its place in the stream
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def ids_at(self, places: NDArray[Any]) -> Any:
+        return self.stream[places + self._shifts[np.searchsorted(self._ends, places, "right")]]
+
+
+def _rotated(source: Source, stream: Stream, passes: int, draws: np.random.RandomState) -> _Text:
+    cuts = [draws.randint(len(stream)) for _ in range(passes)] if passes > 1 else [0]
+    starts, stops = np.array([each for cut in cuts for each in ((cut, len(stream)), (0, cut))]).T
+    return _Text(source, stream, starts, stops)
 
 
 @dataclass(frozen=True)
@@ -145,36 +168,31 @@ class _Corpus:
         if split.shuffles:
             steps = 0
             with progress(f"write {split.name}", len(paths), "files") as advance:
-                for path, (own_source, shuffled) in zip(paths, self._shuffled(split, draws), strict=True):
-                    steps += self._write_steps(path, split, own_source, shuffled, [0])
+                for path, text in zip(paths, self._shuffled(split, draws), strict=True):
+                    steps += self._write_steps(path, split, text)
                     advance(1)
         else:
-            starts = [draws.randint(len(stream)) for _ in range(split.passes)] if split.passes > 1 else [0]
             with tracked(f"write {split.name}", len(stream) * split.passes, "words"):
-                steps = self._write_steps(paths[0], split, source, stream, starts)
+                steps = self._write_steps(paths[0], split, _rotated(source, stream, split.passes, draws))
         bins = bin_sizes(stream, max(split.batch_size // self.cores, 1), split.length, self.cutoffs)
         info = {"filenames": split.files, "bin_sizes": bins, "num_batch": steps}
         (folder / split.record_info).write_text(json.dumps(info))
         return steps
 
-    def _shuffled(self, split: _Split, draws: np.random.RandomState) -> Iterator[tuple[Source, Stream]]:
+    def _shuffled(self, split: _Split, draws: np.random.RandomState) -> Iterator[_Text]:
         for source in split.sources:
-            line_ends: list[int] = []
-            lines = np.split(read_stream(self.data_set, source, self.vocabulary, line_ends), line_ends[:-1])
+            line_ends = [0]
+            stream = read_stream(self.data_set, source, self.vocabulary, line_ends)
+            edges, order = np.array(line_ends), np.arange(len(line_ends) - 1)
             for _ in range(split.shuffles):
-                draws.shuffle(lines)
-                yield source, np.concatenate(lines)
+                draws.shuffle(order)
+                yield _Text(source, stream, edges[order], edges[order + 1])
 
-    def _write_steps(
-        self, path: Path, split: _Split, source: Source, stream: Stream, starts: list[int]
-    ) -> int:
-        """Join a copy of the stream for each of `starts`, rotated to begin there, and cut that into a batch's rows.
-
-        The copies exist only as indices. Gives the number of steps.
-        """
-        if (width := len(stream) * len(starts) // split.batch_size) < 2:
+    def _write_steps(self, path: Path, split: _Split, text: _Text) -> int:
+        """Cut the text into a row for each record of a batch, and walk along all rows at once. Counts the steps."""
+        if (width := len(text) // split.batch_size) < 2:
             raise InputError(
-                f"{source.name}: has {plural(len(stream), 'word')}, too few for a step at batch size "
+                f"{text.source.name}: has {plural(len(text.stream), 'word')}, too few for a step at batch size "
                 f"{split.batch_size}; lower that"
             )
         whole, rest = divmod(width - 1, split.length)  # the last id of a row is only a label
@@ -189,10 +207,8 @@ class _Corpus:
                 examples = ExampleWriter(layout, file.write)
                 for first in range(0, len(steps), per_block):
                     columns = np.array(steps[first : first + per_block]) * split.length
-                    places = np.add.outer(columns, rows).reshape(-1, 1) + np.arange(
-                        length + 1
-                    )  # a row a record
-                    ids = stream[(places + np.take(starts, places // len(stream))) % len(stream)]
+                    places = np.add.outer(columns, rows).reshape(-1, 1) + np.arange(length + 1)
+                    ids = text.ids_at(places)  # [records, length + 1]
                     examples.write(
                         np.empty((len(ids), 0), np.float32), np.hstack([ids[:, :-1], ids[:, 1:]]).T
                     )

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
 from clickprep_core.text.source import Source
-from textprep.corpus import numbered_lines
+from textprep.corpus import empty_file, numbered_lines
 from textprep.data_sets import DataSet
 
 Stream = NDArray[np.int32]
@@ -23,19 +23,16 @@ def read_vocabulary(data_set: DataSet, sources: Sequence[Source]) -> dict[str, i
     """Number the words of the counted splits, or those that the data set's one file lists."""
     if data_set.vocabulary_file:
         words = [fields[0] for _, line in numbered_lines(sources[0]) if (fields := line.split())]
-        if data_set.unknown not in words:
-            raise InputError(
-                f"{sources[0].name}: no line begins with {data_set.unknown}, which unknown words need"
-            )
+        for word in (data_set.unknown, *data_set.line_end):
+            if word not in words:
+                raise InputError(f"{sources[0].name}: no line begins with {word}, which the data set needs")
     else:
         counts: Counter[str] = Counter()
         for source in sources:
             for _, run, _ in _runs(data_set, source):
                 counts.update(run)
-        words = [
-            *data_set.line_end,
-            *sorted(counts, key=counts.__getitem__, reverse=True),
-        ]  # ties keep their order
+        # The sort is stable, so ties stay in order of appearance.
+        words = [*data_set.line_end, *sorted(counts, key=counts.__getitem__, reverse=True)]
     return {word: number for number, word in enumerate(dict.fromkeys(words))}
 
 
@@ -60,7 +57,7 @@ def read_stream(
             line_ends.append(len(ids))
         starts_line, has_words = ends_line, has_words or bool(run)
     if not has_words:
-        raise InputError(f"{source.name}:1: the file is empty but for blank lines")
+        raise empty_file(source.name)
     return np.frombuffer(ids, np.int32)
 
 
@@ -68,8 +65,9 @@ def _runs(data_set: DataSet, source: Source) -> Iterator[tuple[int, list[str], b
     """Yield runs of whole words, each with its line's number and whether it ends that line."""
     cut_word = ""
     for number, part in numbered_lines(source, _RUN_CHARACTERS):
-        text, cut_word = cut_word + part, ""
-        if not text[-1].isspace():
-            cut_word = text.rsplit(maxsplit=1)[-1]
-            text = text[: -len(cut_word)]
+        tail = "" if part[-1].isspace() else part.rsplit(maxsplit=1)[-1]
+        if tail == part:
+            cut_word += part
+            continue
+        text, cut_word = cut_word + part[: len(part) - len(tail)], tail
         yield number, (text.lower() if data_set.lower_case else text).split(), part[-1] == "\n"

@@ -1,7 +1,7 @@
 """BERT's tokenizer: from lines of text to the ids of word pieces.
 
-The library `tokenizers` gives other ids for a final sigma, some ideographs, and characters that Unicode added
-late or not yet.
+The library `tokenizers` gives other ids for a final sigma, some ideographs, unassigned code points, and marks that
+recent versions of Unicode added.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Trie(NamedTuple):
 
 
 class WordPiece:
-    """A vocabulary, and the casing that goes with it. Threads may share one."""
+    """A vocabulary, and the casing that goes with it. Threads may share one: racing writes store the same role."""
 
     def __init__(self, source: Source, lower_case: bool) -> None:
         pieces = [line.strip() for _, line in numbered_lines(source)]
@@ -71,7 +71,8 @@ class WordPiece:
 
     def _normal(self, line: str) -> str:
         if not line.isprintable():
-            line = "".join(each for each in line if each == "\t" or unicodedata.category(each)[0] != "C")
+            controls = [each for each in set(line) - {"\t"} if unicodedata.category(each)[0] == "C"]
+            line = line.translate(dict.fromkeys(map(ord, controls)))
         line = line.replace("\ufffd", "")
         return unicodedata.normalize("NFD", line.lower()) if self._lower_case else line
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from clickprep_core.process import dedicate_process
 from textprep.data_sets import DATA_SETS
 
 _POSITIVE = click.IntRange(1)
+_MOST_TOKENS = 1 << 16
 _HYPHENS_TOO = {"token_normalize_func": lambda name: name.replace("-", "_")}
 
 
@@ -33,6 +35,12 @@ def _share(context: click.Context, parameter: click.Parameter, share: float) -> 
     if not 0 <= share <= 1:  # click's own range lets NaN pass
         raise click.BadParameter(f"{share} is not from 0 to 1")
     return share
+
+
+def _language(context: click.Context, parameter: click.Parameter, text: str) -> str:
+    if not (code := re.fullmatch(r"([a-z]{2,3})([-_].+)?", text.lower())):
+        raise click.BadParameter("expected a language's code, such as en or de")
+    return code[1]
 
 
 def _number(flag: str, default: int, meaning: str, kind: Any = _POSITIVE) -> Decorator:
@@ -64,11 +72,16 @@ def command() -> None:
 @click.option("--dataset", metavar="NAME", help="Begins each shard's name.  [default: the name of DIR]")
 @click.option("--books", is_flag=True, help="Take each file for one article.")
 @click.option(
-    "--language", default="en", show_default=True, metavar="CODE", help="For the sentence splitter."
+    "--language",
+    default="en",
+    callback=_language,
+    show_default=True,
+    metavar="CODE",
+    help="Whose abbreviations the sentence splitter knows.",
 )
 @_number("--n_training_shards", 1472, "Files in training/.")
 @_number("--n_test_shards", 1472, "Files in test/.")
-@_fraction("--fraction_test_set", 0.1, "Of the sentences.")
+@_fraction("--fraction_test_set", 0.1, "The share of the sentences that test gets.")
 @sync_option
 def shard(**settings: Any) -> None:
     """Cut articles into sentences, and deal them to training and test shards.
@@ -99,11 +112,13 @@ def shard(**settings: Any) -> None:
     metavar="[false]",
     help="Lower-case and drop accents; false for a cased model.  [default: true]",
 )
-@_number("--max_seq_length", 128, "Tokens in a record.", click.IntRange(5))
-@_number("--max_predictions_per_seq", 20, "The most masked tokens in a record.")
-@_fraction("--masked_lm_prob", 0.15, "Of the tokens, those to predict.")
-@_fraction("--short_seq_prob", 0.1, "Of the visits to a document, those that aim for shorter records.")
-@_number("--dupe_factor", 10, "Visits to each document.")
+@_number("--max_seq_length", 128, "Tokens in a record.", click.IntRange(5, _MOST_TOKENS))
+@_number(
+    "--max_predictions_per_seq", 20, "The most masked tokens in a record.", click.IntRange(1, _MOST_TOKENS)
+)
+@_fraction("--masked_lm_prob", 0.15, "The share of the tokens to predict.")
+@_fraction("--short_seq_prob", 0.1, "How often a document gives shorter records.")
+@_number("--dupe_factor", 10, "How often each document is used, with other masks.")
 @_number("--random_seed", 12345, "The same for every shard.", click.INT)
 @click.option("--workers", type=_POSITIVE, help="Threads.  [default: the usable cores]")
 @sync_option
@@ -137,9 +152,9 @@ def bert(**settings: Any) -> None:
 @_number("--batch_chunk", 1, "Divides the batch size of train.")
 @_number("--tgt_len", 70, "Words in a record.")
 @_number("--num_core_per_host", 8, "GPUs; only `bin_sizes` depends on it.")
-@_number("--num_passes", 10, "Rotated copies of train, but for lm1b.")
+@_number("--num_passes", 10, "Rotated copies of train; lm1b ignores it.")
 @_number("--num_shuffle", 4, "lm1b: shuffled copies of each train file.")
-@_number("--random_seed", 123456, "Of the rotations and shuffles.", click.IntRange(0, 2**32 - 1))
+@_number("--random_seed", 123456, "Decides the rotations and shuffles.", click.IntRange(0, 2**32 - 1))
 @click.option(
     "--num_procs", "--max_batch", type=int, expose_value=False, metavar="N", help="Accepted, with no effect."
 )

@@ -1,12 +1,15 @@
 import gzip
 import json
+import shutil
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from tests import text_reference as reference
 from tests.made_up_text import SPECIAL, made_up_text, write_lines, write_shard
 from tests.readers import run_with_readers
-from tests.textprep.running import files_in, records_in, refusal, succeeds
+from tests.textprep.running import files_in, records_in, refusal, succeeds, text
 from textprep import bert, instances
 
 DOCUMENTS, PIECES = made_up_text(12)
@@ -28,8 +31,9 @@ def expected(files, *paths, **settings):
 
 def test_a_record_by_hand(files):
     write_lines(files["vocab_file"], [*SPECIAL, "one", "two"])
-    write_shard(files["input_file"], [["One one one"], ["two"]])
-    succeeds("bert", **files, max_seq_length=8, max_predictions_per_seq=2, dupe_factor=1)
+    write_shard(files["input_file"], [["One two three"], ["two"]])
+    messages = succeeds("bert", **files, max_seq_length=8, max_predictions_per_seq=2, dupe_factor=1)
+    assert "wrote 2 records" in messages and "of 4 tokens, 25.00% are [UNK]" in messages
     found = {}
     for record in records_in(files["output_file"]):
         assert record["masked_lm_weights"] == [1, 0] and record["next_sentence_labels"] == [1]
@@ -37,8 +41,8 @@ def test_a_record_by_hand(files):
         record["input_ids"][record["masked_lm_positions"][0]] = record["masked_lm_ids"][0]
         found[tuple(record["input_ids"])] = record["segment_ids"]
     assert found == {
-        (2, 5, 5, 5, 3, 6, 3, 0): [0, 0, 0, 0, 0, 1, 1, 0],
-        (2, 6, 3, 5, 5, 5, 3, 0): [0, 0, 0, 1, 1, 1, 1, 0],
+        (2, 5, 6, 1, 3, 6, 3, 0): [0, 0, 0, 0, 0, 1, 1, 0],
+        (2, 6, 3, 5, 6, 1, 3, 0): [0, 0, 0, 1, 1, 1, 1, 0],
     }
 
 
@@ -53,7 +57,7 @@ def test_a_record_by_hand(files):
             "masked_lm_prob": 0.5,
             "short_seq_prob": 0.7,
             "dupe_factor": 2,
-        },  # halves round to even
+        },
         {**SHORT, "masked_lm_prob": 0.0, "do_lower_case": False},
     ],
 )
@@ -107,8 +111,10 @@ def test_a_folder_is_one_shard_whose_records_are_dealt_to_the_files(files, tmp_p
     for name in ("notes.md", "._shard.txt", "test/other.txt"):
         write_shard(tmp_path / name, DOCUMENTS[:1])
     outputs = [tmp_path / name for name in ("a", "b", "elsewhere/c")]
-    succeeds("bert", **files | {"input_file": tmp_path, "output_file": ",".join(map(str, outputs))}, **SHORT)
     records = expected(files, files["input_file"], second, **SHORT)
+    second.rename(packed := tmp_path / "z.TXT.gz").write_bytes(gzip.compress(packed.read_bytes()))
+    flags = files | {"input_file": tmp_path, "output_file": ",".join(map(str, outputs))}
+    assert "going by their names: notes.md\n" in succeeds("bert", **flags, **SHORT)
     assert [records_in(path) for path in outputs] == [records[at::3] for at in range(3)]
 
 
@@ -125,6 +131,38 @@ def test_a_file_for_each_shard(files, tmp_path, names, workers):
         f"{name}.tfrecord": expected(files, path, **SHORT) for name, path in shards.items()
     }
     assert not list((tmp_path / "out").rglob(".*"))
+
+
+def test_runs_share_a_folder_but_not_a_file(files, tmp_path, monkeypatch):
+    def start_others(*arguments):
+        monkeypatch.undo()
+        assert "another clickprep run is writing" in refusal(tmp_path, "bert", **files)
+        succeeds("bert", **files | {"output_file": tmp_path / "out/other"}, **SHORT)
+        return instances.draw_instances(*arguments)
+
+    monkeypatch.setattr(bert, "draw_instances", start_others)
+    succeeds("bert", **files, **SHORT)
+    assert [records_in(path) for path in (tmp_path / "out").iterdir()] == [expected(files, **SHORT)] * 2
+
+
+def test_a_run_that_stops_while_it_publishes_leaves_a_sign(files, tmp_path, monkeypatch):
+    def move_once(*arguments):
+        monkeypatch.setattr(shutil, "move", Mock(side_effect=KeyboardInterrupt))
+        Path(arguments[0]).rename(arguments[1])
+
+    write_shard(tmp_path / "second.txt", DOCUMENTS)
+    flags = {
+        "input_file": tmp_path,
+        "vocab_file": files["vocab_file"],
+        "output_dir": tmp_path / "out",
+        **SHORT,
+    }
+    monkeypatch.setattr(shutil, "move", move_once)
+    assert text("bert", **flags)[0] == 1
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [".clickprep", "second.tfrecord"]
+    monkeypatch.undo()
+    succeeds("bert", **flags)
+    assert sorted(files_in(tmp_path / "out")) == ["second.tfrecord", "shard.tfrecord"]
 
 
 @pytest.mark.parametrize("file", ["input_file", "vocab_file"])
@@ -151,11 +189,13 @@ def test_files_as_people_save_them(files, file, saved):
     [
         (b"fine\n\ncaf\xe9\n", "z.txt:3: byte 0xe9 is not UTF-8"),
         ("text".encode("utf-16"), "z.txt:1: byte 0xff is not UTF-8"),
+        ("text".encode("utf-16-le"), "z.txt:1: begins with a zero byte"),
+        (b"PK\x05\x06" + bytes(18), "z.txt: is a zip file"),
         (b"", "z.txt:1: the file is empty"),
-        ("\n \n\u200b\n".encode(), "z.txt:3: the shard is empty"),
+        ("\n \n\u200b\n".encode(), "z.txt:3: the file is empty"),
         (gzip.compress(b"a b\n" * 9000)[:-9], "z.txt: the gzip data is cut short"),
     ],
-    ids=["latin-1", "utf-16", "empty", "blank", "cut"],
+    ids=["latin-1", "utf-16", "no-mark", "zip", "empty", "blank", "cut"],
 )
 def test_a_bad_shard_leaves_earlier_output_alone_and_adds_none(files, tmp_path, output, data, message):
     flags = {"input_file": tmp_path, "vocab_file": files["vocab_file"], output: tmp_path / "out", **SHORT}
@@ -179,12 +219,16 @@ def test_a_bad_shard_leaves_earlier_output_alone_and_adds_none(files, tmp_path, 
         ({"output_file": "a", "input_file": "old"}, "old: holds no .txt file"),
         ({"output_file": "a", "input_file": "none.txt"}, "none.txt: no such file"),
         ({"output_file": "a", "vocab_file": "old/stale.tfrecord"}, "no line is [UNK]"),
+        ({"output_file": "a", "vocab_file": "old"}, "old: is a folder"),
+        ({"output_dir": "new", "input_file": "."}, "shards at two depths"),
+        ({"output_dir": "new", "input_file": "twins"}, "a.tfrecord would be written twice"),
         ({"output_file": "a", "masked_lm_prob": "nan"}, "nan is not from 0 to 1"),
     ],
 )
 def test_mistakes(files, tmp_path, monkeypatch, flags, message):
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "old" / "stale.tfrecord", ["mine"])
+    write_lines(tmp_path / "twins" / "a.txt", ["a"]).with_suffix(".txt.gz").write_bytes(gzip.compress(b"b"))
     assert message in refusal(
         tmp_path, "bert", **{"input_file": "shard.txt", "vocab_file": "vocab.txt"} | flags
     )

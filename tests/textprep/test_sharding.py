@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import text_reference as reference
@@ -36,6 +36,7 @@ def test_dealing_by_hand():
     assert deal_articles([5, 2, 3, 5, 4, 2], 2, 1, 0.2) == [[3, 2], [0, 5, 1], [4]]
 
 
+@settings(max_examples=200)
 @given(
     st.lists(st.integers(1, 30), min_size=7, max_size=60),
     st.integers(1, 4),
@@ -71,6 +72,47 @@ def test_articles(tmp_path, inputs, switches):
 
 
 @pytest.mark.text
+def test_the_flags_and_a_linked_folder(tmp_path):
+    write_lines(tmp_path / "real/a.txt", ["Er kam bzw. Sie kam."] * 10)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/link").symlink_to(tmp_path / "real")
+    flags = {"dataset": "de", "language": "DE-ch", "fraction_test_set": 0.5}
+    succeeds("shard", input_files=tmp_path / "in", output_dir=tmp_path / "set", **flags, **TWO)
+    found = files_in(tmp_path / "set")
+    assert (
+        found["training/de_training_0.txt"] == found["test/de_test_0.txt"] == b"Er kam bzw. Sie kam.\n\n" * 5
+    )
+
+
+@pytest.mark.text
+@pytest.mark.parametrize(
+    "expected",
+    [
+        [
+            'He had a 12" record.',
+            *["It rained all day."] * 40,
+            "(Is it still wet?)",
+            'She had a 7" single.',
+        ],
+        ["It was sad :( for us.", *["Dr. Lee went home."] * 4000, "It was (too) late."],
+        ["Word " * 3000 + "ends.", "So does this."],
+    ],
+    ids=["quotes", "bracket", "long"],
+)
+def test_stray_marks_and_long_books(expected):
+    from textprep.articles import sentences
+
+    assert sentences(" ".join(expected), "en") == expected
+
+
+@pytest.mark.text
+def test_a_no_break_space_before_a_full_stop():
+    from textprep.articles import sentences
+
+    assert " ".join(sentences("See part A\u00a0. Next.", "en")) == "See part A . Next."
+
+
+@pytest.mark.text
 @given(st.lists(st.text('aB1 .?!"()…。-*\t\u2028é').filter(str.strip), min_size=2, max_size=6))
 def test_no_text_is_lost(tmp_path_factory, articles):
     folder = tmp_path_factory.mktemp("articles")
@@ -93,7 +135,9 @@ def test_no_text_is_lost(tmp_path_factory, articles):
         (WIKI.replace("</doc>", "", 1).encode(), {}, "in.txt:1: this <doc> is never closed"),
         (WIKI.encode() + b"\nMore.", {}, "in.txt:17: text outside any <doc>"),
         (b"A\nB", {"input_files": "in.txt,./in.txt"}, "in.txt: is given twice"),
-        (b"A\nB", {"dataset": "../up"}, "give a plain name"),
+        (b"Title\n" + WIKI.encode(), {}, "in.txt:2: a <doc> follows text"),
+        (b"A\nB", {"language": "german"}, "such as en or de"),
+        (b"A\nB", {"dataset": "../up"}, "a plain name"),
         (b"A\nB", {"output_dir": "old"}, "old_test_1.txt is none of this run's shards"),
         (
             b"A\nB",

@@ -108,7 +108,7 @@ def test_lm1b(folder):
         dataset="lm1b",
         **SIZES,
         num_shuffle=2,
-        num_core_per_host=1,
+        num_core_per_host=2,
     )
     valid = reference.joined(reference.lm1b_lines(folder / "valid.txt", vocabulary))
     cutoffs = json.loads((folder / "corpus-info.json").read_text())["cutoffs"]
@@ -118,7 +118,7 @@ def test_lm1b(folder):
     assert info["filenames"] == [f"{name}.bsz-4.tlen-9.tfrecords" for name in streams]
     assert files == [reference.steps(stream, 4, 9) for stream in streams.values()]
     assert info["num_batch"] == sum(map(len, files)) / 4
-    assert info["bin_sizes"] == reference.bin_sizes(valid, 4, 9, cutoffs) != [8, 8, 8]
+    assert info["bin_sizes"] == reference.bin_sizes(valid, 2, 9, cutoffs) != [8, 8, 8]
     assert split_in(folder, "test", 2)[1] == [reference.steps(valid, 2, 9)]
     write_lines(vocabulary, ["<S>", "<unk>"])
     assert "no line begins with <UNK>" in refusal(folder, "transformer-xl", data_dir=folder, dataset="lm1b")
@@ -130,6 +130,10 @@ def test_bin_sizes(seed, rows, length):
     assert transformer_xl.bin_sizes(stream, rows, length, cutoffs) == reference.bin_sizes(
         stream, rows, length, cutoffs
     )
+
+
+def test_bin_sizes_without_a_whole_step():
+    assert transformer_xl.bin_sizes(np.ones(9, np.int32), 1, 10, [0, 1, 2]) == [8]
 
 
 def test_a_word_takes_four_bytes_even_on_a_single_line_in_many_passes(folder, monkeypatch):
@@ -163,7 +167,7 @@ def test_a_file_from_windows(folder):
 def test_runs_add_up_while_the_ids_stay_the_same(folder):
     only_test = {"data_dir": folder, "train_batch_size": 0, "valid_batch_size": 0, "eval_batch_size": 2}
     succeeds("transformer-xl", data_dir=folder, dataset="ptb", **SIZES)
-    succeeds("transformer-xl", data_dir=folder, **SIZES)
+    assert "warning" not in succeeds("transformer-xl", data_dir=folder, **SIZES)
     assert "the trainer needs 10 to evaluate" in succeeds("transformer-xl", **only_test)
     assert len(files_in(folder / "tfrecords")) == 8
     assert "another --dataset or vocabulary" in refusal(
@@ -190,6 +194,7 @@ def test_after_a_power_cut_a_record_info_stands_only_over_its_own_whole_files(fo
     ("data", "flags", "message"),
     [
         (b"\n\nunheard-of\n", {}, "test.txt:3: the word 'unheard-of' is not in train.txt"),
+        (b"\n" + b"it's " * 9000 + b"\n\xc3", {"dataset": "wt2"}, "test.txt:3: byte 0xc3"),
         (b"\n\xc3\n", {}, "test.txt:2: byte 0xc3 is not UTF-8"),
         (b"", {}, "test.txt:1: the file is empty"),
         (b"\n" * 9, {}, "test.txt:1: the file is empty"),

@@ -64,6 +64,7 @@ class ExampleWriter:
     def write(self, floats: NDArray[np.float32], integers: NDArray[Any]) -> None:
         """Write a record for each row of floats [rows, n], in C order, and column of integers [n, rows]."""
         layout, size = self._layout, self._layout.places.record_bytes
+        assert floats.shape[1] == len(layout.places.floats) and len(integers) == len(layout.places.integers)
         for first in range(0, len(floats), layout.buffer_rows):
             crcs = self._crcs[: len(floats) - first]
             put_values(floats, integers, first, len(crcs), layout.places, self._records)

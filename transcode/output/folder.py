@@ -34,9 +34,14 @@ class Folder(Sink):
     folder: Path
 
     def __init__(
-        self, folder: Path, scratch: Path | None = None, sync: bool = True, is_for_cluster: bool = False
+        self,
+        folder: Path,
+        scratch: Path | None = None,
+        sync: bool = True,
+        is_for_cluster: bool = False,
+        work: Path | None = None,
     ) -> None:
-        self.folder, location, work = folder, Location(str(folder)), folder / WORK_FOLDER
+        self.folder, location, work = folder, Location(str(folder)), work or folder / WORK_FOLDER
         own_scratch = private_folder(scratch, location) if scratch else work / "scratch"
         super().__init__(location, work, own_scratch, sync, is_for_cluster)
         self._new_folders = [each for each in work.parents if not os.path.lexists(each)]
@@ -143,12 +148,16 @@ class Folder(Sink):
         self._delete_replaced()
         staged = [n for n in sorted(manifest.files, key=entry_point_rank) if (self.staging / n).exists()]
         self._set_aside([name for name in staged if self._is_in_the_way(name)])
+        self._move_into_place(manifest.files, staged)
+        self._move_manifest(self.record, self.folder / MANIFEST_NAME)
+
+    def _move_into_place(self, names: Collection[str], staged: Iterable[str]) -> None:
+        """Move those of the files that are still `staged`, and make all their names last."""
         for name in staged:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self.staging / name, self.folder / name, self._copy)
-        self._sync_folders(self.folder, manifest.files)
-        self._sync_folders(self.staging, manifest.files)
-        self._move_manifest(self.record, self.folder / MANIFEST_NAME)
+        self._sync_folders(self.folder, names)
+        self._sync_folders(self.staging, names)
 
     def _move_manifest(self, source: Path, target: Path) -> None:
         source.replace(target)

@@ -25,7 +25,9 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
 
 
-@pytest.mark.parametrize("name", ["", "prepare", "transcode", "synth", "inspect", "verify", "train"])
+@pytest.mark.parametrize(
+    "name", ["", "prepare", "transcode", "synth", "inspect", "verify", "train", "text bert"]
+)
 def test_help_imports_nothing_heavy(name):
     assert imported_by(*name.split(), "--help") & (HEAVY | {"click"}) == {"click"}
 
