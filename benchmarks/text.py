@@ -41,7 +41,7 @@ def _compare(title: str, cases: dict[str, list[str]], folder: Path, repeats: int
     def run(name: str) -> Measurement:
         for output in ("out", "tfrecords"):
             shutil.rmtree(folder / output, ignore_errors=True)
-        return measure(name, cases[name], is_one_process=True)
+        return measure(name, cases[name])
 
     run(list(cases)[-1])  # compiles the kernels
     rounds = [[run(name) for name in cases] for _ in range(repeats)]

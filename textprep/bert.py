@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from clickprep_core.errors import InputError, first_few, percentage, plural
 from clickprep_core.location import Location
 from clickprep_core.machine import worker_count
 from clickprep_core.progress import log
-from clickprep_core.tasks import Stage, heartbeat, run_on_threads, tracked
+from clickprep_core.tasks import Stage, heartbeat, run_in_processes, tracked
 from clickprep_core.text.source import Source
 from textprep.corpus import empty_file, numbered_lines, stored_bytes, text_files, text_source, without_suffix
 from textprep.instances import Rules, Shard, draw_instances, feature_layout, spell_out
@@ -25,7 +25,6 @@ from textprep.wordpiece import WordPiece
 from transcode.formats.tf_example import ExampleLayout, ExampleWriter
 from transcode.output.sink import private_folder
 
-Tracker = Callable[[str, int, str], AbstractContextManager[None]]
 _BLOCK_CHARACTERS = 1 << 18
 
 
@@ -90,14 +89,14 @@ class _Job:
     layout: ExampleLayout
     seed: int
 
-    def run(self, sources: Sequence[Source], paths: Sequence[Path], track: Tracker) -> _Counts:
+    def run(self, sources: Sequence[Source], paths: Sequence[Path]) -> _Counts:
         """Take the sources for one shard, and deal its records to the files in turn."""
-        with track("tokens", stored_bytes(sources), "B"):
+        with tracked("tokens", stored_bytes(sources), "B"):
             shard = _read_shard(sources, self.tokenizer)
         documents = len(shard.documents) - 1
-        with track("instances", documents * self.rules.dupe_factor, "documents"):
+        with tracked("instances", documents * self.rules.dupe_factor, "documents"):
             instances, order = draw_instances(shard, self.rules, self.seed)
-        with track("records", len(order), "records"):
+        with tracked("records", len(order), "records"):
             for at, path in enumerate(paths):
                 self._write(shard, instances, order[at :: len(paths)], path)
         unknown = int(np.count_nonzero(shard.ids == self.tokenizer.ids["[UNK]"]))
@@ -119,12 +118,10 @@ class _Job:
 
 
 def _find_shards(folder: Path, vocab_file: Path, with_subfolders: bool) -> list[Path]:
-    top, below = (
-        [path for path in text_files(folder, pattern) if path.resolve() != vocab_file.resolve()]
-        if is_wanted
-        else []
-        for pattern, is_wanted in (("*", True), ("*/*", with_subfolders))
-    )
+    def shards(pattern: str) -> list[Path]:
+        return [path for path in text_files(folder, pattern) if path.resolve() != vocab_file.resolve()]
+
+    top, below = shards("*"), shards("*/*") if with_subfolders else []
     if top and below:
         raise InputError(
             f"{folder}: has shards at two depths, such as {top[0]} and {below[0]}; move one kind"
@@ -142,7 +139,7 @@ def _write_files(job: _Job, sources: list[Source], outputs: Sequence[Path], sync
             names = [path.name for path in paths if path.parent == folder]
             work = private_folder(folder, Location(str(folder / names[0])))
             staged[folder] = stack.enter_context(PlainFolder(folder, sync=sync, work=work).publishing(names))
-        return [job.run(sources, [staged[path.parent] / path.name for path in paths], tracked)]
+        return [job.run(sources, [staged[path.parent] / path.name for path in paths])]
 
 
 def _write_folder(
@@ -151,12 +148,9 @@ def _write_folder(
     output.require_only(names)
     with output.publishing(names) as staging:
         tasks = [
-            partial(
-                job.run, [source], [staging / name], lambda *_: nullcontext()
-            )  # one bar counts all bytes read
-            for source, name in zip(sources, names, strict=True)
+            partial(job.run, [each], [staging / name]) for each, name in zip(sources, names, strict=True)
         ]
-        return run_on_threads(Stage("bert", tasks, [source.size for source in sources], "B"), workers)
+        return run_in_processes(Stage("bert", tasks, [source.size for source in sources], "B"), workers)
 
 
 def _read_shard(sources: Sequence[Source], tokenizer: WordPiece) -> Shard:

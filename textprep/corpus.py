@@ -22,7 +22,8 @@ _LINES_PER_HEARTBEAT = 256
 
 def text_files(folder: Path, pattern: str, names: str = TEXT_SUFFIX) -> list[Path]:
     """List the files of a glob whose names end as `names` says, in any case, and name the others but hidden ones."""
-    found = sorted(folder / name for name in glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207 (follows links)
+    listed = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (Path.glob skips linked folders)
+    found = sorted(folder / name for name in listed)
     is_text = {
         path: re.search(f"({names}){_COMPRESSED}$", path.name, re.I) for path in found if not path.is_dir()
     }
@@ -62,9 +63,8 @@ def numbered_lines(source: Source, most: int = -1) -> Iterator[tuple[int, str]]:
         # Bytes that are not UTF-8 pass through, to be reported with their line.
         text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
         number, reported = 1, 0
-        for count, (line, following) in enumerate(
-            pairwise(chain(iter(partial(text.readline, most), ""), [""]))
-        ):
+        lines = chain(iter(partial(text.readline, most), ""), [""])
+        for count, (line, following) in enumerate(pairwise(lines)):
             if not line.isascii():
                 _require_utf8(source, number, line)
             elif not count and "\0" in line[:2]:

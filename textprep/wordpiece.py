@@ -39,7 +39,7 @@ class Trie(NamedTuple):
 
 
 class WordPiece:
-    """A vocabulary, and the casing that goes with it. Threads may share one: racing writes store the same role."""
+    """A vocabulary, and the casing that goes with it."""
 
     def __init__(self, source: Source, lower_case: bool) -> None:
         pieces = [line.strip() for _, line in numbered_lines(source)]

@@ -120,7 +120,7 @@ def shard(**settings: Any) -> None:
 @_fraction("--short_seq_prob", 0.1, "How often a document gives shorter records.")
 @_number("--dupe_factor", 10, "How often each document is used, with other masks.")
 @_number("--random_seed", 12345, "The same for every shard.", click.INT)
-@click.option("--workers", type=_POSITIVE, help="Threads.  [default: the usable cores]")
+@click.option("--workers", type=_POSITIVE, help="Processes, for --output_dir.  [default: the usable cores]")
 @sync_option
 def bert(**settings: Any) -> None:
     """Write BERT's pre-training records, as create_pretraining_data.py does."""

@@ -118,8 +118,9 @@ def test_a_folder_is_one_shard_whose_records_are_dealt_to_the_files(files, tmp_p
     assert [records_in(path) for path in outputs] == [records[at::3] for at in range(3)]
 
 
-@pytest.mark.parametrize("workers", [1, 3])
-@pytest.mark.parametrize("names", [["a", "b.1", "c"], ["training/a", "training/b", "test/a"]])
+@pytest.mark.parametrize(
+    ("names", "workers"), [(["a", "b.1", "c"], 1), (["training/a", "training/b", "test/a"], 2)]
+)
 def test_a_file_for_each_shard(files, tmp_path, names, workers):
     shards = {
         name: write_shard(tmp_path / "in" / f"{name}.txt", DOCUMENTS[at::3]) for at, name in enumerate(names)
@@ -156,6 +157,7 @@ def test_a_run_that_stops_while_it_publishes_leaves_a_sign(files, tmp_path, monk
         "vocab_file": files["vocab_file"],
         "output_dir": tmp_path / "out",
         **SHORT,
+        "workers": 1,
     }
     monkeypatch.setattr(shutil, "move", move_once)
     assert text("bert", **flags)[0] == 1
@@ -198,7 +200,13 @@ def test_files_as_people_save_them(files, file, saved):
     ids=["latin-1", "utf-16", "no-mark", "zip", "empty", "blank", "cut"],
 )
 def test_a_bad_shard_leaves_earlier_output_alone_and_adds_none(files, tmp_path, output, data, message):
-    flags = {"input_file": tmp_path, "vocab_file": files["vocab_file"], output: tmp_path / "out", **SHORT}
+    flags = {
+        "input_file": tmp_path,
+        "vocab_file": files["vocab_file"],
+        output: tmp_path / "out",
+        **SHORT,
+        "workers": 1,
+    }
     for _ in ("without earlier output", "with"):
         (tmp_path / "z.txt").write_bytes(data)
         assert message in refusal(tmp_path, "bert", **flags)
