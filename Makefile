@@ -11,7 +11,8 @@ QUICK := tests/clickprep/serving/test_requests.py tests/feature_spec tests/store
 	$(addprefix tests/preproc/,features logs values vocabulary work prepare/test_input_forms.py prepare/test_input_faults.py)
 ON_OLDEST := tests/clickprep/serving/test_requests.py tests/clickprep/inspection/test_page.py \
 	tests/clickprep/serving/test_candidates.py tests/clickprep/inspection/test_compare.py tests/transcode/test_to_arrow.py \
-	tests/feature_spec tests/stored tests/transcode/formats/test_conformance.py tests/textprep \
+	tests/feature_spec tests/stored tests/transcode/formats/test_conformance.py \
+	tests/textprep/test_bert.py tests/textprep/test_transformer_xl.py \
 	$(addprefix tests/preproc/,features/test_steps.py features/test_mistakes.py logs/test_json_lines.py \
 	features/test_past.py::test_against_the_rules features/test_side_tables.py logs/test_nested.py \
 	logs/test_parquet_reading.py values/test_spelling.py vocabulary prepare/test_command.py prepare/test_input_forms.py test_tables.py)
