@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.measure import Measurement, measure, medians, print_table
+from benchmarks.cases import Bench, Command
+from benchmarks.measure import print_table
 from benchmarks.workload import CLICKPREP
 from tests.made_up_text import made_up_text, write_lines, write_shard
 
@@ -37,24 +37,20 @@ def _write_text(folder: Path) -> None:
         write_shard(folder / f"{name}.txt", own)
 
 
-def _compare(title: str, cases: dict[str, list[str]], folder: Path, repeats: int) -> None:
-    def run(name: str) -> Measurement:
-        for output in ("out", "tfrecords"):
-            shutil.rmtree(folder / output, ignore_errors=True)
-        return measure(name, cases[name])
-
-    run(list(cases)[-1])  # compiles the kernels
-    rounds = [[run(name) for name in cases] for _ in range(repeats)]
+def _compare(title: str, cases: dict[str, Command], bench: Bench) -> None:
+    bench.run({"compiling": list(cases.values())[-1]}, repeats=1)
+    measurements = bench.run(cases)
     print(f"{title}:\n")
-    print_table(medians(rounds), baseline=next(iter(cases)))
+    print_table(measurements, baseline=next(iter(cases)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="runs of each case; the median counts")
-    repeats, cores = parser.parse_args().repeats, os.sched_getaffinity(0)
+    options, cores = parser.parse_args(), os.sched_getaffinity(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        bench = Bench(options, folder)
         # In another process, as this one's peak memory would count towards every command that it starts.
         with ProcessPoolExecutor(1) as pool:
             pool.submit(_write_text, folder).result()
@@ -71,13 +67,13 @@ def main() -> None:
                 *(f"--{flag}={value}" for flag, value in flags.items()),
             ]
 
-        bert = {"vocab_file": folder / "vocab.txt", "dupe_factor": 5, "output_dir": folder / "out"}
+        bert = {"vocab_file": folder / "vocab.txt", "dupe_factor": 5, "output_dir": bench.output}
         cases = {"Plain Python": [sys.executable, "-c", _PLAIN_BERT.format("*", 128, 20), name]}
         for workers in (1, len(cores)):
             cases[f"--workers {workers}"] = ours(
                 "bert", input_file=folder / "shards", **bert, workers=workers
             )
-        _compare(f"BERT, {_SHARDS} shards of {one}", cases, folder, repeats)
+        _compare(f"BERT, {_SHARDS} shards of {one}", cases, bench)
         os.sched_setaffinity(0, [min(cores)])
         for length, predictions in ((128, 20), (512, 80)):
             sizes = {"max_seq_length": length, "max_predictions_per_seq": predictions}
@@ -90,16 +86,16 @@ def main() -> None:
                 ],
                 "clickprep": ours("bert", input_file=folder / "shards/0.txt", **bert, **sizes),
             }
-            _compare(f"BERT on one core, {one}, length {length}", cases, folder, repeats)
+            _compare(f"BERT on one core, {one}, length {length}", cases, bench)
         sizes = {"train_batch_size": 16, "valid_batch_size": 16, "tgt_len": 192, "num_passes": 2}
         cases = {
             "Plain Python": [sys.executable, "-c", _PLAIN_STEPS, name],
             "clickprep": ours("transformer-xl", data_dir=folder, **sizes),
         }
-        _compare(f"Transformer-XL on one core, {whole}", cases, folder, repeats)
-        shards = {"output_dir": folder / "out", "n_training_shards": 64, "n_test_shards": 8}
+        _compare(f"Transformer-XL on one core, {whole}", cases, bench)
+        shards = {"output_dir": bench.output, "n_training_shards": 64, "n_test_shards": 8}
         cases = {"clickprep": ours("shard", input_files=folder / "articles.txt", **shards)}
-        _compare(f"Sharding on one core, {whole}", cases, folder, repeats)
+        _compare(f"Sharding on one core, {whole}", cases, bench)
 
 
 if __name__ == "__main__":

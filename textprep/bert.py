@@ -54,12 +54,12 @@ def make_records(
     if input_file.is_dir():
         root, paths = input_file, _find_shards(input_file, vocab_file, with_subfolders=output_dir is not None)
     sources = [text_source(path) for path in paths]
-    names = [f"{without_suffix(path.relative_to(root))}.tfrecord" for path in paths]
-    outputs = output_file if output_dir is None else [output_dir / name for name in names]
-    require_replaceable(outputs, [vocabulary, *sources])
     if output_dir is None:
+        require_replaceable(output_file, [vocabulary, *sources])
         counts = _write_files(job, sources, output_file, sync)
     else:
+        names = [f"{without_suffix(path.relative_to(root))}.tfrecord" for path in paths]
+        require_replaceable((output_dir / name for name in names), [vocabulary, *sources])
         counts = _write_folder(job, sources, names, PlainFolder(output_dir, sync=sync), worker_count(workers))
     if lonely := [each.name for each in counts if each.documents == 1]:
         log.warning(
@@ -68,7 +68,7 @@ def make_records(
         )
     records, tokens = sum(each.records for each in counts), sum(each.tokens for each in counts)
     log.info(
-        f"wrote {plural(records, 'record')} to {output_dir or first_few([str(path) for path in outputs])}; "
+        f"wrote {plural(records, 'record')} to {output_dir or first_few([str(path) for path in output_file])}; "
         f"of {plural(tokens, 'token')}, {percentage(sum(each.unknown for each in counts) / tokens)} are [UNK]"
     )
 

@@ -114,10 +114,8 @@ def _draw_pair(
         b_first = shard.documents[other] + below(state, shard.documents[other + 1] - shard.documents[other])
         b_end = _chunk_end(shard, other, b_first, target - row[_A_LENGTH])
         row[_IS_RANDOM], end = other != document, a_end
-    row[_B_START], row[_B_LENGTH] = (
-        shard.sentences[b_first],
-        shard.sentences[b_end] - shard.sentences[b_first],
-    )
+    row[_B_START] = shard.sentences[b_first]
+    row[_B_LENGTH] = shard.sentences[b_end] - shard.sentences[b_first]
     return end
 
 

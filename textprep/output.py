@@ -53,10 +53,10 @@ def require_replaceable(outputs: Iterable[Path], inputs: Iterable[Source]) -> No
     read = {Path(source.location.path).resolve() for source in inputs}
     written = set()
     for path in outputs:
-        if path.resolve() in written:
+        if (resolved := path.resolve()) in written:
             raise InputError(f"{path} would be written twice; give each output a name of its own")
-        written.add(path.resolve())
-        if path.resolve() in read:
+        written.add(resolved)
+        if resolved in read:
             raise InputError(f"{path} is an input too; choose another output")
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is in the way, and is not a file; choose another output")

@@ -135,9 +135,8 @@ class _Group:
     def play_round(self) -> None:
         """Let each shard that is not above the median take the longest article that fits under the cap."""
         room = self.cap - self._counts
-        median = np.sort(self._counts)[
-            (len(self._counts) - 1) // 2
-        ]  # of two in the middle, the lower will do
+        # No count lies between the two in the middle, so the lower one serves as the median.
+        median = np.sort(self._counts)[(len(self._counts) - 1) // 2]
         may_take = (self._counts <= median) & (room >= self._pile.shortest)
         for shard in np.flatnonzero(may_take).tolist():
             if room[shard] >= self._pile.shortest:

@@ -196,11 +196,12 @@ class _Corpus:
                 f"{split.batch_size}; lower that"
             )
         whole, rest = divmod(width - 1, split.length)  # the last id of a row is only a label
-        parts = (range(whole), split.length), (range(whole, whole + 1), rest)
+        parts = [(range(whole), split.length)] if whole else []
+        parts += [(range(whole, whole + 1), rest)] if rest else []  # the short last step
         rows, largest_id = np.arange(split.batch_size) * width, len(self.vocabulary) - 1
         per_block = _BLOCK_IDS // (split.batch_size * split.length) + 1
         with path.open("wb") as file:
-            for steps, length in ((steps, length) for steps, length in parts if steps and length):
+            for steps, length in parts:
                 layout = example_layout(
                     [Values.integers(name, length, largest_id) for name in ("inputs", "labels")]
                 )

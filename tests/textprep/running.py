@@ -1,6 +1,7 @@
 """Running the text commands, and reading what they leave."""
 
 from tests.commands import outcome
+from tests.object_stores.memory import files_in
 from tests.transcode.formats.example_decoder import examples
 
 
@@ -21,10 +22,6 @@ def refusal(folder, command, *switches, **flags):
     status, _, errors = text(command, *switches, **flags)
     assert status == 2 and files_in(folder) == before, errors
     return errors
-
-
-def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def records_in(path):

@@ -8,8 +8,9 @@ import pytest
 
 from tests import text_reference as reference
 from tests.made_up_text import SPECIAL, made_up_text, write_lines, write_shard
+from tests.object_stores.memory import files_in
 from tests.readers import run_with_readers
-from tests.textprep.running import files_in, records_in, refusal, succeeds, text
+from tests.textprep.running import records_in, refusal, succeeds, text
 from textprep import bert, instances
 
 DOCUMENTS, PIECES = made_up_text(12)

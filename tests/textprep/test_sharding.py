@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from tests import text_reference as reference
 from tests.made_up_text import write_lines
-from tests.textprep.running import files_in, refusal, succeeds
+from tests.object_stores.memory import files_in
+from tests.textprep.running import refusal, succeeds
 from textprep.sharding import deal_articles
 
 TWO = {"n_training_shards": 1, "n_test_shards": 1}

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from tests import text_reference as reference
 from tests.made_up_text import made_up_text, write_lines, write_shard
+from tests.object_stores.memory import files_in
 from tests.power_cuts import Disk
 from tests.readers import run_with_readers
-from tests.textprep.running import files_in, records_in, refusal, succeeds
+from tests.textprep.running import records_in, refusal, succeeds
 from textprep import transformer_xl, word_streams
 
 DOCUMENTS, _ = made_up_text(6)
