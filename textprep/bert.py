@@ -34,7 +34,7 @@ def make_records(
     output_file: Sequence[Path],
     output_dir: Path | None,
     *,
-    do_lower_case: bool,
+    do_lower_case: bool | None,
     random_seed: int,
     workers: int | None,
     sync: bool,
@@ -42,7 +42,12 @@ def make_records(
 ) -> None:
     """Write one shard's records to the `output_file`s, or each file's to `output_dir`. `settings` go to `Rules`."""
     vocabulary = text_source(vocab_file)
-    tokenizer = WordPiece(vocabulary, do_lower_case)
+    tokenizer = WordPiece(vocabulary, lower_case=do_lower_case is not False)
+    if do_lower_case is None and tokenizer.has_capitals:
+        raise InputError(
+            f"{vocab_file} has capitals, which lower-cased text never meets; "
+            "pass --do_lower_case=false for a cased model, or --do_lower_case to lower-case all the same"
+        )
     if do_lower_case and tokenizer.has_capitals:
         log.warning(
             f"{vocab_file} has capitals, which lower-cased text never meets; pass --do_lower_case=false"

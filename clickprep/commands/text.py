@@ -108,9 +108,9 @@ def shard(**settings: Any) -> None:
     type=bool,
     is_flag=False,
     flag_value=True,
-    default=True,
+    default=None,
     metavar="[false]",
-    help="Lower-case and drop accents; false for a cased model.  [default: true]",
+    help="Lower-case and drop accents; false for a cased model.  [default: true if the vocabulary is uncased]",
 )
 @_number("--max_seq_length", 128, "Tokens in a record.", click.IntRange(5, _MOST_TOKENS))
 @_number(

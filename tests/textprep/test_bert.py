@@ -95,7 +95,6 @@ def test_one_document_gives_no_random_pair(files):
 @pytest.mark.parametrize(
     ("switches", "lower"),
     [
-        ([], True),
         (["--do_lower_case"], True),
         (["--do_lower_case", "0"], False),
         (["--do-lower-case=False"], False),
@@ -105,6 +104,11 @@ def test_casing(files, switches, lower):
     write_lines(files["vocab_file"], [*PIECES, *(piece.title() for piece in PIECES if piece.isalpha())])
     assert ("has capitals" in succeeds("bert", *switches, **files, **SHORT)) == lower
     assert records_in(files["output_file"]) == expected(files, **SHORT, do_lower_case=lower)
+
+
+def test_a_cased_vocabulary_is_not_lower_cased_by_default(files, tmp_path):
+    write_lines(files["vocab_file"], [*PIECES, "The"])
+    assert "pass --do_lower_case=false for a cased model" in refusal(tmp_path, "bert", **files)
 
 
 def test_a_folder_is_one_shard_whose_records_are_dealt_to_the_files(files, tmp_path):
