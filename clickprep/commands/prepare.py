@@ -103,10 +103,9 @@ def command(
     else:
         manifest = prepare(inputs, output, overwrite=overwrite, sync=sync, **options)
         seconds, hint = time.monotonic() - started, trainer_hint(output)
-        if as_json:
-            click.echo(summary_as_json(manifest, output, seconds, hint))
-        else:
-            click.echo(f"{summarize(manifest, output, seconds)}\n{hint}", nl=False)
+        if manifest.format == "parquet" and not (options["format"] or as_json):
+            hint = ""  # it is the usual format of a user's own log, and no sign that the trainer is HugeCTR
+        click.echo((summary_as_json if as_json else summarize)(manifest, output, seconds, hint))
 
 
 def _explain_gpu(inputs: tuple[str, ...], output: str, options: dict[str, Any]) -> None:

@@ -338,7 +338,7 @@ def test_the_command_finds_tables_among_the_logs_and_says_what_matched(tmp_path)
             tmp_path / "recipe.yaml",
             *flags,
         )
-        assert status == 0 and f"{share} of the rows have a match in items" in printed, errors
+        assert status == 0 and f"{share} of the rows have a match in the side table items" in printed, errors
 
 
 @pytest.mark.parametrize(

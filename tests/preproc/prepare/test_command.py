@@ -2,12 +2,15 @@
 
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
+from tests.commands import outcome
 from tests.reference import contents, make_rows, write_days
 
 SCRIPT = Path(__file__).parents[3] / "preproc" / "prepare_dataset.sh"
@@ -32,7 +35,7 @@ def test_help_imports_nothing_heavy(name):
     assert imported_by(*name.split(), "--help") & (HEAVY | {"click"}) == {"click"}
 
 
-def test_the_embedded_engine_imports_no_other(logs, tmp_path):
+def test_the_local_engine_imports_no_other(logs, tmp_path):
     assert imported_by("prepare", logs, "-o", tmp_path / "out") & HEAVY == {"numpy", "numba", "pyarrow"}
 
 
@@ -45,7 +48,37 @@ def test_summary(command, logs, tmp_path):
         "test 50 rows",
         "validation 50 rows",
     ]
-    assert lines[4] == "26 tables with 26 rows in all:"
+    assert lines[4] == "26 embedding tables with 26 rows in all:" and lines[5].startswith("cat_0=1 cat_1=1 ")
+    assert lines[-4].startswith("NVIDIA's DLRM") and lines[-1].endswith(f"clickprep train {tmp_path}/out")
+
+
+@pytest.mark.train
+def test_the_summary_names_the_tables_and_ends_with_a_command_that_works(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = (f"{row % 2},i{row % 3},i{row % 5},u{row % 7}\n" for row in range(200))
+    Path("log.csv").write_text("click,item,last,user\n" + "".join(rows))
+    Path("recipe.yaml").write_text(
+        "{format: parquet, labels: [click], features: {item: [vocab: a], last: [vocab: a], user: [hash: 9]}}"
+    )
+
+    def summary(*arguments):
+        status, printed, errors = outcome(*arguments)
+        assert status == 0, errors
+        return printed
+
+    def run_its_last_line(printed, *more, **blanks):
+        words = shlex.split(printed.splitlines()[-1].partition(": clickprep ")[2])
+        return summary(*(blanks.get(word, word) for word in words), *more)
+
+    prepared = summary("prepare", "log.csv", "-o", "it's $mine", "--recipe", "recipe.yaml")
+    assert "2 embedding tables with 15 rows in all:\n    item+last=6 user=9\n" in prepared
+    assert "HugeCTR" not in prepared
+    assert "test AUC" in run_its_last_line(prepared, "--save_checkpoint_path", "model.npz")
+    fitted = summary("fit", "log.csv", "-o", "fitted", "--recipe", "recipe.yaml")
+    encoded = run_its_last_line(fitted, "--format", "parquet", LOGS="log.csv")
+    assert "HugeCTR" in encoded
+    run_its_last_line(encoded, MODEL="model.npz")
+    assert pq.read_metadata("scores.parquet").num_rows == 200
 
 
 def test_progress_is_a_bar_on_a_terminal(logs, tmp_path):
