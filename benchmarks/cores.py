@@ -1,4 +1,4 @@
-"""The embedded engine on 1, 2, 4, 8 and 16 workers."""
+"""The local engine on 1, 2, 4, 8 and 16 workers."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ def main() -> None:
     options = arguments(__doc__)
     bench, days = Bench(options), day_files(options.folder, options.rows)
     engines = {
-        "embedded": bench.clickprep(days, "--no-sync"),
+        "local": bench.clickprep(days, "--no-sync"),
         "Dask": bench.clickprep(days, "--no-sync", "--engine", "dask"),
         "Spark": bench.clickprep(days, "--no-sync", "--engine", "spark"),
     }

@@ -24,7 +24,7 @@ from preproc.work.stages import cut_into_shards
 _PARTITION_BYTES = 200_000_000
 
 
-def _embedded(days: Path, output: Path) -> float:
+def _local(days: Path, output: Path) -> float:
     return with_cpu_seconds(lambda: clickprep.prepare(days, output, workers=1))[1]
 
 
@@ -66,7 +66,7 @@ def main() -> None:
     options = arguments(__doc__, rows=1_000_000)
     days, output, rows = day_files(options.folder, options.rows), options.folder / "output", options.rows
     cases = {
-        "Embedded: the whole job": _embedded,
+        "Local: the whole job": _local,
         "Spark's SQL plans: vocabulary files, shuffle and write": _spark,
         "NVTabular: conversion, reads, keys and dense rule": _nvtabular,
     }

@@ -1,4 +1,4 @@
-"""The torch engine on a GPU beside the embedded engine on all cores: their rates, their stages and their bytes."""
+"""The torch engine on a GPU beside the local engine on all cores: their rates, their stages and their bytes."""
 
 from __future__ import annotations
 
@@ -50,11 +50,11 @@ def _run_here(
         shutil.rmtree(output, ignore_errors=True)
 
 
-def _compare(name: str, ours: _Run | None, embedded: _Run | None) -> bool:
-    if ours is None or embedded is None:
+def _compare(name: str, ours: _Run | None, local: _Run | None) -> bool:
+    if ours is None or local is None:
         return False
-    differing = differing_files(ours.digests, embedded.digests)
-    print(f"{name}: {ours.rows_per_second / embedded.rows_per_second:.2f} times the embedded engine's rate")
+    differing = differing_files(ours.digests, local.digests)
+    print(f"{name}: {ours.rows_per_second / local.rows_per_second:.2f} times the local engine's rate")
     print(f"{name}: DIFFERS in {', '.join(differing)}\n" if differing else f"{name}: the same bytes\n")
     return not differing
 
@@ -68,15 +68,15 @@ def main() -> None:
         return _run_here(name, few, days, options.rows, bench.output, keywords)
 
     placement = {"engine": "torch", "device": options.device}
-    ours, embedded = run("torch", **placement), run("embedded")
-    are_equal = [_compare("torch", ours, embedded)]
+    ours, local = run("torch", **placement), run("local")
+    are_equal = [_compare("torch", ours, local)]
     if options.device == "gpu":
         name = "torch with fused_parse=false"
-        are_equal.append(_compare(name, run(name, **placement, conf={"fused_parse": False}), embedded))
+        are_equal.append(_compare(name, run(name, **placement, conf={"fused_parse": False}), local))
     print("As commands, with start-up:")
-    flags = {"embedded": [], "torch": ["--engine", "torch", "--device", options.device]}
+    flags = {"local": [], "torch": ["--engine", "torch", "--device", options.device]}
     cases = {name: bench.clickprep(days, "--no-sync", *own) for name, own in flags.items()}
-    print_table(bench.run(cases), baseline="embedded")
+    print_table(bench.run(cases), baseline="local")
     sys.exit(not all(are_equal))
 
 

@@ -83,7 +83,7 @@ def steps(device: str, rows: int, folder: Path) -> list[Step]:
         *([tests("Triton's kernels beside the tensor code", 60, KERNEL_CHECKS)] if device == "gpu" else []),
         benchmark("The trainer", "training", rows // 50 if device == "gpu" else rows // 4, 100),
         gpu_tests("Tests of the torch engine and the trainer"),
-        benchmark("The embedded engine's workers", "cores", rows // 4, 120),
+        benchmark("The local engine's workers", "cores", rows // 4, 120),
         *(gpu_tests(f"Tests of the {engine} engine", engine) for engine in installed),
     ]
 

@@ -1,4 +1,4 @@
-"""What the torch engine leaves to the host, beside the embedded engine's whole job. It needs no GPU.
+"""What the torch engine leaves to the host, beside the local engine's whole job. It needs no GPU.
 
 The engine runs on CPU tensors with the sizes of a GPU, and the time inside tensor operations is taken out. Tensor
 code parses the text, as Triton's kernels would need its slow interpreter.
@@ -91,7 +91,7 @@ def main() -> None:
         print(f"| {name} | {seconds:.2f} s | {bus:.0f} B | {scratch:.1f} B | {traffic / 1000:.1f} kB |")
     print("\nSizes are for one row.")
     print(
-        f"The embedded engine: {whole:.2f} s of CPU time, of which the host's is {rows['all'].seconds / whole:.0%}."
+        f"The local engine: {whole:.2f} s of CPU time, of which the host's is {rows['all'].seconds / whole:.0%}."
     )
     importing = measure("importing PyTorch", [sys.executable, "-c", "import torch"]).cpu_seconds
     print(f"Neither includes starting Python. Importing PyTorch takes {importing:.2f} s.")

@@ -6,7 +6,7 @@ usage() {
     cat <<TEXT
 usage: $0 FREQUENCY_LIMIT {CPU|GPU} [Spark|NVTabular|Dask|Torch] [flags of clickprep prepare]
 
-CPU alone is the embedded engine, and GPU alone is Spark. All engines give the same output.
+CPU alone is the local engine, and GPU alone is Spark. All engines give the same output.
 
   download_dir       the day files (/data/dlrm/criteo)
   final_output_dir   the dataset (/data/dlrm/binary_dataset)
@@ -58,7 +58,7 @@ if ! program=$(command -v clickprep); then
     fi
 fi
 
-# The same job on the embedded engine, which refuses the flags of the other engines.
+# The same job on the local engine, which refuses the flags of the other engines.
 cpu_command() {
     local words=("$0" "$limit" CPU)
     while [ $# -gt 0 ]; do

@@ -115,7 +115,7 @@ def test_blank_and_overlong_lines_are_left_to_the_shared_reader(parse_both, line
     assert parse_both("a\tb\n" + line, 2, Columns(tokens=(0, 1))) is None
 
 
-def test_a_job_gives_the_embedded_engine_s_bytes(tmp_path):
+def test_a_job_gives_the_local_engine_s_bytes(tmp_path):
     days = [make_rows(400, seed, dense=2, tokens=6) for seed in range(3)]
     days[1][200][4], days[2][100][1] = "two words", "2.5"
     logs, options = write_days(tmp_path / "logs", days), like_criteo(2)
@@ -126,5 +126,5 @@ def test_a_job_gives_the_embedded_engine_s_bytes(tmp_path):
         )
     warned.assert_not_called()
     assert 0 < manifest.shared_reader_rows <= 400
-    clickprep.prepare(logs, tmp_path / "embedded", **options)
-    assert contents(tmp_path / "ours") == contents(tmp_path / "embedded")
+    clickprep.prepare(logs, tmp_path / "local", **options)
+    assert contents(tmp_path / "ours") == contents(tmp_path / "local")

@@ -61,8 +61,8 @@ def prepare(tmp_path, device, caplog):
         manifest = clickprep.prepare(
             log, tmp_path / "ours", **like_criteo(2), engine="torch", device=device, conf=conf
         )
-        clickprep.prepare(log, tmp_path / "embedded", **like_criteo(2))
-        assert contents(tmp_path / "ours") == contents(tmp_path / "embedded")
+        clickprep.prepare(log, tmp_path / "local", **like_criteo(2))
+        assert contents(tmp_path / "ours") == contents(tmp_path / "local")
         assert manifest.shared_reader_rows == 0
         return [message for message in caplog.messages if "Triton" in message]
 

@@ -39,7 +39,7 @@ def logs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(logs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("embedded")
+    folder = tmp_path_factory.mktemp("local")
     clickprep.prepare(logs, folder / "all", **like_criteo(2), frequency_limit=2)
     return contents(folder / "all")
 
@@ -145,8 +145,8 @@ def test_other_jobs_go_on_after_two_stops(logs, tmp_path, job):
         with stopping_in(stage, 6):
             prepare(room)
     prepare(SOME // 2)
-    clickprep.prepare(logs, tmp_path / "embedded", **options)
-    assert contents(tmp_path / "out") == contents(tmp_path / "embedded")
+    clickprep.prepare(logs, tmp_path / "local", **options)
+    assert contents(tmp_path / "out") == contents(tmp_path / "local")
 
 
 def test_kept_work_is_not_applied_to_chunks_that_were_cut_differently(logs, expected, tmp_path):

@@ -1,4 +1,4 @@
-"""Whatever the text and however little room there is, the bytes and messages are the embedded engine's."""
+"""Whatever the text and however little room there is, the bytes and messages are the local engine's."""
 
 import gzip
 import random
@@ -61,7 +61,7 @@ def compare(device, tmp_path):
             "conf": memory and {"device_memory": memory},
         }
         ours = outcome(inputs, folder / "ours", **placement, **options)
-        assert ours == outcome(inputs, folder / "embedded", workers=1, **options)
+        assert ours == outcome(inputs, folder / "local", workers=1, **options)
         return ours if isinstance(ours, str) else clickprep.Manifest.find(folder / "ours")
 
     return prepare_both

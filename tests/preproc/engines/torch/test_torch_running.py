@@ -81,7 +81,7 @@ def test_the_meter_counts_the_copy_that_cuda_makes_to_count_a_mask():
     assert meter.usage.traffic == 1000 + 2 * 8000 + 8
 
 
-def test_work_of_the_embedded_engine_is_not_taken_for_its_own(logs, tmp_path):
+def test_work_of_the_local_engine_is_not_taken_for_its_own(logs, tmp_path):
     good = (logs / "day_2").read_bytes()
     (logs / "day_2").write_bytes(good + b"bad\n")
     with tiny_tasks(**SIZES):
