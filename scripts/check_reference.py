@@ -28,18 +28,19 @@ RECORDS: list[Check[Any]] = [
 
 def reference() -> str:
     """Give the page with its two tables written anew."""
-    named = [(f"`{name}`", each) for name in CHECK_NAMES for each in RECORDS if each.name == name]
     stops = _table(
-        ("Name", "Fires when", "Remedy", "Stops Criteo"),
-        ((name, _when(each), each.remedy, "yes" * each.stops_criteo) for name, each in named),
+        ("Name", "Fires when"),
+        (
+            (f"`{name}`" + ", also for Criteo" * each.stops_criteo, _when(each))
+            for name in CHECK_NAMES
+            for each in RECORDS
+            if each.name == name
+        ),
     )
-    notices = _table(
-        ("Given when", "Advice"), ((_when(each), each.remedy) for each in RECORDS if not each.name)
-    )
-    page = re.sub(
-        r"^\| Name \| Fires when.*\n(\|.*\n)*", lambda _: stops, PAGE.read_text("utf-8"), flags=re.M
-    )
-    return re.sub(r"^\| Given when.*\n(\|.*\n)*", lambda _: notices, page, flags=re.M)
+    notices = _table(("Warns when",), ((_when(each),) for each in RECORDS if not each.name))
+    page = PAGE.read_text("utf-8")
+    page = re.sub(r"^\| Name \| Fires when.*\n(\|.*\n)*", lambda _: stops, page, flags=re.M)
+    return re.sub(r"^\| Warns when.*\n(\|.*\n)*", lambda _: notices, page, flags=re.M)
 
 
 def _when(check: Check[Any]) -> str:

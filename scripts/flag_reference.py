@@ -1,4 +1,4 @@
-"""Write docs/flags.md from the commands' own help. A test fails when the page is out of date."""
+"""Write the commands' own help into docs/reference.md. A test fails when the page is out of date."""
 
 from __future__ import annotations
 
@@ -8,30 +8,22 @@ from pathlib import Path
 import click
 
 from clickprep.cli import cli
+from dlrm.scripts import gen_csv, prepare_synthetic_dataset, transcode
 
-PAGE = Path(__file__).parents[1] / "docs" / "flags.md"
-_INTRODUCTION = """# Flags
-
-Each command's `--help`, as `python scripts/flag_reference.py` writes it. A flag that an earlier command has too is
-only named."""
+PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+_HEADING = "## Commands"
+_INTRODUCTION = "This is each command's `--help`. A flag that an earlier command has too is only named."
 
 
 def reference() -> str:
-    described, sections = set[tuple[str, str]](), [_INTRODUCTION]
+    """Give the page with all from its heading `Commands` on written anew."""
+    written_by_hand = PAGE.read_text("utf-8").partition(_HEADING)[0]
+    described, sections = set[str](), [written_by_hand + _HEADING, _INTRODUCTION]
     for name, command in sorted(_commands(cli), key=lambda each: each[0] != "prepare"):
-        own = click.Context(command, click.Context(cli), name)
-        usage = " ".join(["clickprep", name, *command.collect_usage_pieces(own)])
-        sections += [f"## {name}", f"`{usage}`: {command.get_short_help_str(200)}"]
-        rows = list(_rows(command, own))
-        if new := [row for row in rows if row[1:] not in described]:
-            lines = (
-                f"| {heading} | `{_cell(flag)}` | {_cell(text).replace('<', '&lt;')} |"
-                for heading, flag, text in new
-            )
-            sections.append("\n".join(["| | Flag | Meaning |", "|---|---|---|", *lines]))
-        if shared := [flag.split()[0].rstrip(",") for _, flag, text in rows if (flag, text) in described]:
-            sections.append(f"As above: {', '.join(f'`{flag}`' for flag in shared)}.")
-        described |= {row[1:] for row in rows}
+        sections += [f"### {name}", *_paragraphs(f"clickprep {name}", command, described)]
+    sections.append("### NVIDIA's scripts")
+    for script in (transcode, gen_csv, prepare_synthetic_dataset):
+        sections += _paragraphs(f"python -m {script.__name__}", script.command, described)
     return "\n\n".join(sections) + "\n"
 
 
@@ -46,18 +38,29 @@ def _commands(group: click.Group) -> Iterator[tuple[str, click.Command]]:
             yield name, command
 
 
-def _rows(command: click.Command, context: click.Context) -> Iterator[tuple[str, str, str]]:
-    """Each option's heading if it is the first under it, its spelling and its help."""
+def _paragraphs(program: str, command: click.Command, described: set[str]) -> Iterator[str]:
+    """Give the usage, and a list of flags under each heading. It adds their lines to `described`."""
+    context = click.Context(command, **command.context_settings)
+    yield f"`{' '.join([program, *command.collect_usage_pieces(context)])}`: {command.get_short_help_str(200)}"
     options = [each for each in command.params if isinstance(each, click.Option)]
     records = {each.name: record for each in options if (record := each.get_help_record(context))}
-    for heading, names in getattr(command, "headings", {}).items():
-        for at, name in enumerate(names):
-            yield ("" if at else heading, *records.pop(name))
-    yield from (("", *record) for record in records.values())
+    headings = getattr(command, "headings", {})
+    groups = {heading: [records.pop(name) for name in names] for heading, names in headings.items()}
+    shared = []
+    for heading, group in (groups | {"Other options": list(records.values())}).items():
+        lines = {flag: _line(flag, text) for flag, text in group}
+        shared += [f"`{flag.split()[0].rstrip(',')}`" for flag, line in lines.items() if line in described]
+        if new := [line for line in lines.values() if line not in described]:
+            yield from [f"{heading}:"] if headings else []
+            yield "\n".join(new)
+        described.update(new)
+    if shared:
+        yield f"As above: {', '.join(shared)}."
 
 
-def _cell(text: str) -> str:
-    return " ".join(text.split()).replace("|", "\\|")
+def _line(flag: str, text: str) -> str:
+    text = " ".join(text.split()).replace("<", "&lt;")
+    return f"- `{flag.replace(' / ', '/').replace('INTEGER RANGE', 'N')}`: {text}".rstrip(": ")
 
 
 if __name__ == "__main__":

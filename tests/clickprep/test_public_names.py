@@ -20,7 +20,7 @@ def test_each_public_name_is_typed_documented_and_there():
     )
     for name in typed:
         assert getattr(clickprep, name).__name__ == name
-        assert f"`{name}" in (ROOT / "docs" / "python.md").read_text()
+        assert f"`{name}" in (ROOT / "docs" / "reference.md").read_text()
 
 
 def test_names_load_on_first_use_and_a_star_import_needs_no_pytorch():

@@ -1,27 +1,42 @@
-"""docs/serving.md runs as printed, and a checkpoint predicts what the trainer scored."""
+"""A model follows its dataset through an extension, and a checkpoint predicts what the trainer scored."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import clickprep
-from tests.test_documentation import blocks
 
 pytestmark = pytest.mark.train
 
 
-def test_a_week_a_request_and_an_eighth_day(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for program in blocks("docs/serving.md", "python"):
-        exec(program, names)
-    scores = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
-    assert float(scores["item-4"]) > 0.6 and float(scores["item-5"]) < 0.3
+def day(number, rows=500):
+    """Each day brings five new items, and those with even numbers are liked."""
+    random = np.random.default_rng(number)
+    items = random.integers(0, 20 + 5 * number, rows)
+    clicks = random.random(rows) < np.where(items % 2, 0.1, 0.8)
+    return pa.table({"click": clicks, "item": [f"item-{item}" for item in items]})
 
-    old, extended, new_item = names["transform"], names["extended"], {"item": "item-58"}
+
+def test_a_week_a_request_and_an_eighth_day(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = clickprep.Recipe(labels="click", features={"item": ["vocab"]}, frequency_limit=3)
+    clickprep.prepare(list(map(day, range(1, 8))), "week", recipe=recipe, split="0.8,0.1,0.1")
+    clickprep.train("week", lr=0.01, save_checkpoint_path="week.npz")
+    old = clickprep.load_transform("week")
+    model = clickprep.load_model("week.npz", old)
+    liked, disliked = model.predict(old.encode([{"item": "item-4"}, {"item": "item-5"}]))[:, 0]
+    assert liked > 0.6 and disliked < 0.3
+
+    clickprep.prepare(day(8), "day-8", extend="week", split="0.8,0.1,0.1")
+    clickprep.train("day-8", load_checkpoint_path="week.npz", save_checkpoint_path="day-8.npz")
+    extended, new_item = clickprep.load_transform("day-8"), {"item": "item-58"}
+    old_ids = np.arange(old.schema.slots[0].cardinality)
+    assert extended.decode("item", old_ids) == old.decode("item", old_ids)
+    assert old.encode(new_item).ids[0] == 0 and extended.encode(new_item).ids[0] > old_ids[-1]
     as_unknown = clickprep.load_model("week.npz", extended).predict(extended.encode(new_item))
-    assert as_unknown == names["model"].predict(old.encode(new_item))
+    assert as_unknown == model.predict(old.encode(new_item))
     with pytest.raises(clickprep.InputError, match="pass its transform to load_model"):
-        names["model"].predict(extended.encode(new_item))
+        model.predict(extended.encode(new_item))
     with pytest.raises(clickprep.InputError, match="another vocabulary"):
         clickprep.load_model("day-8.npz", old)
 

@@ -1,8 +1,6 @@
 """Logs laid out as well-known data sets are, each prepared as its owners want it. The rows are made up."""
 
-import re
 from datetime import datetime
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -170,15 +168,3 @@ def test_the_built_in_recipes(tmp_path):
         for at in (0, 22, 23)
     ]
     assert tokens == [["23"], ["5"], ["1"]]
-
-
-def test_the_examples_of_the_manual(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "recipes.md").read_text()
-    log, *recipes = re.findall(r"^```(?:csv|yaml)\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    (tmp_path / "log.csv").write_text(log)
-    for recipe, rows in zip(recipes, ((4, 0, 1), (3, 1, 1)), strict=True):
-        (tmp_path / "recipe.yaml").write_text(recipe)
-        made = clickprep.prepare(
-            tmp_path / "log.csv", tmp_path / "data", recipe=tmp_path / "recipe.yaml", overwrite=True
-        )
-        assert tuple(made.rows.values()) == rows

@@ -1,4 +1,4 @@
-"""docs/from-nvtabular.md, with a workflow that the real NVTabular fits."""
+"""What docs/own-logs.md says of NVTabular, with a workflow that the real NVTabular fits."""
 
 import re
 from pathlib import Path
@@ -7,19 +7,22 @@ import numpy as np
 
 import clickprep
 from tests.preproc.engines.nvtabular_setups import MARKS
-from tests.test_documentation import ROOT, blocks, follow
+from tests.test_documentation import ROOT, blocks
 
 pytestmark = MARKS
-PAGE = "docs/from-nvtabular.md"
+PAGE = "docs/own-logs.md"
 
 
-def test_tokens_keep_the_workflow_s_ids(tmp_path, monkeypatch, capsys):
+def test_tokens_keep_the_workflow_s_ids(tmp_path, monkeypatch):
     import nvtabular as nvt
     import pandas as pd
 
     monkeypatch.chdir(tmp_path)
     Path("recipe.yaml").write_text(*blocks(PAGE, "yaml"))
-    follow(PAGE, capsys)
+    old = pd.DataFrame({"item_id": ["lamp"] * 90 + ["desk"] * 60 + ["sofa"] * 30})
+    nvt.Workflow(["item_id"] >> nvt.ops.Categorify()).fit(nvt.Dataset(old, cpu=True)).save("workflow")
+    new = pd.DataFrame({"click": [0, 1, 0] * 60, "item_id": ["rug", "sofa", "desk", "sofa"] * 45})
+    clickprep.prepare(new, "data", recipe="recipe.yaml")
     rows = pd.DataFrame({"item_id": ["lamp", "desk", "sofa", None, "vase", "rug"]})
     theirs = nvt.Workflow.load("workflow").transform(nvt.Dataset(rows, cpu=True)).compute()["item_id"]
     assert theirs.tolist() == [3, 4, 5, 1, 2, 2]
@@ -53,4 +56,4 @@ def test_the_operators_are_nvtabular_s():
 
     firsts = re.findall(r"^\| (`.*?) \|", (ROOT / PAGE).read_text(), re.MULTILINE)
     named = re.findall(r"`([A-Z]\w+)[`(]", "".join(firsts))
-    assert len(named) > 20 and [name for name in named if not hasattr(nvt.ops, name)] == []
+    assert len(named) > 15 and [name for name in named if not hasattr(nvt.ops, name)] == []
