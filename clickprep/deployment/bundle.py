@@ -27,7 +27,7 @@ from transcode.output.folder import OpenedVersion
 
 BUNDLE_VERSION = 1
 GRAPH_NAME, WEIGHTS_NAME = "model.onnx", "model.onnx.data"
-FILLER = -1  # fills a list up in the graph's inputs
+FILLER = -1  # pads the lists of a slot to one length in the graph's inputs
 _MOST_IDS = 1 << 17  # of one slot in one run of the graph, which holds a vector for each
 
 
@@ -46,7 +46,7 @@ def load_bundle(path: str | Path) -> Bundle:
 
 
 class Bundle:
-    """Scores rows as the checkpoint does that it was exported from. Threads may share it."""
+    """Gives rows the same scores as the checkpoint that it was exported from. Threads may share it."""
 
     transform: Transform
     labels: tuple[str, ...]  # the names of the columns that `predict` gives
@@ -103,6 +103,5 @@ def _longest(ids: Ids) -> int:
 
 
 def _as_matrix(ids: Ids) -> NDArray[np.int64]:
-    return (padded(ids, _longest(ids), FILLER) if isinstance(ids, MultiHot) else ids[:, None]).astype(
-        np.int64
-    )
+    matrix = padded(ids, _longest(ids), FILLER) if isinstance(ids, MultiHot) else ids[:, None]
+    return matrix.astype(np.int64)

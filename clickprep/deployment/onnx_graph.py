@@ -1,7 +1,7 @@
 """The trainer's model as an ONNX graph of plain operators, which any runtime has.
 
 PyTorch's own exporter turns the pooling of a list into a loop over the rows. Here a slot's ids are a matrix, and its
-rows are filled up with an id whose vector is zero.
+rows are padded with an id whose vector is zero.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def write_graph(model: Dlrm, dense_features: int, folder: Path) -> None:
 
 
 def _write_embeddings(embeddings: Embeddings, path: Path) -> TensorProto:
-    """They lie beside the graph, which holds at most 2 GB. A last row of zeros is where FILLER points."""
+    """Write the table to a file of its own, as a graph holds at most 2 GB. FILLER picks a last row of zeros."""
     weight = embeddings.weight.detach().numpy()
     with path.open("wb") as file:
         file.writelines([weight.data, bytes(4 * weight.shape[1])])
@@ -75,12 +75,10 @@ class _Graph:
 
     def mlp(self, layers: nn.Sequential, values: str) -> str:
         for layer in layers:
-            is_linear = isinstance(layer, nn.Linear)
-            values = (
-                self.add("Gemm", values, layer.weight, layer.bias, transB=1)
-                if is_linear
-                else self.add("Relu", values)
-            )
+            if isinstance(layer, nn.Linear):
+                values = self.add("Gemm", values, layer.weight, layer.bias, transB=1)
+            else:
+                values = self.add("Relu", values)
         return values
 
     def pooled(self, embeddings: Embeddings, slot: int, weights: str) -> str:

@@ -12,7 +12,7 @@ MOST_BYTES = 4_000_000
 MOST_ROWS = 10_000
 MOST_DEPTH = 10  # of objects and arrays, the request's own included
 MOST_KEYS = 10_000  # different ones; each is matched to the columns
-MOST_CELLS = 2_000_000  # of all lists of objects, each as a table with a column for every key in it
+MOST_CELLS = 2_000_000  # in all; a list of objects counts as a table with a column for each of its keys
 MOST_REPEATED_BYTES = 32_000_000  # of `shared`, counted once for each row
 _FORM = 'send {"shared": {...}, "rows": [{...}, ...]}'
 _TOO_DEEP = f"the request is nested deeper than the limit of {MOST_DEPTH} levels"
@@ -39,7 +39,7 @@ def parse_request(body: bytes | str) -> tuple[Any, dict[str, Any]]:
         raise InputError(f"the request is not JSON: {error}") from None
     if not isinstance(request, dict) or not isinstance(rows := request.get("rows"), list | dict):
         raise InputError(f"the request has no list of rows; {_FORM}")
-    _require_plain_shape(request)
+    _require_bounded_shape(request)
     if unknown := request.keys() - {"rows", "shared"}:
         raise InputError(f"the request has the unknown key {min(unknown)!r:.80}; {_FORM}")
     shared = {} if request.get("shared") is None else request["shared"]
@@ -57,7 +57,8 @@ def _row_count(rows: Any) -> int:
     return len(rows) if isinstance(rows, list) else 1
 
 
-def _require_plain_shape(request: dict[str, Any]) -> None:
+def _require_bounded_shape(request: dict[str, Any]) -> None:
+    """Check the limits on depth, keys and cells, one level of nesting at a time."""
     level: list[Any] = [request]
     keys, cells = set[str](), 0
     for _ in range(MOST_DEPTH):

@@ -43,7 +43,7 @@ def serve(bundle: Bundle, host: str, port: int) -> None:
         timeout_graceful_shutdown=_STOP_SECONDS,
     )
     with listener, suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has stopped
-        # Or a body waits 40 ms behind its headers.
+        # Without this, a response's body waits 40 ms behind its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         log.info(f"listening on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         uvicorn.Server(config).run([listener])
@@ -100,5 +100,5 @@ async def _refusal(request: Request, error: Exception) -> Response:
 
 
 def _response(content: Any, status: int = 200, headers: Any = None) -> Response:
-    """As ASCII, since a message may quote text that is not Unicode."""
+    """Write the JSON as ASCII, since a message may quote text that UTF-8 cannot encode."""
     return Response(json.dumps(content, separators=(",", ":")), status, headers, "application/json")
