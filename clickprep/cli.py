@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import NoReturn
 
 import click
 
 from clickprep_core.command_line import run_command
 
-_COMMANDS = (
-    "recipe", "prepare", "fit", "transcode", "synth", "inspect", "verify", "compare",
-    "train", "predict", "export", "serve", "text",
-)  # fmt: skip
+# By name, the module of clickprep.commands and the function in it. Help lists them in this order.
+_COMMANDS = {
+    "recipe": "recipe:command",
+    "prepare": "prepare:command",
+    "fit": "fit:command",
+    "transcode": "transcode:command",
+    "synth": "synth:command",
+    "inspect": "inspection:inspect",
+    "verify": "inspection:verify",
+    "compare": "inspection:compare",
+    "train": "train:command",
+    "predict": "scoring:predict",
+    "export": "scoring:export",
+    "serve": "scoring:serve",
+    "text": "text:command",
+}
 
 
 class _Commands(click.Group):
@@ -20,7 +32,7 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"clickprep.commands.{cmd_name}").command if cmd_name in _COMMANDS else None
+        return resolve_name(f"clickprep.commands.{_COMMANDS[cmd_name]}") if cmd_name in _COMMANDS else None
 
 
 @click.group(

@@ -1,1 +1,1 @@
-"""One module per subcommand; each defines `command` and imports its work only when run."""
+"""The subcommands. Each imports its work only when it runs, so that `--help` is quick."""

@@ -1,4 +1,4 @@
-"""`clickprep fit`, which takes the options of `prepare` less those that shape the rows' files."""
+"""`clickprep fit`, which takes the options of `prepare`, except those that are about writing rows."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _HEADINGS = {
 def command(inputs: tuple[str, ...], output: str, as_json: bool, **options: Any) -> None:
     """Fit vocabularies and statistics, and write no rows.
 
-    OUT then serves `prepare --vocabulary`, `prepare --extend` and `clickprep.load_transform`.
+    OUT can then be given to `prepare --vocabulary`, `prepare --extend` and `clickprep.load_transform`.
     """
     started = time.monotonic()
     dedicate_process(needs_pandas=options["engine"] not in (None, "local"))

@@ -26,20 +26,22 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 FORMAT_KEYWORDS = tuple(field.name for field in fields(FormatOptions))
-KEY_BITS: dict[str, Any] = {
+_KEY_BITS: dict[str, Any] = {
     "type": click.Choice([str(bits) for bits in get_args(KeyBits)]),
     "callback": lambda context, parameter, bits: None if bits is None else int(bits),
 }
-RAW_LAYOUTS = click.Choice(get_args(RawLayout))
+_RAW_LAYOUTS = click.Choice(get_args(RawLayout))
 _SWITCH = {True: "on", False: "off"}
 
 
-checkpoint_option = click.option("--checkpoint", required=True, metavar="FILE", help="What `train` saved.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+scratch_option = click.option(
+    "--scratch", metavar="DIR", help="Where files wait if OUT is a URL.  [default: in ~/.cache]"
+)
 
 
 class CommandWithHeadings(click.Command):
-    """`headings` has the names of the options under each. The others come last."""
+    """Lists its options under `headings`, which map to option names. Options under no heading come last."""
 
     def __init__(self, *arguments: Any, headings: Mapping[str, Sequence[str]], **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -54,8 +56,11 @@ class CommandWithHeadings(click.Command):
                 formatter.write_dl(section)
 
 
-def flag_group(keyword: str, kind: type, flags: Sequence[Decorator], names: dict[str, str]) -> Decorator:
-    """Make a decorator that passes `flags` on as one `kind`. `names` has the keyword of each field's flag."""
+def _flag_group(keyword: str, kind: type, flags: Sequence[Decorator], names: dict[str, str]) -> Decorator:
+    """Add `flags` to a command, which gets their values as one record of the class `kind`, under `keyword`.
+
+    `names` maps each field of the record to the name of its flag's value.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -71,8 +76,8 @@ def flag_group(keyword: str, kind: type, flags: Sequence[Decorator], names: dict
     return decorate
 
 
-def _option(name: str, meaning: str, **settings: Any) -> Decorator:
-    """Make the flag of a field. Its help lists the formats that take it, and their defaults."""
+def _format_flag(name: str, meaning: str, **settings: Any) -> Decorator:
+    """Make the flag of a field of FormatOptions. Its help lists the formats that take it, and their defaults."""
     formats, flag = formats_with_option(name), flag_of(name)
     help = f"{', '.join(format.name for format in formats)}: {meaning}"
     by_default = defaultdict(list)
@@ -90,7 +95,7 @@ def _option(name: str, meaning: str, **settings: Any) -> Decorator:
     return click.option(flag, default=None, help=help, **settings)
 
 
-def whole_numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
+def _whole_numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int] | None:
     try:
         return None if text is None else [int(word) for word in text.strip("[] ").split(",")]
     except ValueError:
@@ -98,25 +103,27 @@ def whole_numbers(context: click.Context, parameter: click.Parameter, text: str 
 
 
 def _multi_hot_sizes(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
-    return "mlperf" if text and text.lower() == "mlperf" else whole_numbers(context, parameter, text)
+    return "mlperf" if text and text.lower() == "mlperf" else _whole_numbers(context, parameter, text)
 
 
 _FORMAT_FLAGS = (
-    _option("checksum", "a check byte per record."),
-    _option("key_bits", "width of keys.", **KEY_BITS),
-    _option("raw_layout", "labels and dense as float, labels as int32, or both as int32.", type=RAW_LAYOUTS),
-    _option("slot_offsets", "make keys distinct across slots."),
-    _option("path_prefix", "what file lists and configs call the output folder.", metavar="DIR"),
-    _option("part_files", "files per split.  [default: 12 or more]", type=int, metavar="N"),
-    _option("eval_part_files", "the same for splits other than train.", type=int, metavar="N"),
-    _option(
+    _format_flag("checksum", "a check byte per record."),
+    _format_flag("key_bits", "width of keys.", **_KEY_BITS),
+    _format_flag(
+        "raw_layout", "labels and dense as float, labels as int32, or both as int32.", type=_RAW_LAYOUTS
+    ),
+    _format_flag("slot_offsets", "make keys distinct across slots."),
+    _format_flag("path_prefix", "what file lists and configs call the output folder.", metavar="DIR"),
+    _format_flag("part_files", "files per split.  [default: 12 or more]", type=int, metavar="N"),
+    _format_flag("eval_part_files", "the same for splits other than train.", type=int, metavar="N"),
+    _format_flag(
         "multi_hot_sizes",
         "also write MLPerf's multi-hot files, with this many ids per feature.",
         metavar="N,N,...|mlperf",
         callback=_multi_hot_sizes,
     ),
 )
-format_options = flag_group(
+format_options = _flag_group(
     "format_options", FormatOptions, _FORMAT_FLAGS, {name: name for name in FORMAT_KEYWORDS}
 )
 
@@ -130,7 +137,7 @@ def _separator(context: click.Context, parameter: click.Parameter, text: str | N
 
 
 _CHANNELS: dict[str, Any] = {"metavar": "CHANNELS", "multiple": True, "callback": _names}
-NUMBERS: dict[str, Any] = {"metavar": "N,N,...", "callback": whole_numbers}
+NUMBERS: dict[str, Any] = {"metavar": "N,N,...", "callback": _whole_numbers}
 _INPUT_FLAGS = (
     click.option("--label", **_CHANNELS, help="Channels of labels."),
     click.option("--numerical", **_CHANNELS, help="Channels of dense values."),
@@ -140,20 +147,20 @@ _INPUT_FLAGS = (
     click.option("--header/--no-header", default=None, help="Whether files begin with a header."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--slot-sizes", **NUMBERS, help="The cardinalities, HugeCTR's slot_size_array."),
-    click.option("--input-key-bits", **KEY_BITS, help="Norm, Raw: width of keys.  [default: found; Raw 32]"),
+    click.option("--input-key-bits", **_KEY_BITS, help="Norm, Raw: width of keys.  [default: found; Raw 32]"),
     click.option(
         "--input-slot-offsets/--no-input-slot-offsets",
         default=None,
         help="Norm, Raw: keys hold slot offsets.  [default: for Norm with --slot-sizes]",
     ),
-    click.option("--input-raw-layout", type=RAW_LAYOUTS, help="Raw: its layout.  [default: found]"),
+    click.option("--input-raw-layout", type=_RAW_LAYOUTS, help="Raw: its layout.  [default: found]"),
     click.option("--label-dim", type=int, metavar="N", help="Raw: labels per row.  [default: 1]"),
     click.option("--dense-dim", type=int, metavar="N", help="Raw: dense values per row."),
     click.option("--num-slots", type=int, metavar="N", help="Raw: slots, if their sizes are unknown."),
     click.option("--nnz", **NUMBERS, help="Raw: keys per slot.  [default: 1]"),
 )
 _KEYWORDS = {field.name: keyword_of(field.name) for field in fields(InputOptions)}
-input_options = flag_group("input_options", InputOptions, _INPUT_FLAGS, _KEYWORDS)
+input_options = _flag_group("input_options", InputOptions, _INPUT_FLAGS, _KEYWORDS)
 INPUT_HEADINGS = {
     "Roles of a spec's channels": ROLES,
     "CSV input": TEXT_OPTIONS,

@@ -6,7 +6,13 @@ from typing import Any
 
 import click
 
-from clickprep.commands.flags import FORMAT_KEYWORDS, NUMBERS, CommandWithHeadings, format_options
+from clickprep.commands.flags import (
+    FORMAT_KEYWORDS,
+    NUMBERS,
+    CommandWithHeadings,
+    format_options,
+    scratch_option,
+)
 from clickprep_core.command_line import sync_option
 from transcode.formats.registry import DEFAULT_FORMAT, FORMAT_NAMES, RAW_LOG_FORMATS
 
@@ -49,7 +55,7 @@ _HEADINGS = {
 @format_options
 @click.option("--workers", type=_POSITIVE, help="Threads.  [default: the usable cores]")
 @click.option("--overwrite", is_flag=True, help="Replace a different dataset in OUT.")
-@click.option("--scratch", metavar="DIR", help="Where files wait if OUT is a URL.  [default: in ~/.cache]")
+@scratch_option
 @sync_option
 def command(**options: Any) -> None:
     """Generate seeded logs or datasets whose labels a model can learn."""

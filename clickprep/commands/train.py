@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 from msgspec import inspect as types
 
+import clickprep
 from clickprep.commands.flags import CommandWithHeadings
 from clickprep.trainer.settings import (
     ANNOTATIONS,
@@ -19,14 +20,14 @@ from clickprep.trainer.settings import (
     checked_settings,
     value_type,
 )
-from clickprep_core.errors import ClickprepError, require_extra
+from clickprep_core.errors import ClickprepError
 
 _NAMES = {name.lower(): name for name in ANNOTATIONS} | {"shuffle": "shuffle_batch_order"}
 _METAVARS: dict[type, str] = {types.IntType: "N", types.FloatType: "X", types.VarTupleType: "N,N,..."}
 
 
 class _AbslCommand(CommandWithHeadings):
-    """Also takes switches as NVIDIA's users write them (`--amp=False`), and dashes for underscores."""
+    """Also takes switches as NVIDIA's users write them (`--amp=False`), capitals, and hyphens for underscores."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, [_normalized(argument) for argument in args])
@@ -93,11 +94,8 @@ def command(
         raise click.UsageError("give the dataset once: as DATASET or with --dataset")
     typed = [name for name in flags if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
     settings = checked_settings({name: flags[name] for name in typed}, "--")
-    require_extra("train", "torch")
     try:
-        from clickprep.trainer.train import train
-
-        result = train(path or dataset, preset=preset, **settings)
+        result = clickprep.train(path or dataset, preset=preset, **settings)
     except KeyboardInterrupt:
         raise ClickprepError("stopped; train does not resume, so the same command starts over") from None
     click.echo(result.summary())

@@ -12,6 +12,7 @@ from clickprep.commands.flags import (
     CommandWithHeadings,
     format_options,
     input_options,
+    scratch_option,
 )
 from clickprep_core.command_line import allow_option, sync_option
 from clickprep_core.process import dedicate_process
@@ -35,7 +36,7 @@ _HEADINGS = {
 @click.option("--workers", type=int, metavar="N", help="Threads that write.  [default: all usable cores]")
 @click.option("--overwrite", is_flag=True, help="Replace another dataset in OUT.")
 @allow_option
-@click.option("--scratch", metavar="DIR", help="Where files wait if OUT is a URL.  [default: in ~/.cache]")
+@scratch_option
 @sync_option
 @input_options
 def command(**settings: Any) -> None:

@@ -26,13 +26,7 @@ def command(input: Path, feature_spec_in: str, output: Path, feature_spec_out: s
     """Transcode CSV files to split-binary. `clickprep transcode` has more options."""
     from transcode.convert import transcode
 
-    transcode(
-        input / feature_spec_in,
-        output,
-        default_names=True,
-        spec_name=feature_spec_out,
-        **options,
-    )
+    transcode(input / feature_spec_in, output, default_names=True, spec_name=feature_spec_out, **options)
 
 
 if __name__ == "__main__":
