@@ -76,10 +76,10 @@ def _threshold(flag: str, help: str) -> Decorator:
 @click.argument("old", type=click.Path())
 @click.argument("new", type=click.Path())
 @json_option
-@_threshold("--max-drift", "The most drift of a feature, as a PSI.  [default: 0.2]")
-@_threshold("--max-missing", "The most change in a share of missing values.  [default: 0.05]")
-@_threshold("--max-unknown", "The most rise in a share of unknown tokens.  [default: 0.1]")
-@_threshold("--max-clicks", "The most relative change in a click rate.  [default: 0.25]")
+@_threshold("--max-drift", "Allowed drift of a feature, as a PSI.  [default: 0.2]")
+@_threshold("--max-missing", "Allowed change in the share of missing values.  [default: 0.05]")
+@_threshold("--max-unknown", "Allowed rise in the share of unknown tokens.  [default: 0.1]")
+@_threshold("--max-clicks", "Allowed relative change in a click rate.  [default: 0.25]")
 @click.option("--ignore", multiple=True, metavar="FEATURE", help="Show it, but do not judge it. Repeatable.")
 @click.option("--sample-rows", type=int, metavar="N", help="Most rows read per split.  [default: 100000]")
 @click.pass_context

@@ -1,4 +1,4 @@
-"""`clickprep text`. Its flags are spelled as in NVIDIA's scripts."""
+"""`clickprep text`. Its flags are spelled as in NVIDIA's scripts, but also take hyphens for underscores."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from textprep.data_sets import DATA_SETS
 
 _POSITIVE = click.IntRange(1)
 _MOST_TOKENS = 1 << 16
-_HYPHENS_TOO = {"token_normalize_func": lambda name: name.replace("-", "_")}
 
 
 def _path(context: click.Context, parameter: click.Parameter, text: str | None) -> Path | None:
@@ -53,13 +52,13 @@ def _fraction(flag: str, default: float, meaning: str) -> Decorator:
     )
 
 
-@click.group("text")
+@click.group("text", context_settings={"token_normalize_func": lambda name: name.replace("-", "_")})
 def command() -> None:
     """Prepare text for NVIDIA's BERT and Transformer-XL."""
     dedicate_process()
 
 
-@command.command(context_settings=_HYPHENS_TOO)
+@command.command()
 @click.option(
     "--input_files",
     "--input_file",
@@ -94,7 +93,7 @@ def shard(**settings: Any) -> None:
     make_shards(**settings)
 
 
-@command.command(context_settings=_HYPHENS_TOO)
+@command.command()
 @click.option(
     "--input_file", required=True, callback=_path, metavar="PATH", help="A shard, or a folder of .txt shards."
 )
@@ -131,7 +130,7 @@ def bert(**settings: Any) -> None:
     make_records(**settings)
 
 
-@command.command("transformer-xl", context_settings=_HYPHENS_TOO)
+@command.command("transformer-xl")
 @click.option(
     "--data_dir",
     required=True,
