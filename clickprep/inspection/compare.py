@@ -2,26 +2,104 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from clickprep.inspection.comparison import Change, ComparedFeature, Comparison
+from clickprep.inspection.data_files import splits_with_rows
 from clickprep.inspection.drift import MOST_DRIFT, NO_ITEM, Values, drift_between
-from clickprep.inspection.sample import SampledRows, take_sample
-from clickprep_core.errors import InputError, errors_in
+from clickprep.inspection.sample import SampledRows, SplitSample
+from clickprep.inspection.text_tables import Table, for_terminal, prose
+from clickprep_core.errors import InputError, errors_in, percentage, plural, printable
 from clickprep_core.settings import require_at_least, require_known
 from preproc.features.feature import Feature
-from preproc.features.plan import FeaturePlan
 from preproc.vocabulary.saved import SavedTransform
 from transcode.dataset import Dataset, open_dataset
 from transcode.formats.registry import FORMATS
 from transcode.statistics import EXACT_COUNTS, SlotStatistics
 
-_STANDARD_ERRORS = 4  # that a share must move by too, so that chance does not count
+COMPARISON_VERSION = 1
+_STANDARD_ERRORS = 4  # a share must also move by this many, so that chance does not count
+_OTHER_WHERE = (
+    "The two differ in `where`, so they may hold other rows. --extend inherits it, but --vocabulary does not."
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    old: float
+    new: float
+
+    def __str__(self) -> str:
+        return f"{percentage(self.old)} to {percentage(self.new)}"
+
+
+@dataclass(frozen=True)
+class ComparedFeature:
+    name: str
+    drift: float | None  # the PSI; None, here and below, where a figure does not apply
+    changed: list[str]  # the figures that pass their thresholds
+    not_judged: str | None  # why its drift does not count
+    missing: Change | None = None
+    unknown: Change | None = None
+    clicks: Change | None = None
+
+    def cells(self) -> list[str]:
+        note = "CHANGED" if self.changed else "not judged" if self.not_judged else ""
+        shares = [str(change or "") for change in (self.missing, self.unknown, self.clicks)]
+        return [self.name, note, "" if self.drift is None else f"{self.drift:.3f}", *shares]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The fields are the keys of the JSON. `str()` gives the text that `clickprep compare` prints."""
+
+    old: str
+    new: str
+    rows: Change
+    thresholds: dict[str, float]
+    features: list[ComparedFeature]  # the labels first
+    notes: list[str]
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the labels and features that pass a threshold."""
+        return [feature.name for feature in self.features if feature.changed]
+
+    def to_json(self) -> str:
+        document = {"clickprep_format_version": COMPARISON_VERSION, "changed": self.changed, **asdict(self)}
+        return json.dumps(document, indent=1)
+
+    def __repr__(self) -> str:
+        return f"Comparison({self.old!r}, {self.new!r}, changed={self.changed})"
+
+    def __str__(self) -> str:
+        head = [
+            f"old: {self.old}, {plural(int(self.rows.old), 'row')}",
+            f"new: {self.new}, {plural(int(self.rows.new), 'row')}",
+        ]
+        caption = "Drift is the population stability index (PSI). Shares go from old to new."
+        header = ["feature", "note", "drift", "missing", "unknown", "clicks"]
+        table = Table("Features", caption, header, [feature.cells() for feature in self.features], 2)
+        reasons = [
+            f"The drift of {feature.name} is not judged, as {feature.not_judged}."
+            for feature in self.features
+            if feature.not_judged
+        ]
+        causes = [self._cause(feature, kind) for feature in self.features for kind in feature.changed]
+        verdict = ["Changed", *prose(*causes)] if causes else ["Nothing passes its threshold."]
+        return for_terminal(
+            [[*map(printable, head), *prose(*self.notes)], table.lines() + prose(*reasons), verdict]
+        )
+
+    def _cause(self, feature: ComparedFeature, kind: str) -> str:
+        figure = getattr(feature, kind)
+        change = f"its drift is {figure:.2f}" if kind == "drift" else f"{kind} went from {figure}"
+        return f"{feature.name}: {change}; --max-{kind} is {self.thresholds[kind]:g}"
 
 
 def compare(
@@ -35,7 +113,7 @@ def compare(
     ignore: str | Sequence[str] = (),
     sample_rows: int = 100_000,
 ) -> Comparison:
-    """Compare two datasets whose transforms are one, or extend one.
+    """Compare two datasets that have the same transform, or extensions of it.
 
     A feature has changed if its PSI is above `max_drift`, its share of missing values moves by `max_missing`, or its
     share of unknown tokens rises by `max_unknown`. A click rate has if it moves by `max_clicks` of its old value.
@@ -46,33 +124,29 @@ def compare(
         if not 0 <= limit < math.inf:
             raise InputError(f"max_{name} is {limit}, and must be a finite number from 0")
     require_at_least(1, sample_rows=sample_rows)
-    sides = _Side(open_dataset(old), int(sample_rows)), _Side(open_dataset(new), int(sample_rows))
-    pair = _Pair(*sides, limits, _common_vocabulary(*sides))
+    before, after = _Side(open_dataset(old), int(sample_rows)), _Side(open_dataset(new), int(sample_rows))
+    pair = _Pair(before, after, limits)
     features = [*pair.labels(), *pair.dense(), *pair.categorical()]
-    ignored = _named([ignore] if isinstance(ignore, str) else ignore, features, sides[0].saved.plan)
+    ignored = _named([ignore] if isinstance(ignore, str) else ignore, features, before.saved.plan.dense)
     features = [
-        replace(own, changed=[], not_judged="it is ignored, with its shares") if own.name in ignored else own
-        for own in features
+        replace(each, changed=[], not_judged="it is ignored, with its shares")
+        if each.name in ignored
+        else each
+        for each in features
     ]
-    rows = Change(*(own.rows for own in sides))
-    return Comparison(sides[0].place, sides[1].place, rows, limits, features, _notes(*sides))
+    notes = (
+        [] if before.manifest.recipe.get("where") == after.manifest.recipe.get("where") else [_OTHER_WHERE]
+    )
+    return Comparison(before.place, after.place, Change(before.rows, after.rows), limits, features, notes)
 
 
-def _named(names: Sequence[str], features: Sequence[ComparedFeature], plan: FeaturePlan) -> set[str]:
+def _named(names: Sequence[str], features: Sequence[ComparedFeature], dense: Sequence[Feature]) -> set[str]:
     """Find features in any letter case. A vector's name stands for all its values."""
-    known = {own.name.lower(): own.dense_names for own in plan.dense}
-    known |= {own.name.lower(): (own.name,) for own in features}
+    known = {feature.name.lower(): feature.dense_names for feature in dense}
+    known |= {feature.name.lower(): (feature.name,) for feature in features}
     with errors_in("ignore"):
         require_known([name.lower() for name in names], known, "feature")
-    return {own for name in names for own in known[name.lower()]}
-
-
-def _notes(old: _Side, new: _Side) -> list[str]:
-    if old.manifest.recipe.get("where") == new.manifest.recipe.get("where"):
-        return []
-    return [
-        "The two differ in `where`, so they may hold other rows. --extend inherits it, but --vocabulary does not."
-    ]
+    return {found for name in names for found in known[name.lower()]}
 
 
 class _Share(NamedTuple):
@@ -92,11 +166,13 @@ _Shares = dict[str, _Share]  # of "missing", "unknown" or "clicks"
 
 
 class _Side:
+    """One of the two datasets."""
+
     def __init__(self, dataset: Dataset, sample_rows: int) -> None:
         self.dataset, self.place, self._sample_rows = dataset, dataset.place_of(dataset.folder), sample_rows
         self.saved = SavedTransform.of(dataset.folder, dataset.manifest)
         self.manifest, self.statistics = self.saved.manifest, self.saved.manifest.statistics
-        self.splits = tuple(split for split in dataset.splits if dataset.rows(split))
+        self.splits = splits_with_rows(dataset)
         self.rows = sum(map(dataset.rows, self.splits))
         if self.rows != sum(self.manifest.rows.values()) or not self.rows:
             raise InputError(f"{self.place}: compare takes the folder of a whole dataset, which has rows")
@@ -110,23 +186,27 @@ class _Side:
 
     @cached_property
     def _samples(self) -> dict[str, SampledRows]:
-        return {split: take_sample(self.dataset, split, self._sample_rows).kept for split in self.splits}
+        return {split: SplitSample(self.dataset, split, self._sample_rows).kept for split in self.splits}
 
     def sampled(self, splits: tuple[str, ...]) -> SampledRows:
         if splits not in self._sampled:
             self._sampled[splits] = SampledRows.joined([self._samples[split] for split in splits])
         return self._sampled[splits]
 
+    def sampled_for(self, feature: Feature) -> SampledRows:
+        return self.sampled(self.steady_splits(feature) or self.held_out or self.splits)
+
     def steady_splits(self, feature: Feature) -> tuple[str, ...]:
         """Find the splits in which a feature has the values that later logs of the same traffic would get."""
         if feature.past:
-            times = self.statistics.get("times")
-            spans = times["spans"].items() if times else ()
-            return tuple(
-                own for own, (first, _) in spans if times and first - times["start"] >= feature.past.within
-            )
-        has_seen_itself = self.was_fitted and feature.is_keyed
-        return () if feature.follows_the_clock else self.held_out if has_seen_itself else self.splits
+            if not (times := self.statistics.get("times")):
+                return ()
+            ages = {split: first - times["start"] for split, (first, _) in times["spans"].items()}
+            return tuple(split for split, age in ages.items() if age >= feature.past.within)
+        if feature.follows_the_clock:
+            return ()
+        # A keyed feature that was fitted on these logs has seen the very rows of train.
+        return self.held_out if self.was_fitted and feature.is_keyed else self.splits
 
     def clicks(self, label: int) -> _Share:
         if label == 0:
@@ -135,7 +215,7 @@ class _Side:
         return _Share(values.share(values.values == 1), values.effective_rows)
 
     def token_shares(self, slot: int) -> _Shares:
-        """Take them from held-out rows if train was counted, or lost its negatives."""
+        """Find the shares of missing and unknown tokens, in held-out rows if train was counted or lost negatives."""
         is_train_unlike_new_logs = self.was_fitted or self.logged_rows > self.rows
         splits = self.held_out if is_train_unlike_new_logs and self.held_out else self.splits
         ids, figures = self.sampled(splits).ids(slot), self.statistics["tokens"][slot]
@@ -145,7 +225,7 @@ class _Side:
         elif figures.get("unknown") or ids.lengths:
             shares = {"missing": zeros, "unknown": self._unknown_share(ids, figures)}
         elif "unknown_rows" in figures:  # id 0 stands for both, and the manifest counts the unknown ones
-            missing = self._less_unknown(zeros, figures, splits, ids.effective_rows)
+            missing = self._missing_share(zeros, figures, splits, ids.effective_rows)
             shares = {"missing": missing, "unknown": self._unknown_share(ids, figures) - missing}
         else:
             shares = {"unknown": self._unknown_share(ids, figures)}
@@ -154,17 +234,16 @@ class _Side:
     def _unknown_share(self, ids: Values, figures: SlotStatistics) -> float:
         """A token is unknown if it had no id before its own row was counted, as it will be for tomorrow's rows."""
         vocabulary, unknown = self.saved.vocabularies[str(figures["vocabulary"])], figures.get("unknown", 0)
-        first_new = (
-            vocabulary["cardinality"] if self.was_fitted and self.held_out else _first_new_id(vocabulary)
-        )
+        is_held_out = self.was_fitted and self.held_out
+        first_new = vocabulary["cardinality"] if is_held_out else _first_new_id(vocabulary)
         items = ids.where(ids.values != NO_ITEM)
         is_set_aside = (items.values >= 1) & (items.values <= unknown) if unknown else items.values == 0
         return items.share(is_set_aside | (items.values >= first_new))
 
-    def _less_unknown(
+    def _missing_share(
         self, zeros: float, figures: SlotStatistics, splits: tuple[str, ...], sampled: float
     ) -> float:
-        """Take the exact share of unknown tokens off a sample's zeros. What its noise can explain counts as none."""
+        """Subtract the exact share of unknown tokens from a sample's zeros. A rest within its noise counts as 0."""
         rows = sum(map(self.dataset.rows, splits))
         unknown = sum(figures["unknown_rows"][split] for split in splits) / rows
         noise = _STANDARD_ERRORS * math.sqrt(unknown / sampled) if sampled < rows - 1 else 0
@@ -178,9 +257,9 @@ class _Side:
 
 
 def _first_new_id(vocabulary: SlotStatistics) -> int:
-    """Find the first id that a token owes to the dataset's own rows.
+    """Find the first id of the tokens that would be unknown if their own row had not been counted.
 
-    Those of an extension all do. In a counted vocabulary, those do that one row less would have left out.
+    In an extension, these are the new tokens. In a counted vocabulary, they are those that only just got an id.
     """
     size, bins = vocabulary["cardinality"], vocabulary.get("histogram")
     if not bins:
@@ -188,91 +267,72 @@ def _first_new_id(vocabulary: SlotStatistics) -> int:
     first = 1 + vocabulary.get("unknown", 0)
     for count, tokens in zip(reversed(bins["lowest_count"]), reversed(bins["tokens"]), strict=True):
         if first + tokens >= size:
-            is_last_to_be_kept = (
-                count == vocabulary["frequency_limit"] or size == vocabulary["max_cardinality"]
-            )
-            return first if is_last_to_be_kept and count <= EXACT_COUNTS else size
+            is_at_limit = count == vocabulary["frequency_limit"] or size == vocabulary["max_cardinality"]
+            return first if is_at_limit and count <= EXACT_COUNTS else size
         first += tokens
     return size
 
 
-def _common_vocabulary(old: _Side, new: _Side) -> str | None:
-    common = [digest for digest in old.lineage if digest in new.lineage]
-    steps = {own.manifest.plan_digest.features for own in (old, new)} - {()}
-    shapes = {(len(own.dataset.schema.dense), len(own.dataset.schema.slots)) for own in (old, new)}
-    if not common or len(steps) > 1 or len(shapes) > 1:
-        raise InputError(
-            f"{old.place} and {new.place} were fitted apart, so their ids and values mean different things; "
-            "prepare the new logs with --vocabulary OLD or --extend OLD"
-        )
-    return common[0]
-
-
-@dataclass(frozen=True)
 class _Pair:
-    old: _Side
-    new: _Side
-    limits: dict[str, float]
-    vocabulary: str | None  # the digest of the latest one that both have
+    def __init__(self, old: _Side, new: _Side, limits: dict[str, float]) -> None:
+        self.old, self.new, self.sides, self.limits = old, new, (old, new), limits
+        common = [digest for digest in old.lineage if digest in new.lineage]
+        steps = {side.manifest.plan_digest.features for side in self.sides} - {()}
+        shapes = {(len(side.dataset.schema.dense), len(side.dataset.schema.slots)) for side in self.sides}
+        if not common or len(steps) > 1 or len(shapes) > 1:
+            raise InputError(
+                f"{old.place} and {new.place} were fitted apart, so their ids and values mean different things; "
+                "prepare the new logs with --vocabulary OLD or --extend OLD"
+            )
+        self.vocabulary = common[0]  # the digest of the latest one that both have
+        self.schema, self.plan = old.dataset.named_schema, old.saved.plan
 
     def labels(self) -> Iterator[ComparedFeature]:
-        sides, schema = (self.old, self.new), self.old.dataset.named_schema
-        for at, name in enumerate(schema.labels if all(own.manifest.labelled for own in sides) else ()):
+        is_labelled = all(side.manifest.labelled for side in self.sides)
+        for at, name in enumerate(self.schema.labels if is_labelled else ()):
             if self.old.statistics["labels"][at]["binary"]:
-                yield self._judged(name, [], [{"clicks": own.clicks(at)} for own in sides])
+                yield self._judged(name, [], [{"clicks": side.clicks(at)} for side in self.sides])
             else:
-                yield self._judged(name, [own.sampled(own.splits).label(at) for own in sides], [])
+                yield self._judged(name, [side.sampled(side.splits).label(at) for side in self.sides], [])
 
     def dense(self) -> Iterator[ComparedFeature]:
-        sides, names = (self.old, self.new), self.old.dataset.named_schema.dense
-        features = [feature for feature in self.old.saved.plan.dense for _ in feature.dense_names]
-        is_rounded = any(FORMATS[own.dataset.format].dense_type == "float16" for own in sides)
-        for at, (name, feature) in enumerate(zip(names, features, strict=True)):
-            samples, reason = self._samples_of(feature)
-            values = [own.dense(at, is_rounded) for own in samples]
-            counts = [(own.statistics["dense"][at]["missing"], own.logged_rows) for own in sides]
+        features = [feature for feature in self.plan.dense for _ in feature.dense_names]
+        is_rounded = any(FORMATS[side.dataset.format].dense_type == "float16" for side in self.sides)
+        for at, (name, feature) in enumerate(zip(self.schema.dense, features, strict=True)):
+            values = [side.sampled_for(feature).dense(at, is_rounded) for side in self.sides]
+            counts = [(side.statistics["dense"][at]["missing"], side.logged_rows) for side in self.sides]
             shares = [{"missing": _Share(missing / rows, rows)} for missing, rows in counts]
-            yield self._judged(name, values, shares, reason, feature)
+            yield self._judged(name, values, shares, feature)
 
     def categorical(self) -> Iterator[ComparedFeature]:
-        sides, slots = (self.old, self.new), self.old.dataset.named_schema.slots
-        for at, (slot, feature) in enumerate(zip(slots, self.old.saved.plan.categorical, strict=True)):
-            samples, reason = self._samples_of(feature)
-            known, figures = self.old.known_ids(at, self.vocabulary), self.old.statistics["tokens"][at]
-            values = [
-                own.ids(at).without_ids(range(1, 1 + figures.get("unknown", 0)), known) for own in samples
-            ]
-            yield self._judged(slot.name, values, [own.token_shares(at) for own in sides], reason, feature)
-
-    def _samples_of(self, feature: Feature) -> tuple[list[SampledRows], str | None]:
-        """Give the rows to compare, and why their drift says nothing, if so."""
-        steady = [(own, own.steady_splits(feature)) for own in (self.old, self.new)]
-        samples = [own.sampled(splits or own.held_out or own.splits) for own, splits in steady]
-        if all(splits for _, splits in steady):
-            return samples, None
-        if feature.follows_the_clock:
-            return samples, "it follows the clock"
-        return samples, "its past may still be filling" if feature.past else "it was fitted on all the rows"
+        for at, (slot, feature) in enumerate(zip(self.schema.slots, self.plan.categorical, strict=True)):
+            known = self.old.known_ids(at, self.vocabulary)
+            unknown = range(1, 1 + self.old.statistics["tokens"][at].get("unknown", 0))
+            values = [side.sampled_for(feature).ids(at).without_ids(unknown, known) for side in self.sides]
+            yield self._judged(slot.name, values, [side.token_shares(at) for side in self.sides], feature)
 
     def _judged(
-        self,
-        name: str,
-        values: Sequence[Values],
-        shares: Sequence[_Shares],
-        reason: str | None = None,
-        feature: Feature | None = None,
+        self, name: str, values: Sequence[Values], shares: Sequence[_Shares], feature: Feature | None = None
     ) -> ComparedFeature:
-        """`reason` says why its drift does not count."""
+        """`values` and `shares` each have the old side's and the new side's, or are empty."""
         drift = drift_between(*values) if values else None
+        not_judged = self._why_drift_is_expected(feature) if feature else None
+        changed = ["drift"] if drift and drift.passes(self.limits["drift"]) and not not_judged else []
         old, new = shares or ({}, {})
         kinds = [kind for kind in old if kind in new]
-        changed = ["drift"] if drift and drift.passes(self.limits["drift"]) and not reason else []
-        clustering = max((own.clustering for own in values), default=1)
+        clustering = max((side.clustering for side in values), default=1)
         changed += [
             kind for kind in kinds if self._has_changed(kind, old[kind], new[kind], clustering, feature)
         ]
         changes = {kind: Change(old[kind].value, new[kind].value) for kind in kinds}
-        return ComparedFeature(name, drift.psi if drift else None, changed, reason, **changes)
+        return ComparedFeature(name, drift.psi if drift else None, changed, not_judged, **changes)
+
+    def _why_drift_is_expected(self, feature: Feature) -> str | None:
+        if all(side.steady_splits(feature) for side in self.sides):
+            return None
+        if feature.follows_the_clock:
+            return "it follows the clock"
+        return "its past may still be filling" if feature.past else "it was fitted on all the rows"
 
     def _has_changed(
         self, kind: str, old: _Share, new: _Share, clustering: float, feature: Feature | None

@@ -16,7 +16,7 @@ from transcode.formats.registry import FORMATS, format_of_chunk
 from transcode.formats.side_files import read_entries
 from transcode.locate import LocatedDataset
 
-# Bounds that all data meets. They stand in for what a spec leaves open, which spares the survey.
+# Bounds that all data meets. They stand in for what a spec leaves open, so that no data is read to find it.
 ANY_CARDINALITY = base.UNKNOWN_CARDINALITY - 1
 ANY_HOTNESS = (0, base.UNKNOWN_HOTNESS[1] - 1)
 
@@ -46,6 +46,18 @@ def open_unsurveyed(located: LocatedDataset, options: InputOptions) -> Dataset:
     names = find_roles(spec, options.given(ROLES)).categorical
     slots = {name: bounded(spec.features[name]) for name in names}
     return Dataset.at(replace(located, spec=replace(spec, features=spec.features | slots)), options)
+
+
+def splits_with_rows(dataset: Dataset) -> tuple[str, ...]:
+    return tuple(split for split in dataset.splits if dataset.rows(split))
+
+
+def lacks_a_cardinality(dataset: Dataset) -> bool:
+    return any(slot.cardinality == ANY_CARDINALITY for slot in dataset.schema.slots)
+
+
+def leaves_features_out(dataset: Dataset) -> bool:
+    return len(base.feature_names(dataset.schema)) < len(dataset.spec.features)
 
 
 def data_files(dataset: Dataset, split: str) -> list[DataFile]:

@@ -6,7 +6,7 @@ Numbers are grouped by decile. Of ids, each frequent one is a group, and all oth
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class Values:
 
     @classmethod
     def of_ids(cls, slot: Slot, ids: Ids, weights: Floats, shuffled: int) -> Values:
-        """The zeros of lists of a fixed length are padding."""
+        """The zeros in lists of a fixed length are padding, and are left out."""
         if not isinstance(ids, MultiHot):
             return cls.of(ids.astype(np.int64), weights, shuffled)
         items, rows = ids.values.astype(np.int64), np.repeat(np.arange(len(weights)), np.diff(ids.offsets))
@@ -61,16 +61,17 @@ class Values:
 
     @cached_property
     def effective_rows(self) -> float:
-        """As many rows of equal weight would vary as much. The items of one list count together."""
+        """The number of equally weighted rows that would be as noisy. The items of one list count as one row."""
         by_row = np.bincount(self.rows, self.weights)
         return float(by_row.sum() ** 2 / np.square(by_row).sum()) if len(by_row) else 0.0
 
     @cached_property
     def clustering(self) -> float:
-        """Estimate how many rows vary as one, as those of a session do in the user's features.
+        """Estimate how many neighbouring rows count as one, as the rows of a session do in a user's features.
 
-        It is how much more stretches of the logs differ than independent rows would, in 16 groups by hash. Each is
-        compared with the next but one, which few sessions reach. The median leaves out a real change at one place.
+        The rows that are in the logs' order are cut into stretches, and their values are hashed into 16 groups. The
+        estimate is how much more two stretches differ than independent rows would. Each stretch is compared with the
+        next but one, which few sessions reach. The median ignores a real change at one place.
         """
         in_order, rows = self.rows >= self.shuffled, len(self.row_weights) - self.shuffled
         if rows < _STRETCHES * _FEWEST_STRETCH_ROWS:
@@ -98,28 +99,30 @@ class Values:
 
 class Drift(NamedTuple):
     psi: float
-    chance: float  # what two samples of these sizes can show, though they are of the same traffic
+    chance: float  # the most that chance gives two samples of these sizes from the same traffic
 
     def passes(self, threshold: float) -> bool:
         return self.psi > threshold + self.chance
 
 
 def drift_between(old: Values, new: Values) -> Drift:
-    """Compare numbers, or ids. Of several views of a feature, it gives the one that differs most."""
+    """Compare numbers, or ids. Where a feature is compared in several ways, give the one that differs most."""
     if old.values.dtype.kind == "f":
         views = [_number_drift(old, new)]
         # In a column that is mostly 0, the few other values would not show their change.
         distinct, counts = np.unique(np.append(old.values, new.values), return_counts=True)
         if counts.max() > counts.sum() / 2:
+            commonest = distinct[counts.argmax()]
             views.append(
-                _number_drift(*(own.where(own.values != distinct[counts.argmax()]) for own in (old, new)))
+                _number_drift(old.where(old.values != commonest), new.where(new.values != commonest))
             )
     else:
         frequent = frequent_ids(_pooled(old, new), _FREQUENT_SHARE, _FREQUENT_COUNT)
         # Whether a rare token is known depends on the rows that were counted, so id 0 joins the rare ones.
         frequent = frequent[frequent > 0]
-        views = [_psi([(own, id_groups(own.values, frequent)) for own in (old, new)], len(frequent) + 1)]
-        views += [drift_between(old.lengths, new.lengths)] if old.lengths and new.lengths else []
+        views = [_psi(old, new, lambda ids: id_groups(ids, frequent), len(frequent) + 1)]
+        if old.lengths and new.lengths:
+            views.append(drift_between(old.lengths, new.lengths))
     return max(views, key=lambda view: view.psi - view.chance)
 
 
@@ -133,40 +136,43 @@ def decile_bounds(numbers: NDArray[Any]) -> NDArray[Any]:
 
 
 def frequent_ids(ids: NDArray[np.int64], least_share: float, least_count: int) -> NDArray[np.int64]:
-    """The commonest comes first."""
+    """List the ids that reach both bounds, the commonest first."""
     distinct, counts = np.unique(ids, return_counts=True)
     kept = np.flatnonzero(counts >= max(least_share * len(ids), least_count))
     return np.asarray(distinct[kept[np.argsort(-counts[kept], kind="stable")]])
 
 
-def id_groups(ids: NDArray[np.int64], own: NDArray[np.int64]) -> NDArray[np.intp]:
-    """Give each id its place in `own`, or else the place after the last."""
-    if not len(own):
+def id_groups(ids: NDArray[np.int64], listed: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Give each id its place in `listed`, or else the place after the last."""
+    if not len(listed):
         return np.zeros(len(ids), np.intp)
-    order = np.argsort(own)
-    places = order[np.minimum(np.searchsorted(own[order], ids), len(own) - 1)]
-    return np.where(own[places] == ids, places, len(own))
+    order = np.argsort(listed)
+    places = order[np.minimum(np.searchsorted(listed[order], ids), len(listed) - 1)]
+    return np.where(listed[places] == ids, places, len(listed))
 
 
 def _pooled(old: Values, new: Values) -> NDArray[Any]:
     """Take about equally many values of each, so that the smaller sample gets groups too."""
     size = min(len(old.values), len(new.values))
-    return np.concatenate([own.values[:: len(own.values) // size] for own in (old, new)])
+    return np.concatenate([side.values[:: len(side.values) // size] for side in (old, new)])
 
 
 def _number_drift(old: Values, new: Values) -> Drift:
     if not (len(old.values) and len(new.values)):
         return Drift(0, 0)
     bounds = decile_bounds(_pooled(old, new))
-    return _psi([(own, np.searchsorted(bounds, own.values, "right")) for own in (old, new)], len(bounds) + 1)
+    return _psi(old, new, lambda numbers: np.searchsorted(bounds, numbers, "right"), len(bounds) + 1)
 
 
-def _psi(samples: Sequence[tuple[Values, NDArray[np.intp]]], groups: int) -> Drift:
-    old, new = (np.bincount(numbers, own.weights, groups) / own.weights.sum() for own, numbers in samples)
-    scale = sum(1 / own.effective_rows for own, _ in samples)
-    scale *= max(own.clustering for own, _ in samples)
+def _psi(
+    old: Values, new: Values, group_of: Callable[[NDArray[Any]], NDArray[np.intp]], groups: int
+) -> Drift:
+    before, after = (
+        np.bincount(group_of(side.values), side.weights, groups) / side.weights.sum() for side in (old, new)
+    )
+    scale = (1 / old.effective_rows + 1 / new.effective_rows) * max(old.clustering, new.clustering)
     half_row = scale / 2  # added to each share, so that an empty group has a logarithm
     # By chance, PSI / scale is chi-squared. This is Laurent and Massart's bound on its tail.
-    freedom = np.count_nonzero(old + new) - 1
+    freedom = np.count_nonzero(before + after) - 1
     chance = scale * (freedom + 2 * math.sqrt(freedom * _SURPRISE) + 2 * _SURPRISE)
-    return Drift(float(np.sum((new - old) * np.log((new + half_row) / (old + half_row)))), chance)
+    return Drift(float(np.sum((after - before) * np.log((after + half_row) / (before + half_row)))), chance)

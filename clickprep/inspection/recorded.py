@@ -17,9 +17,9 @@ from transcode.statistics import DenseStatistics, SlotStatistics, Statistics, st
 
 @dataclass(frozen=True)
 class Recorded:
-    """A manifest's statistics, by feature. Those that it lacks are empty."""
+    """A manifest's statistics, by feature. Figures that it lacks are empty."""
 
-    overall: Statistics = field(default_factory=lambda: Statistics())
+    statistics: Statistics = field(default_factory=lambda: Statistics())
     clicks: dict[str, int] = field(default_factory=dict)  # by split, where there is one label
     days: dict[str, tuple[int, int]] = field(default_factory=dict)  # rows and clicks, by day or else by file
     is_binary: dict[str, bool] = field(default_factory=dict)  # by label
@@ -32,12 +32,16 @@ class Recorded:
         """The vocabularies that were counted over this dataset's logs, by the first slot of each."""
         return {name: slot for name, slot in self.slots.items() if "histogram" in slot}
 
+    @property
+    def dropped_negatives(self) -> int:
+        return self.statistics.get("dropped_negatives", 0)
+
     def slot(self, name: str) -> SlotStatistics:
         return self.slots.get(name, {})
 
     @classmethod
     def of(cls, dataset: Dataset) -> Recorded:
-        if dataset.manifest is None or not has_declared_features(dataset):
+        if dataset.manifest is None or not _has_declared_features(dataset):
             return cls()
         return cls.of_manifest(dataset.folder, dataset.manifest, dataset.schema)
 
@@ -59,7 +63,7 @@ class Recorded:
             rows, clicks = days.get(name := str(each["day"] or each["path"]), (0, 0))
             days[name] = rows + each["rows"], clicks + each["clicks"]
         return cls(
-            overall=statistics,
+            statistics=statistics,
             clicks={
                 split: statistics["clicks"][split] for split in manifest.rows if has_rows and labels == [True]
             },
@@ -70,7 +74,7 @@ class Recorded:
         )
 
 
-def has_declared_features(dataset: Dataset) -> bool:
+def _has_declared_features(dataset: Dataset) -> bool:
     """Whether the features are in the spec's order: statistics and vocabularies are matched by position."""
     return feature_names(dataset.schema) == tuple(dataset.spec.features)
 
@@ -90,9 +94,16 @@ class VocabularyFile:
     path: Path
     slots: tuple[Slot, ...]  # the manifest has its counts under the first
 
+    def first_id(self, file: Any) -> int:
+        """Read where the ids of the opened file begin. Those below are for missing and unknown tokens."""
+        head = next(file.iter_batches(1, columns=["id"], use_threads=False), None)
+        if head is None:
+            return self.slots[0].cardinality
+        return max(head.to_pydict().get("id", [1])[0] or 1, 1)
+
 
 def vocabularies_of(dataset: Dataset) -> list[VocabularyFile]:
-    if not has_declared_features(dataset):
+    if not _has_declared_features(dataset):
         return []
     return find_vocabularies(dataset.folder, dataset.manifest, dataset.schema.slots)
 

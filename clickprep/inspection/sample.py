@@ -33,82 +33,68 @@ class SampledRows:
 
     @classmethod
     def joined(cls, parts: Sequence[SampledRows]) -> SampledRows:
-        parts = sorted(parts, key=lambda own: -own.shuffled)
-        weights = np.concatenate([own.weights for own in parts])
-        return cls(
-            parts[0].schema,
-            concatenated([own.batch for own in parts]),
-            weights,
-            sum(own.shuffled for own in parts),
-        )
+        parts = sorted(parts, key=lambda part: -part.shuffled)
+        batch = concatenated([part.batch for part in parts])
+        weights = np.concatenate([part.weights for part in parts])
+        return cls(parts[0].schema, batch, weights, sum(part.shuffled for part in parts))
 
     def label(self, at: int) -> Values:
         return Values.of(self.batch.labels[:, at], self.weights, self.shuffled)
 
     def dense(self, at: int, as_float16: bool = False) -> Values:
         values = np.ascontiguousarray(self.batch.dense[:, at])
-        with np.errstate(over="ignore"):
-            return Values.of(
-                values.astype(np.float16).astype(np.float32) if as_float16 else values,
-                self.weights,
-                self.shuffled,
-            )
+        if as_float16:
+            with np.errstate(over="ignore"):
+                values = values.astype(np.float16).astype(np.float32)
+        return Values.of(values, self.weights, self.shuffled)
 
     def ids(self, at: int) -> Values:
         return Values.of_ids(self.schema.slots[at], self.batch.ids[at], self.weights, self.shuffled)
 
 
-@dataclass(frozen=True)
 class SplitSample:
-    rows: int
-    is_partial: bool  # the split has more rows
-    label_means: list[float | None]  # None is not finite
-    are_binary: list[bool]
-    weight_mean: float | None
-    kept: SampledRows  # fewer rows, if they are wide
-    ids: list[int]  # how many each slot holds
-    zeros: list[int]  # and how many of them are 0
-    extents: list[base.Extent]
+    """Figures of at most `most_rows` rows of a split that has some, and as many of these rows as fit."""
+
+    def __init__(self, dataset: Dataset, split: str, most_rows: int) -> None:
+        labels, slots = len(dataset.schema.labels), len(dataset.schema.slots)
+        self.rows, self._weight_sum = 0, 0.0
+        self._label_sums, self.are_binary = np.zeros(labels), np.ones(labels, bool)
+        self.ids, self.zeros = [0] * slots, [0] * slots  # how many ids each slot holds, and how many are 0
+        self.extents = [base.Extent()] * slots
+        wanted, kept = min(most_rows, dataset.rows(split)), []
+        with progress(f"sampling {split}", wanted) as advance, np.errstate(invalid="ignore"):
+            for batch in _sampled_batches(dataset, split, wanted):
+                self._count(batch)
+                width = (batch.dense.size + sum(len(values_of(ids)) for ids in batch.ids)) / len(batch)
+                share = MOST_KEPT_VALUES / max(width * wanted, MOST_KEPT_VALUES)
+                # A copy, as a view would keep the whole batch.
+                kept.append(copy.deepcopy(batch.rows(0, math.ceil(share * len(batch)))))
+                advance(len(batch))
+        self.is_partial = self.rows < dataset.rows(split)
+        self.kept = _weighted(dataset, split, concatenated(kept))
+
+    def _count(self, batch: Batch) -> None:
+        self.rows += len(batch)
+        self._label_sums += batch.labels.sum(axis=0, dtype=np.float64)
+        self.are_binary &= ((batch.labels == 0) | (batch.labels == 1)).all(axis=0)
+        if batch.weights is not None:
+            self._weight_sum += float(batch.weights.sum(dtype=np.float64))
+        for at, ids in enumerate(batch.ids):
+            self.extents[at] |= base.Extent.of(ids)
+            self.ids[at] += len(values := values_of(ids))
+            self.zeros[at] += len(values) - int(np.count_nonzero(values))
+
+    def label_mean(self, label: int) -> float | None:
+        return self._mean(float(self._label_sums[label]))
+
+    def weight_mean(self) -> float | None:
+        return self._mean(self._weight_sum)
 
     def zero_share(self, slot: int) -> float | None:
         return self.zeros[slot] / self.ids[slot] if self.ids[slot] else None
 
-
-def take_sample(dataset: Dataset, split: str, most_rows: int) -> SplitSample:
-    """Sample at most `most_rows` rows of a split that has some."""
-    slots, wanted = dataset.schema.slots, min(most_rows, dataset.rows(split))
-    rows, weights, kept = 0, 0.0, list[Batch]()
-    sums, are_binary = np.zeros(len(dataset.schema.labels)), np.ones(len(dataset.schema.labels), bool)
-    extents, zeros, totals = [base.Extent()] * len(slots), [0] * len(slots), [0] * len(slots)
-    with progress(f"sampling {split}", wanted) as advance, np.errstate(invalid="ignore"):
-        for batch in _sampled_batches(dataset, split, wanted):
-            width = (batch.dense.size + sum(len(values_of(ids)) for ids in batch.ids)) / len(batch)
-            share = MOST_KEPT_VALUES / max(width * wanted, MOST_KEPT_VALUES)
-            # A copy, as a view would keep the whole batch.
-            kept.append(copy.deepcopy(batch.rows(0, math.ceil(share * len(batch)))))
-            rows += len(batch)
-            sums += batch.labels.sum(axis=0, dtype=np.float64)
-            are_binary &= ((batch.labels == 0) | (batch.labels == 1)).all(axis=0)
-            if batch.weights is not None:
-                weights += float(batch.weights.sum(dtype=np.float64))
-            for at, ids in enumerate(batch.ids):
-                extents[at] |= base.Extent.of(ids)
-                totals[at] += len(values := values_of(ids))
-                zeros[at] += len(values) - int(np.count_nonzero(values))
-            advance(len(batch))
-    *means, weight = (total / rows if np.isfinite(total) else None for total in (*sums.tolist(), weights))
-    is_partial = rows < dataset.rows(split)
-    return SplitSample(
-        rows,
-        is_partial,
-        means,
-        are_binary.tolist(),
-        weight,
-        _weighted(dataset, split, concatenated(kept)),
-        totals,
-        zeros,
-        extents,
-    )
+    def _mean(self, total: float) -> float | None:
+        return total / self.rows if math.isfinite(total) else None
 
 
 def _weighted(dataset: Dataset, split: str, batch: Batch) -> SampledRows:
@@ -123,7 +109,7 @@ def _sampled_batches(dataset: Dataset, split: str, wanted: int) -> Iterator[Batc
     if wanted == rows:
         yield from dataset.batches(split, None)
     elif FORMATS[dataset.format].has_file_list and dataset.seek_rows(split) > MOST_SEEK_ROWS:
-        # Coming to a row would mean reading much of its file, so windows begin where files do.
+        # Seeking a row would mean reading much of its file, so windows begin where files do.
         readers = [file.reader for file in data_files(dataset, split) if file.reader.rows]
         for size, start in _windows(wanted, len(readers), min(_WINDOWS, len(readers))):
             reader = readers[start]

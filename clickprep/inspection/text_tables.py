@@ -5,39 +5,28 @@ from __future__ import annotations
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from clickprep_core.errors import printable
 
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
 class Table:
-    title: str
-    caption: str
-    header: list[str]
-    rows: list[list[str]]  # printable
-    text_columns: int  # the first ones; the others are numbers
-    marked_rows: Sequence[int] = ()  # which the page sets off
+    """Its first `text_columns` hold text, and the others numbers. Columns that are empty are left out."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         title: str,
         caption: str,
         header: list[str],
         rows: list[list[str]],
-        text: int,
-        marked: Sequence[int] = (),
-    ) -> Table:
-        """Make a table, leaving out empty columns. The first `text` columns hold text."""
+        text_columns: int,
+        marked_rows: Sequence[int] = (),  # which the page highlights
+    ) -> None:
         kept = [at for at in range(len(header)) if any(row[at] for row in rows)]
-        cells = [[printable(row[at]) for at in kept] for row in rows]
-        text = sum(at < text for at in kept)
-        return cls(
-            printable(title), printable(caption), [printable(header[at]) for at in kept], cells, text, marked
-        )
+        self.title, self.caption, self.marked_rows = printable(title), printable(caption.strip()), marked_rows
+        self.header, *self.rows = ([printable(row[at]) for at in kept] for row in (header, *rows))
+        self.text_columns = sum(at < text_columns for at in kept)
 
     def lines(self) -> list[str]:
         rows = [self.header, *self.rows]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import chain
 from operator import or_
 
 import numpy as np
@@ -25,120 +26,115 @@ from transcode.batch import Schema, Slot, table_owners
 from transcode.formats.base import Extent
 from transcode.statistics import EXACT_COUNTS, SlotStatistics
 
-Samples = dict[str, SplitSample]  # by split
-Rows = dict[str, int]  # of the splits that the manifest's figures hold for
 _WEIGHT_BYTES = 4  # float32
 _BINS = 24
 
 
-def _means_of(samples: Samples, figure: Callable[[SplitSample], float | None]) -> Means:
-    by_split = {split: figure(sample) for split, sample in samples.items()}
-    return Means(by_split, [split for split, sample in samples.items() if sample.is_partial])
+class ColumnFigures:
+    """Takes each figure from the manifest if that has it, and otherwise from the splits' samples."""
 
+    def __init__(
+        self,
+        schema: Schema,
+        recorded: Recorded,
+        samples: dict[str, SplitSample],
+        whole_splits: dict[str, int],
+    ) -> None:
+        self.schema, self.recorded, self.samples = schema, recorded, samples
+        self._whole_splits = whole_splits  # the rows of each split that the manifest's figures apply to
+        self.slots = [self._sized(at, slot) for at, slot in enumerate(schema.slots)]
 
-def _distribution_of(values: NDArray[np.float32]) -> Distribution | None:
-    finite = values[np.isfinite(values)].astype(np.float64)
-    if len(finite) == 0:
-        return None
-    low, high = float(finite.min()), float(finite.max())
-    histogram = np.histogram(finite, _BINS)[0].tolist() if low < high else [len(finite)]
-    return Distribution(low, float(np.median(finite)), float(finite.mean()), high, histogram)
+    def labels(self) -> list[LabelColumn]:
+        return [self._label(at, name) for at, name in enumerate(self.schema.labels)]
 
+    def weight(self) -> LabelColumn | None:
+        name = self.schema.weight
+        return None if name is None else LabelColumn(name, False, self._sampled(SplitSample.weight_mean))
 
-def label_columns(schema: Schema, recorded: Recorded, samples: Samples, whole: Rows) -> list[LabelColumn]:
-    def column(at: int, name: str) -> LabelColumn:
-        is_binary = recorded.is_binary.get(name, all(each.are_binary[at] for each in samples.values()))
-        sampled = _means_of(samples, lambda sample: sample.label_means[at])
-        exact = {split: recorded.clicks[split] / n for split, n in whole.items() if split in recorded.clicks}
-        estimated = [split for split in sampled.estimated if split not in exact]
-        return LabelColumn(name, is_binary, Means(sampled.by_split | exact, estimated))
+    def dense(self, rows: int) -> list[DenseColumn]:
+        """`rows` is how many the missing and clipped values were counted over."""
+        sample, columns = next(iter(self.samples.values()), None), []
+        for at, name in enumerate(self.schema.dense):
+            values = sample.kept.dense(at).values if sample else np.empty(0, np.float32)
+            figures, finite = self.recorded.dense.get(name, {}), values[np.isfinite(values)]
+            missing = figures["missing"] / rows if rows and figures else None
+            clipped = figures["clipped"] / rows if rows and figures else None
+            source, non_finite = figures.get("column"), len(values) - len(finite)
+            columns.append(DenseColumn(name, source, missing, clipped, non_finite, _distribution(finite)))
+        return columns
 
-    return [column(at, name) for at, name in enumerate(schema.labels)]
+    def categorical(self) -> list[CategoricalColumn]:
+        return [self._categorical(at, self.slots[owner]) for at, owner in enumerate(table_owners(self.slots))]
 
-
-def weight_column(schema: Schema, samples: Samples) -> LabelColumn | None:
-    if schema.weight is None:
-        return None
-    return LabelColumn(schema.weight, False, _means_of(samples, lambda sample: sample.weight_mean))
-
-
-def dense_columns(
-    schema: Schema, recorded: Recorded, sample: SplitSample | None, rows: int
-) -> list[DenseColumn]:
-    """`rows` is how many the missing and clipped values were counted over."""
-    columns = []
-    for at, name in enumerate(schema.dense):
-        values = sample.kept.dense(at).values if sample else np.empty(0, np.float32)
-        figures = recorded.dense.get(name, {})
-        missing, clipped = (
-            (figures["missing"] / rows, figures["clipped"] / rows) if rows and figures else (None, None)
-        )
-        non_finite = int(np.count_nonzero(~np.isfinite(values)))
-        source = figures.get("column")
-        columns.append(DenseColumn(name, source, missing, clipped, non_finite, _distribution_of(values)))
-    return columns
-
-
-def with_sampled_sizes(slots: Sequence[Slot], samples: Samples) -> list[Slot]:
-    """Fill in the cardinalities and hotness that the spec leaves open."""
-    sized = []
-    for at, slot in enumerate(slots):
-        extent = reduce(or_, (sample.extents[at] for sample in samples.values()), Extent())
+    def _sized(self, at: int, slot: Slot) -> Slot:
+        """Fill in a cardinality or a hotness that the spec leaves open."""
+        extent = reduce(or_, (sample.extents[at] for sample in self.samples.values()), Extent())
         if slot.cardinality == ANY_CARDINALITY:
             slot = replace(slot, cardinality=extent.largest + 1)
         if (slot.min_hot, slot.max_hot) == ANY_HOTNESS:
             slot = replace(slot, min_hot=min(extent.min_hot, extent.max_hot), max_hot=extent.max_hot)
-        sized.append(slot)
-    return sized
+        return slot
 
+    def _label(self, at: int, name: str) -> LabelColumn:
+        looks_binary = all(sample.are_binary[at] for sample in self.samples.values())
+        sampled, exact = (
+            self._sampled(lambda sample: sample.label_mean(at)),
+            self._exact(self.recorded.clicks),
+        )
+        means = Means(sampled.by_split | exact, [split for split in sampled.estimated if split not in exact])
+        return LabelColumn(name, self.recorded.is_binary.get(name, looks_binary), means)
 
-def categorical_columns(
-    declared: Sequence[Slot], sized: Sequence[Slot], recorded: Recorded, samples: Samples, whole: Rows
-) -> list[CategoricalColumn]:
-    is_partial = any(sample.is_partial for sample in samples.values())
-
-    def column(at: int, slot: Slot, first: Slot) -> CategoricalColumn:
-        figures, counts = recorded.slot(slot.name), recorded.counted.get(first.name)
-        zero_shares = _means_of(samples, lambda sample: sample.zero_share(at))
-        found = CategoricalColumn(
+    def _categorical(self, at: int, owner: Slot) -> CategoricalColumn:
+        """`owner` is the first slot with the same vocabulary, and has its counts."""
+        slot, declared = self.slots[at], self.schema.slots[at]
+        figures = self.recorded.slot(slot.name)
+        zero_shares = self._sampled(lambda sample: sample.zero_share(at))
+        unknown_shares = self._exact(figures.get("unknown_rows", {}))
+        is_partial = bool(zero_shares.estimated)
+        column = CategoricalColumn(
             name=slot.name,
             column=figures.get("column"),
             cardinality=slot.cardinality,
             min_hot=slot.min_hot,
             max_hot=slot.max_hot,
-            cardinality_is_estimate=is_partial and slot.cardinality != declared[at].cardinality,
-            hotness_is_estimate=is_partial and slot.max_hot != declared[at].max_hot,
+            cardinality_is_estimate=is_partial and slot.cardinality != declared.cardinality,
+            hotness_is_estimate=is_partial and slot.max_hot != declared.max_hot,
             zero_share=next(iter(zero_shares.by_split.values()), None),
             shared_vocabulary=slot.vocabulary,
             unknown_ids=figures.get("unknown", 0) if figures else None,
-            new_tokens=recorded.slot(first.name).get("new_tokens"),
-            unknown_shares=_per_row(figures.get("unknown_rows", {}), whole),
+            new_tokens=self.recorded.slot(owner.name).get("new_tokens"),
+            unknown_shares=Means(unknown_shares, []) if unknown_shares else None,
             zero_shares=zero_shares,
         )
         if "longest" in figures or not slot.is_one_hot:
-            found = _with_lengths(found, at, figures, samples, whole)
-        return found if counts is None else _with_counts(found, counts)
+            column = self._with_lengths(column, at, figures)
+        counts = self.recorded.counted.get(owner.name)
+        return column if counts is None else _with_counts(column, counts)
 
-    return [column(at, sized[at], sized[first]) for at, first in enumerate(table_owners(sized))]
+    def _with_lengths(self, column: CategoricalColumn, at: int, figures: SlotStatistics) -> CategoricalColumn:
+        if self.samples and "items" in figures and column.min_hot and "unknown_rows" not in figures:
+            # Hashed lists are counted once they are padded. No item hashes to 0, so the zeros are the padding.
+            return replace(column, list_lengths=self._sampled(lambda s: (s.ids[at] - s.zeros[at]) / s.rows))
+        exact = self._exact(figures.get("items", {}))
+        lengths = Means(exact, []) if exact else self._sampled(lambda sample: sample.ids[at] / sample.rows)
+        return replace(column, list_lengths=lengths, longest_list=figures.get("longest"))
+
+    def _sampled(self, mean_of: Callable[[SplitSample], float | None]) -> Means:
+        by_split = {split: mean_of(sample) for split, sample in self.samples.items()}
+        return Means(by_split, [split for split, sample in self.samples.items() if sample.is_partial])
+
+    def _exact(self, totals: dict[str, int]) -> dict[str, float | None]:
+        """Turn the manifest's totals for each split into means over its rows."""
+        return {split: totals[split] / rows for split, rows in self._whole_splits.items() if split in totals}
 
 
-def _per_row(counts: dict[str, int], whole: Rows) -> Means | None:
-    means: dict[str, float | None] = {
-        split: counts[split] / n for split, n in whole.items() if split in counts
-    }
-    return Means(means, []) if means else None
-
-
-def _with_lengths(
-    column: CategoricalColumn, at: int, figures: SlotStatistics, samples: Samples, whole: Rows
-) -> CategoricalColumn:
-    if samples and "items" in figures and column.min_hot and "unknown_rows" not in figures:
-        # Hashed lists are counted once they are padded. No item hashes to 0, so the zeros are the padding.
-        return replace(column, list_lengths=_means_of(samples, lambda s: (s.ids[at] - s.zeros[at]) / s.rows))
-    lengths = _per_row(figures.get("items", {}), whole) or _means_of(
-        samples, lambda each: each.ids[at] / each.rows
-    )
-    return replace(column, list_lengths=lengths, longest_list=figures.get("longest"))
+def _distribution(finite: NDArray[np.float32]) -> Distribution | None:
+    if len(finite) == 0:
+        return None
+    values = finite.astype(np.float64)
+    low, high = float(values.min()), float(values.max())
+    histogram = np.histogram(values, _BINS)[0].tolist() if low < high else [len(values)]
+    return Distribution(low, float(np.median(values)), float(values.mean()), high, histogram)
 
 
 def _with_counts(column: CategoricalColumn, counts: SlotStatistics) -> CategoricalColumn:
@@ -152,68 +148,65 @@ def _with_counts(column: CategoricalColumn, counts: SlotStatistics) -> Categoric
     )
 
 
-def threshold_curve(counts: dict[str, SlotStatistics], slots: Sequence[Slot], width: int) -> list[Threshold]:
-    """Compute a point for each limit at which a bin begins. `counts` are by a vocabulary's first slot."""
-    if not counts:
-        return []
-    largest = max(
-        (count for column in counts.values() for count in column["histogram"]["lowest_count"]), default=0
-    )
-    rounded = (digit * 10**power for power in range(2, len(str(largest))) for digit in range(2, 11))
-    limits = [*range(1, EXACT_COUNTS + 1), *(limit for limit in rounded if limit <= largest)]
-    sizes, curve = {slot.name: slot.cardinality for slot in slots}, []
-    for limit in limits:
-        kept = {name: _kept(column, sizes[name], limit) for name, column in counts.items()}
-        _, occurrences, estimates = zip(*kept.values(), strict=True)
-        changed = {name: 1 + counts[name].get("unknown", 0) + own[0] for name, own in kept.items()}
-        coverage = _coverage(sum(occurrences), counts)
-        curve.append(_point(limit, slots, sizes | changed, coverage, width, any(estimates)))
-    return curve
+@dataclass(frozen=True)
+class FrequencyLimits:
+    """The sizes of the embedding tables, under the dataset's frequency limit and under others."""
+
+    counts: dict[str, SlotStatistics]  # by a vocabulary's first slot
+    slots: Sequence[Slot]
+    embedding_dim: int
+
+    def current(self) -> Threshold:
+        limits = {counts["frequency_limit"] for counts in self.counts.values()}
+        covered = sum(_occurrences(counts) - counts["rare"] for counts in self.counts.values())
+        return self._point(limits.pop() if len(limits) == 1 else None, {}, covered, False)
+
+    def curve(self) -> list[Threshold]:
+        """Compute a point for each limit at which a bin of the histograms begins."""
+        if not self.counts:
+            return []
+        bins = (counts["histogram"]["lowest_count"] for counts in self.counts.values())
+        largest = max(chain.from_iterable(bins), default=0)
+        rounded = (digit * 10**power for power in range(2, len(str(largest))) for digit in range(2, 11))
+        sizes, curve = {slot.name: slot.cardinality for slot in self.slots}, []
+        for limit in [*range(1, EXACT_COUNTS + 1), *(limit for limit in rounded if limit <= largest)]:
+            kept = [_kept(counts, sizes[name], limit) for name, counts in self.counts.items()]
+            cardinalities, covered, estimates = zip(*kept, strict=True)
+            changed = dict(zip(self.counts, cardinalities, strict=True))
+            curve.append(self._point(limit, changed, sum(covered), any(estimates)))
+        return curve
+
+    def _point(
+        self, limit: int | None, changed: dict[str, int], covered: float, is_estimate: bool
+    ) -> Threshold:
+        """`changed` has other cardinalities than the slots' own. Slots that share a vocabulary share one table."""
+        owners = table_owners(self.slots)
+        cardinalities = [changed.get(self.slots[at].name, self.slots[at].cardinality) for at in owners]
+        rows = sum(cardinalities[at] for at in set(owners))
+        gigabytes = rows * self.embedding_dim * _WEIGHT_BYTES / 1e9
+        present = sum(map(_occurrences, self.counts.values()))
+        return Threshold(
+            limit, rows, gigabytes, covered / present if present else None, cardinalities, is_estimate
+        )
 
 
-def current_threshold(counts: dict[str, SlotStatistics], slots: Sequence[Slot], width: int) -> Threshold:
-    limits = {column["frequency_limit"] for column in counts.values()}
-    coverage = _coverage(sum(_occurrences(column) - column["rare"] for column in counts.values()), counts)
-    sizes = {slot.name: slot.cardinality for slot in slots}
-    return _point(limits.pop() if len(limits) == 1 else None, slots, sizes, coverage, width, False)
-
-
-def _kept(column: SlotStatistics, size: int, limit: int) -> tuple[int, float, bool]:
-    """Count the tokens that `limit` keeps and their occurrences, and say if the latter is an estimate."""
-    histogram, cap, reserved = column["histogram"], column["max_cardinality"], 1 + column.get("unknown", 0)
+def _kept(counts: SlotStatistics, size: int, limit: int) -> tuple[int, float, bool]:
+    """Give the cardinality under `limit`, the occurrences of its tokens, and whether these are an estimate."""
+    histogram, cap, reserved = counts["histogram"], counts["max_cardinality"], 1 + counts.get("unknown", 0)
     bins = zip(histogram["lowest_count"], histogram["tokens"], histogram["occurrences"], strict=True)
     kept = [each for each in bins if each[0] >= limit]
-    tokens = sum(each[1] for each in kept)
-    tokens = min(tokens, cap - reserved) if cap else tokens
-    if tokens == size - reserved:
-        return tokens, _occurrences(column) - column["rare"], False
-    room, occurrences = tokens, 0
-    for lowest_count, in_bin, own in reversed(kept):
-        if room < in_bin:
-            return tokens, occurrences + own * room / in_bin, room > 0 and own != in_bin * lowest_count
-        room, occurrences = room - in_bin, occurrences + own
-    return tokens, occurrences, False
+    cardinality = reserved + sum(each[1] for each in kept)
+    cardinality = min(cardinality, cap) if cap else cardinality
+    if cardinality == size:
+        return size, _occurrences(counts) - counts["rare"], False
+    room, covered = cardinality - reserved, 0
+    for lowest_count, tokens, occurrences in reversed(kept):
+        if room < tokens:  # the cap cuts through this bin
+            is_estimate = room > 0 and occurrences != tokens * lowest_count
+            return cardinality, covered + occurrences * room / tokens, is_estimate
+        room, covered = room - tokens, covered + occurrences
+    return cardinality, covered, False
 
 
-def _occurrences(column: SlotStatistics) -> int:
-    return sum(column["histogram"]["occurrences"])
-
-
-def _coverage(kept: float, counts: dict[str, SlotStatistics]) -> float | None:
-    present = sum(_occurrences(column) for column in counts.values())
-    return kept / present if present else None
-
-
-def _point(
-    limit: int | None,
-    slots: Sequence[Slot],
-    sizes: dict[str, int],
-    coverage: float | None,
-    width: int,
-    is_estimate: bool,
-) -> Threshold:
-    """Slots that share a vocabulary share one table, which has the size of the first."""
-    firsts = table_owners(slots)
-    cardinalities = [sizes[slots[first].name] for first in firsts]
-    rows = sum(cardinalities[first] for first in set(firsts))
-    return Threshold(limit, rows, rows * width * _WEIGHT_BYTES / 1e9, coverage, cardinalities, is_estimate)
+def _occurrences(counts: SlotStatistics) -> int:
+    return sum(counts["histogram"]["occurrences"])

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from clickprep.inspection.data_files import ANY_CARDINALITY, stale_list_warning
+from clickprep.inspection.data_files import lacks_a_cardinality, splits_with_rows, stale_list_warning
 from clickprep.inspection.report.model import CategoricalColumn, HugeCtr
 from transcode.dataset import Dataset
 from transcode.formats.registry import FORMATS
@@ -19,7 +18,7 @@ _ENUMERATIONS = {"data_reader_type": "DataReaderType_t", "check_type": "Check_t"
 def hugectr_settings(dataset: Dataset, slots: Sequence[CategoricalColumn]) -> HugeCtr | None:
     """Choose HugeCTR's settings; None if it has no reader for the format, or there are no rows."""
     kind = FORMATS[dataset.format].hugectr_reader
-    filled = [split for split in dataset.splits if dataset.rows(split)]
+    filled = splits_with_rows(dataset)
     if kind is None or not filled:
         return None
     train = "train" if "train" in filled else filled[0]
@@ -31,8 +30,10 @@ def hugectr_settings(dataset: Dataset, slots: Sequence[CategoricalColumn]) -> Hu
         "eval_source": _source(dataset, test),
         "check_type": "Sum" if options.checksum else "Non",
     }
-    if kind in _OWN_ARGUMENTS:
-        reader |= _OWN_ARGUMENTS[kind](dataset, train, test)
+    if kind == "Norm":
+        reader["num_workers"] = min(_DEFAULT_WORKERS, len(dataset.files(train)), len(dataset.files(test)))
+    elif kind == "Raw":
+        reader |= _raw_arguments(dataset, train, test)
     if not any(slot.cardinality_is_estimate for slot in slots):
         reader["slot_size_array"] = [slot.cardinality for slot in slots]
     dimensions = len(dataset.schema.labels), len(dataset.schema.dense), [slot.max_hot for slot in slots]
@@ -57,16 +58,12 @@ def _literal(name: str, value: Any) -> str:
 
 
 def _source(dataset: Dataset, split: str) -> str | None:
-    path: Path | None = dataset.file_list(split)
+    path = dataset.file_list(split)
     if not FORMATS[dataset.format].has_file_list:
         path = files[0] if len(files := dataset.files(split)) == 1 else None
     if path and dataset.manifest and (prefix := dataset.manifest.format_options.get("path_prefix")):
         return f"{prefix.rstrip('/')}/{path.relative_to(dataset.folder)}"
     return dataset.place_of(path) if path else None
-
-
-def _norm_arguments(dataset: Dataset, train: str, test: str) -> dict[str, Any]:
-    return {"num_workers": min(_DEFAULT_WORKERS, len(dataset.files(train)), len(dataset.files(test)))}
 
 
 def _raw_arguments(dataset: Dataset, train: str, test: str) -> dict[str, Any]:
@@ -80,9 +77,6 @@ def _raw_arguments(dataset: Dataset, train: str, test: str) -> dict[str, Any]:
     return {**samples, "data_reader_type": "RawAsync", "async_param": reading | layout_flags}
 
 
-_OWN_ARGUMENTS = {"Norm": _norm_arguments, "Raw": _raw_arguments}  # by HugeCTR's type of reader
-
-
 def _notes(dataset: Dataset, reader: dict[str, Any], train: str, test: str) -> Iterator[str]:
     kind = reader["data_reader_type"]
     if None in (*reader["source"], reader["eval_source"]):
@@ -91,7 +85,7 @@ def _notes(dataset: Dataset, reader: dict[str, Any], train: str, test: str) -> I
         yield f"Only {train} is here, so it stands for both source and eval_source."
     if "slot_size_array" not in reader:
         yield "slot_size_array is left out, as a sample cannot give it."
-    elif any(slot.cardinality == ANY_CARDINALITY for slot in dataset.schema.slots):
+    elif lacks_a_cardinality(dataset):
         yield "No slot sizes are given, so each is the largest key plus one: too large if keys hold offsets."
     if kind in ("Norm", "Raw"):
         yield f"The {kind} reader last ships in HugeCTR 23.09."

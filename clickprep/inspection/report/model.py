@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from transcode.statistics import StateStatistics, TableStatistics
@@ -16,7 +17,7 @@ class Period:
 
     name: str
     rows: int
-    click_rate: float | None  # the mean of the first label, unless that is known to be any number
+    click_rate: float | None  # the mean of the first label, unless it is known not to be binary
     is_estimate: bool = False  # the rate is from a sample
     span: list[str] | None = None  # of a split: the first time and the last, in ISO 8601 and UTC
 
@@ -38,7 +39,7 @@ class Signal:
     kind: str  # dense, categorical or list
     auc: dict[str, float]  # by split, of the feature alone
     drift: float | None  # the PSI between the two splits
-    may_drift: bool  # as a part of a time does, or a past, or any feature under a split by group
+    may_drift: bool  # drift is expected of a part of a time, of a past, and under a split by group
     concern: str | None  # leak, fades or drift
     groups: list[Group]
 
@@ -102,6 +103,11 @@ class CategoricalColumn:
     longest_list: int | None = None
 
 
+def logged_name(feature: DenseColumn | CategoricalColumn) -> str:
+    """Give the name of a feature's column in the logs, or its own if that column has only a position."""
+    return feature.column if isinstance(feature.column, str) else feature.name
+
+
 @dataclass(frozen=True)
 class Threshold:
     """What a frequency limit gives."""
@@ -111,7 +117,7 @@ class Threshold:
     model_gb: float
     coverage: float | None  # the share of the tokens present in the logs that get an id of their own
     cardinalities: list[int]
-    is_estimate: bool = False  # of the coverage: a cap on cardinality cuts through a bin of the histogram
+    is_estimate: bool  # of the coverage: a cap on cardinality cuts through a bin of the histogram
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ class Row:
     dense: list[float | None]
     ids: list[int | list[int]]  # a list for a multi-hot slot
     tokens: list[Token | list[Token]] | None  # the same, decoded
-    weight: float | None = None
+    weight: float | None
 
 
 @dataclass(frozen=True)
@@ -133,16 +139,18 @@ class HugeCtr:
     notes: list[str]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Figures:
+    """A fitted transform has no rows, and keeps the defaults of the fields that describe them."""
+
     path: str
     format: str
-    format_options: dict[str, Any]
+    format_options: dict[str, Any] = field(default_factory=dict)
     bytes: int  # of the data files
     recipe: dict[str, Any]
     labels: list[str]
     labelled: bool
-    splits: list[Period]
+    splits: list[Period] = field(default_factory=list)
     days: list[Period]
     sample_split: str | None  # the first with rows: the source of the sample and of `first_rows`
     sample_rows: int
@@ -151,19 +159,25 @@ class Figures:
     embedding_dim: int
     current: Threshold  # this dataset
     thresholds: list[Threshold]
-    first_rows: list[Row]
-    hugectr: HugeCtr | None
+    first_rows: list[Row] = field(default_factory=list)
+    hugectr: HugeCtr | None = None
     notes: list[str]
-    warnings: list[str] = field(default_factory=list)  # what the checks find, or found when it was made
-    label_columns: list[LabelColumn] = field(default_factory=list)
-    weight: LabelColumn | None = None
-    steps: dict[str, list[Any]] = field(default_factory=dict)  # by feature: a recipe's, as they were fitted
-    side_tables: dict[str, TableStatistics] = field(default_factory=dict)
-    state: list[StateStatistics] = field(default_factory=list)
-    logs_end: str | None = None  # the time that the state has come to
+    warnings: list[str]  # what the checks find, or found when it was made
+    label_columns: list[LabelColumn]
+    weight: LabelColumn | None
+    steps: dict[str, list[Any]]  # by feature: a recipe's, as they were fitted
+    side_tables: dict[str, TableStatistics]
+    state: list[StateStatistics]
+    logs_end: str | None  # the time of the latest row in the state
     verdict: str = ""
     concerns: list[str] = field(default_factory=list)  # what the features and the splits' times show
     signals: list[Signal] = field(default_factory=list)  # the strongest first
     signal_splits: list[str] = field(default_factory=list)  # `sample_split`, and one that is held out
     time_column: str | int | None = None  # of the splits' spans
-    trainer: list[str] = field(default_factory=list)  # the settings that `prepare` prints, but for HugeCTR's
+    trainer: list[str] = field(default_factory=list)  # the settings that `prepare` prints, except HugeCTR's
+
+    def spans(self) -> dict[str, list[datetime]]:
+        """Give the first time and the last of each split that has times."""
+        return {
+            split.name: list(map(datetime.fromisoformat, split.span)) for split in self.splits if split.span
+        }

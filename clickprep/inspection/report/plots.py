@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from clickprep.inspection.report.model import (
     CategoricalColumn,
@@ -14,6 +13,7 @@ from clickprep.inspection.report.model import (
     Period,
     Signal,
     Threshold,
+    logged_name,
 )
 from clickprep_core.errors import percentage
 from clickprep_core.machine import format_size
@@ -24,7 +24,7 @@ _MOST_DAY_LABELS = 6
 _MOST_LABEL_CHARACTERS = 18
 
 
-def compact(number: float) -> str:
+def _compact(number: float) -> str:
     """Write 1200000 as 1.2M."""
     for size, suffix in (1e9, "B"), (1e6, "M"), (1e3, "k"):
         if 1e12 > abs(number) >= size * 0.9995:
@@ -40,7 +40,7 @@ class Axis:
     is_log: bool = False
 
     @classmethod
-    def linear(cls, low: float, high: float, label: Callable[[float], str] = compact) -> Axis:
+    def linear(cls, low: float, high: float, label: Callable[[float], str] = _compact) -> Axis:
         """Make an axis from the round tick below `low` to the one above `high`."""
         rough = ((high - low) or abs(high) / 10 or 1) / 5
         unit = 10 ** math.floor(math.log10(rough))
@@ -51,12 +51,12 @@ class Axis:
 
     @classmethod
     def logarithmic(cls, low: float, high: float) -> Axis:
-        """Make such an axis on a logarithmic scale. `low` is at least 1."""
+        """Make a logarithmic axis between round ticks. `low` is at least 1."""
         digits = (1, 2, 5) if high / low <= 1000 else (1,)
         marks = [digit * 10**power for power in range(len(str(int(high))) + 1) for digit in digits]
         first = max(mark for mark in marks if mark <= low)
         last = min(mark for mark in marks if mark >= high and mark > first)
-        return cls(first, last, [(mark, compact(mark)) for mark in marks if first <= mark <= last], True)
+        return cls(first, last, [(mark, _compact(mark)) for mark in marks if first <= mark <= last], True)
 
     def share(self, value: float) -> float:
         scale: Callable[[float], float] = math.log if self.is_log else float
@@ -111,7 +111,7 @@ def threshold_plots(report: Figures) -> list[Plot]:
     limits, rows = Axis.logarithmic(1, max(curve)), [each.embedding_rows for each in curve.values()]
     rows_axis = Axis.logarithmic(min(rows), max(rows))
     row_bytes = 1e9 * current.model_gb / current.embedding_rows
-    callout = f"{compact(current.embedding_rows)} rows, {format_size(1e9 * current.model_gb)}"
+    callout = f"{_compact(current.embedding_rows)} rows, {format_size(1e9 * current.model_gb)}"
     size = Plot(
         "Embedding rows and model size",
         limits,
@@ -155,21 +155,23 @@ def dense_plots(features: Sequence[DenseColumn]) -> list[Plot]:
             continue
         counts, width = found.histogram, (found.maximum - found.minimum) / len(found.histogram)
         if width:
-            axis = Axis(0, len(counts), [(0, compact(found.minimum)), (len(counts), compact(found.maximum))])
+            axis = Axis(
+                0, len(counts), [(0, _compact(found.minimum)), (len(counts), _compact(found.maximum))]
+            )
         else:  # a constant: one narrow bar in the middle
-            axis = Axis(-5, 6, [(0.5, compact(found.minimum))])
+            axis = Axis(-5, 6, [(0.5, _compact(found.minimum))])
         bars = []
         for at, count in enumerate(counts):
             span = f"{found.minimum + at * width:.4g} to {found.minimum + (at + 1) * width:.4g}"
             bars.append(Bar(at + 0.06, at + 0.94, count, f"{span}: {percentage(count / sum(counts))}"))
-        name = _tail(feature.column if isinstance(feature.column, str) else feature.name, 24)
+        name = _tail(logged_name(feature), 24)
         plots.append(Plot(name, axis, Axis(0, max(counts)), (200, 112), (22, 16, 22, 12), bars=bars))
     return plots
 
 
-def timeline(splits: Sequence[Period]) -> dict[str, tuple[float, float]]:
-    """Place each split's span of time among all: its start and its length, as shares."""
-    spans = {own.name: [datetime.fromisoformat(end) for end in own.span] for own in splits if own.span}
+def timeline(report: Figures) -> dict[str, tuple[float, float]]:
+    """Give the start and the length of each split's span of time, as shares of all splits' span."""
+    spans = report.spans()
     ends = sorted(end for span in spans.values() for end in span)
     if not ends or not (whole := ends[-1] - ends[0]):
         return {}
@@ -179,16 +181,14 @@ def timeline(splits: Sequence[Period]) -> dict[str, tuple[float, float]]:
 
 
 def highest_rate(signal: Signal) -> float:
-    """Find where the bars of a feature's click rates end. They start at 0, so that noise does not look like signal."""
+    """Find the click rate that fills a feature's bars. They start at 0, so that noise does not look like signal."""
     return max((rate for group in signal.groups for rate in group.click_rate.values()), default=0) or 1
 
 
 def group_labels(signal: Signal) -> list[str]:
     """Keep the end of a long token, as that is where URLs and paths differ."""
-    return [
-        group.name if signal.kind == "dense" else _tail(group.name, _MOST_LABEL_CHARACTERS)
-        for group in signal.groups
-    ]
+    names = [group.name for group in signal.groups]
+    return names if signal.kind == "dense" else [_tail(name, _MOST_LABEL_CHARACTERS) for name in names]
 
 
 def token_shares(slots: Sequence[CategoricalColumn]) -> list[dict[str, float]]:

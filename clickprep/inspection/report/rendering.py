@@ -24,7 +24,7 @@ class Report(Figures):
     """A dataset's figures. `str()` gives the text that `clickprep inspect` prints."""
 
     def __str__(self) -> str:
-        return as_text(self)
+        return _as_text(self)
 
     def __repr__(self) -> str:
         return f"Report({self.path!r}, verdict={self.verdict!r})"
@@ -34,7 +34,7 @@ class Report(Figures):
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained page. It replaces an earlier page, but no other kind of file."""
-        target, page = local_path(path), as_html(self)
+        target, page = local_path(path), _as_html(self)
         try:
             if target.is_file() and target.stat().st_size and target.suffix.lower() not in (".html", ".htm"):
                 raise InputError(f"{target} exists and is not named .html; choose another name for the page")
@@ -44,26 +44,11 @@ class Report(Figures):
             raise InputError(f"cannot write {target}: {error.strerror}") from None
 
 
-def as_text(report: Figures) -> str:
-    parts = (
-        tables.signals_table,
-        tables.splits_table,
-        tables.labels_table,
-        tables.days_table,
-        tables.categorical_table,
-        tables.unknown_table,
-        tables.lists_table,
-        tables.dense_table,
-        tables.steps_table,
-        tables.side_tables_table,
-        tables.state_table,
-        tables.first_rows_table,
-        tables.thresholds_table,
-    )
+def _as_text(report: Figures) -> str:
     findings = (f"- {each}" for each in tables.findings(report))
     blocks = [[printable(report.path), f"  {tables.headline(report)}", *prose(*report.notes)]]
     blocks.append(["Verdict", *prose(report.verdict, *findings)])
-    blocks += [table.lines() for table in (part(report) for part in parts) if table.rows]
+    blocks += [table.lines() for table in tables.all_tables(report) if table.rows]
     if report.hugectr:
         code = textwrap.indent(as_python(report.hugectr), "  ")
         blocks.append(["HugeCTR", *prose(*report.hugectr.notes), code])
@@ -72,7 +57,7 @@ def as_text(report: Figures) -> str:
     return for_terminal(blocks)
 
 
-def as_html(report: Figures) -> str:
+def _as_html(report: Figures) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("clickprep.inspection.report"),
         autoescape=True,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -42,28 +42,30 @@ def signals_of(
 ) -> list[Signal]:
     """`samples` are those of the first split and, if there is one, of one that is held out. The strongest is first.
 
-    `is_binary` is None without labels. A label that is any number counts as a click in its upper half.
+    `is_binary` is None without labels. A label that is not binary counts as a click in its upper half.
     """
-    labels = [own.label(0).values for own in samples.values()] if is_binary is not None else []
+    labels = [sample.label(0).values for sample in samples.values()] if is_binary is not None else []
     bound = _upper_half(labels[0]) if labels and not is_binary else 1
-    clicks = [own >= bound for own in labels]
+    clicks = [values >= bound for values in labels]
     manifest, schema, features = dataset.manifest, dataset.named_schema, dict[str, Feature]()
     if manifest and "tokens" in manifest.statistics and manifest.transform:
         plan = SavedTransform.of(dataset.folder, manifest).plan
-        features = {name: own for own in (*plan.dense, *plan.categorical) for name in own.dense_names}
-    finder = _Finder(list(samples), clicks, features, is_split_by_group(manifest.recipe if manifest else {}))
+        features = {name: each for each in (*plan.dense, *plan.categorical) for name in each.dense_names}
+    finder = _SignalFinder(
+        list(samples), clicks, features, is_split_by_group(manifest.recipe if manifest else {})
+    )
     signals = [
-        finder.of_numbers(name, [own.dense(at) for own in samples.values()])
+        finder.of_numbers(name, [sample.dense(at) for sample in samples.values()])
         for at, name in enumerate(schema.dense)
     ]
     for at, (slot, named) in enumerate(zip(dataset.schema.slots, schema.slots, strict=True)):
         decode = partial(tokens_of, dataset, slot) if shows_tokens else None
-        signals.append(finder.of_ids(named.name, [own.ids(at) for own in samples.values()], decode))
+        signals.append(finder.of_ids(named.name, [sample.ids(at) for sample in samples.values()], decode))
     return sorted(signals, key=lambda signal: -max(signal.auc.values(), default=0))
 
 
 def is_split_by_group(recipe: Mapping[str, Any]) -> bool:
-    """Then the splits are meant to have other users, and the same times."""
+    """Such splits are meant to have different users, and the same times."""
     return isinstance(split := recipe.get("split"), dict) and "group" in split
 
 
@@ -74,7 +76,9 @@ def _upper_half(labels: NDArray[Any]) -> float:
 
 
 @dataclass(frozen=True)
-class _Finder:
+class _SignalFinder:
+    """Its methods take a feature's `samples`, and the group of each of their values, for each of `splits`."""
+
     splits: Sequence[str]
     clicks: Sequence[_Clicks]  # for each split; none without labels
     features: Mapping[str, Feature]
@@ -82,16 +86,15 @@ class _Finder:
 
     def of_numbers(self, name: str, samples: Sequence[Values]) -> Signal:
         bounds = decile_bounds(first := samples[0].values)
-        groups = [np.searchsorted(bounds, own.values, "right") for own in samples]
+        groups = [np.searchsorted(bounds, sample.values, "right") for sample in samples]
         decimals = 3 - math.floor(math.log10(float(np.abs(bounds).max(initial=0)) or 1))
 
         def label(group: int) -> str:
-            own = first[groups[0] == group]
-            return " to ".join(
-                dict.fromkeys(f"{round(float(end), decimals) + 0.0:.3g}" for end in (own.min(), own.max()))
-            )
+            values = first[groups[0] == group]
+            ends = (f"{round(float(end), decimals) + 0.0:.3g}" for end in (values.min(), values.max()))
+            return " to ".join(dict.fromkeys(ends))
 
-        return self._signal(name, "dense", samples, groups, list(self._rates(samples, groups, label)))
+        return self._signal(name, "dense", samples, groups, self._rates(samples, groups, label))
 
     def of_ids(
         self, name: str, samples: Sequence[Values], decode: Callable[[list[int]], dict[int, str]] | None
@@ -103,24 +106,27 @@ class _Finder:
         def label(group: int) -> str:
             return labels.get(top[group], f"#{top[group]}") if group < len(top) else "(others)"
 
-        groups = [id_groups(own.values, seen) for own in samples]
-        rates = self._rates(samples, [np.minimum(own, len(top)) for own in groups], label)
-        return self._signal(
-            name, "list" if samples[0].lengths else "categorical", samples, groups, list(rates)
-        )
+        groups = [id_groups(sample.values, seen) for sample in samples]
+        rates = self._rates(samples, [np.minimum(ranks, len(top)) for ranks in groups], label)
+        return self._signal(name, "list" if samples[0].lengths else "categorical", samples, groups, rates)
 
     def _rates(
         self, samples: Sequence[Values], groups: Sequence[_Groups], label: Callable[[int], str]
     ) -> Iterator[Group]:
         for group in np.unique(groups[0]).tolist() if self.clicks else ():
             rates: dict[str, float] = {}
-            for split, values, own, clicks in zip(self.splits, samples, groups, self.clicks, strict=True):
-                if len(at := np.flatnonzero(own == group)) >= _FEWEST_HELD_OUT or not rates:
+            for split, values, numbers, clicks in zip(self.splits, samples, groups, self.clicks, strict=True):
+                if len(at := np.flatnonzero(numbers == group)) >= _FEWEST_HELD_OUT or not rates:
                     rates[split] = float(np.average(clicks[values.rows[at]], weights=values.weights[at]))
             yield Group(label(group), samples[0].share(groups[0] == group), rates)
 
     def _signal(
-        self, name: str, kind: str, samples: Sequence[Values], groups: Sequence[_Groups], rates: list[Group]
+        self,
+        name: str,
+        kind: str,
+        samples: Sequence[Values],
+        groups: Sequence[_Groups],
+        rates: Iterable[Group],
     ) -> Signal:
         aucs = self._aucs(samples, groups) if self.clicks else {}
         drift, feature = drift_between(*samples) if samples[1:] else None, self.features.get(name)
@@ -132,29 +138,29 @@ class _Finder:
             concern = "fades"
         elif drift and drift.passes(MOST_DRIFT) and not may_drift:
             concern = "drift"
-        return Signal(name, kind, aucs, drift.psi if drift else None, may_drift, concern, rates)
+        return Signal(name, kind, aucs, drift.psi if drift else None, may_drift, concern, list(rates))
 
     def _aucs(self, samples: Sequence[Values], groups: Sequence[_Groups]) -> dict[str, float]:
         """Score each half of the first split by the other's rates, and the held-out rows by those of both."""
-        first, clicks, size = samples[0], self.clicks[0], 1 + int(max(own.max() for own in groups))
+        first, size = samples[0], 1 + int(max(numbers.max() for numbers in groups))
+        prior = _PRIOR_ROWS * self.clicks[0].mean()
 
-        def auc(at: int, is_learnt: _Clicks, is_scored: _Clicks) -> float | None:
-            own, outcomes = groups[0][is_learnt], clicks[first.rows[is_learnt]]
-            prior = _PRIOR_ROWS * clicks.mean()
-            rates = (np.bincount(own, outcomes, size) + prior) / (
-                np.bincount(own, minlength=size) + _PRIOR_ROWS
-            )
-            scores = np.bincount(samples[at].rows, rates[groups[at]]) / np.bincount(samples[at].rows)
-            return auc_of(self.clicks[at][is_scored], scores[is_scored])
+        def auc(split: int, is_learnt: _Clicks, is_scored: _Clicks) -> float | None:
+            """Learn each group's rate from some values of the first split, and score some rows of `split`."""
+            learnt, outcomes = groups[0][is_learnt], self.clicks[0][first.rows[is_learnt]]
+            clicks, counts = np.bincount(learnt, outcomes, size), np.bincount(learnt, minlength=size)
+            rates, rows = (clicks + prior) / (counts + _PRIOR_ROWS), samples[split].rows
+            scores = np.bincount(rows, rates[groups[split]]) / np.bincount(rows)
+            return auc_of(self.clicks[split][is_scored], scores[is_scored])
 
-        # By chance, as neighbours in an unshuffled log may alternate.
-        half = np.random.default_rng(0).random(len(clicks)) < 0.5
-        found: list[list[Any]] = [[auc(0, own[first.rows], ~own) for own in (half, ~half)]]
-        found += [[auc(1, first.rows >= 0, np.ones(len(own), bool))] for own in self.clicks[1:]]
+        # The halves are drawn at random, as neighbours in an unshuffled log may alternate.
+        half = np.random.default_rng(0).random(len(self.clicks[0])) < 0.5
+        found: list[list[Any]] = [[auc(0, rows[first.rows], ~rows) for rows in (half, ~half)]]
+        found += [[auc(1, first.rows >= 0, np.ones(len(clicks), bool))] for clicks in self.clicks[1:]]
         return {
             split: float(np.mean(aucs))
-            for split, aucs, own in zip(self.splits, found, self.clicks, strict=True)
-            if None not in aucs and _fewest(own) >= FEWEST_OF_A_CLASS
+            for split, aucs, clicks in zip(self.splits, found, self.clicks, strict=True)
+            if None not in aucs and _rarer_class_rows(clicks) >= FEWEST_OF_A_CLASS
         }
 
     def _gives_away(self, values: Values, groups: _Groups) -> bool:
@@ -162,8 +168,9 @@ class _Finder:
 
     def _fades(self, in_train: float, held_out: float) -> bool:
         """An AUC's standard error is at most about 0.4 over the root of the rarer class's rows."""
-        return in_train - held_out > _NOTABLE_LOSS + math.sqrt(sum(1 / _fewest(own) for own in self.clicks))
+        noise = math.sqrt(sum(1 / _rarer_class_rows(clicks) for clicks in self.clicks))
+        return in_train - held_out > _NOTABLE_LOSS + noise
 
 
-def _fewest(clicks: _Clicks) -> int:
+def _rarer_class_rows(clicks: _Clicks) -> int:
     return int(min(clicks.sum(), (~clicks).sum()))

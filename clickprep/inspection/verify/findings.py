@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,12 +12,27 @@ from typing import Any
 from clickprep_core.errors import InputError, plural, printable
 from clickprep_core.machine import format_size
 
-Faults = dict[Path, str]  # by damaged file, the first cause found
+
+class Faults(dict[Path, str]):
+    """By damaged file, the first cause that was found."""
+
+    @contextmanager
+    def recording(self, path: Path) -> Iterator[None]:
+        """Record an error in the body as a fault of `path`, and go on."""
+        try:
+            yield
+        except InputError as error:
+            cause = str(error).removeprefix(f"{path}:").strip()
+            self.setdefault(path, f"line {cause}" if cause[:1].isdigit() else cause)
+        except OSError as error:
+            self.setdefault(
+                path, "is missing" if isinstance(error, FileNotFoundError) else str(error.strerror)
+            )
 
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """An intact dataset, and how far that could be shown."""
+    """An intact dataset, with what was checked and what could not be."""
 
     path: Path | str  # a URL is text
     files: int
@@ -42,9 +57,9 @@ class Verification:
 class DamageError(InputError):
     """A dataset that failed verification."""
 
-    def __init__(self, path: Path | str, faults: Faults | dict[str, str]) -> None:
+    def __init__(self, path: Path | str, faults: Mapping[Any, str]) -> None:
         super().__init__(path, faults)
-        self.faults: dict[Any, str] = dict(sorted(faults.items()))  # the cause, by damaged file or URL
+        self.faults = dict(sorted(faults.items()))  # the cause, by damaged file or URL
 
     def to_json(self) -> str:
         return _as_json(self.args[0], self.faults, {})
@@ -56,21 +71,6 @@ class DamageError(InputError):
 
 
 def _as_json(path: Path | str, faults: dict[Any, str], figures: dict[str, Any]) -> str:
-    verdict = {
-        "path": str(path),
-        "intact": not faults,
-        "faults": {str(file): cause for file, cause in faults.items()},
-    }
+    causes = {str(file): cause for file, cause in faults.items()}
+    verdict = {"path": str(path), "intact": not faults, "faults": causes}
     return json.dumps({"clickprep_format_version": 1} | figures | verdict, indent=1)
-
-
-@contextmanager
-def recording_faults(path: Path, faults: Faults) -> Iterator[None]:
-    """Record an error in the body as a fault of `path`, and go on."""
-    try:
-        yield
-    except InputError as error:
-        cause = str(error).removeprefix(f"{path}:").strip()
-        faults.setdefault(path, f"line {cause}" if cause[:1].isdigit() else cause)
-    except OSError as error:
-        faults.setdefault(path, "is missing" if isinstance(error, FileNotFoundError) else str(error.strerror))

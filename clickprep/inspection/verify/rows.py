@@ -1,4 +1,4 @@
-"""Reading every row of a dataset, and holding it against the manifest's figures and the keysets.
+"""Reading every row of a dataset, and comparing it with the manifest's figures and the keysets.
 
 The readers check framing, ids and hotness; this checks counts and values.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,16 +16,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep.inspection.data_files import ANY_CARDINALITY, DataFile
+from clickprep.inspection.data_files import DataFile, lacks_a_cardinality, leaves_features_out
 from clickprep.inspection.recorded import Recorded
-from clickprep.inspection.verify.findings import Faults, recording_faults
+from clickprep.inspection.verify.findings import Faults
 from clickprep.inspection.verify.vocabularies import Occurrences
 from clickprep_core.errors import InputError
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from transcode.batch import Batch, Ids, MultiHot, Slot
 from transcode.dataset import Dataset
 from transcode.formats import base
-from transcode.formats.base import feature_names, key_offsets
 from transcode.formats.options import FormatOptions
 from transcode.formats.ragged import values_of
 from transcode.formats.registry import FORMATS
@@ -33,15 +32,15 @@ from transcode.formats.registry import FORMATS
 TASK_ROWS = 1 << 22
 BLOCK_KEYS = 1 << 20
 DIRECT_KEYS = 1 << 27  # up to here, each possible key gets a flag of one byte
-_MOST_SPARSENESS = 4  # and beyond, while the keyset has one in so many
+_MOST_SPARSENESS = 4  # so does each key of a larger range, if the keyset lists at least one in this many
 
 
 @dataclass
 class RowTotals:
-    """The figures of all rows read so far, to hold against what the dataset says of them."""
+    """The figures of all rows read so far, to compare with what the dataset says of them."""
 
     recorded: Recorded
-    counted_splits: Collection[str]  # whose ids go into `occurrences`
+    counted_splits: Sequence[str]  # whose ids go into `occurrences`
     occurrences: dict[str, Occurrences]  # by slot, for those that have counts to compare
     keysets: dict[str, KeysetCheck]  # by split
     figures: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by split
@@ -58,25 +57,26 @@ def recorded_figures(recorded: Recorded, slots: Sequence[Slot], split: str) -> d
     """Pick the manifest's figures that the rows of a split must give, named as in `RowTotals.figures`."""
     figures = {"clicks": recorded.clicks[split]} if split in recorded.clicks else {}
     for slot in slots:
-        own = recorded.slot(slot.name)
-        if split in own.get("items", {}) and slot.min_hot == 0:
-            figures[f"items of {slot.name}"] = own["items"][split]
-        # Id 0 also stands for a missing token and for padding, and `pad` may cut the unknown item off.
-        is_plain = own.get("unknown") and own.get("longest", 0) <= slot.max_hot
-        has_no_gaps = slot.min_hot == 0 and not own.get("missing_items")
-        if split in own.get("unknown_rows", {}) and (is_plain or has_no_gaps):
-            figures[f"rows with an unknown {slot.name}"] = own["unknown_rows"][split]
+        stated = recorded.slot(slot.name)
+        if split in stated.get("items", {}) and slot.min_hot == 0:
+            figures[f"items of {slot.name}"] = stated["items"][split]
+        # The rows show unknown tokens if these have ids of their own and `pad` has cut none off, or if id 0
+        # stands for nothing else, such as a missing token or padding.
+        has_own_ids = stated.get("unknown") and stated.get("longest", 0) <= slot.max_hot
+        is_zero_unknown = slot.min_hot == 0 and not stated.get("missing_items")
+        if split in stated.get("unknown_rows", {}) and (has_own_ids or is_zero_unknown):
+            figures[f"rows with an unknown {slot.name}"] = stated["unknown_rows"][split]
     return figures
 
 
 def count_rows(files: Sequence[DataFile], faults: Faults) -> int | None:
-    """Count a split's rows; None if damage hides them. Chunks that differ from the rest are faults."""
+    """Count a split's rows; None if damage hides them. A chunk whose count differs from most is a fault."""
     chunks: dict[int, list[DataFile]] = defaultdict(list)
     rows: dict[Path, int] = {}
     for file in files:
         chunks[file.chunk].append(file)
         if file.path not in faults:
-            with recording_faults(file.path, faults):
+            with faults.recording(file.path):
                 rows[file.path] = file.reader.rows
             spec_keys = tuple(f"{file.reader.spec.path}: {key}" for key in ("source_spec", "feature_spec"))
             if faults.get(file.path, "").startswith(spec_keys):  # the spec or the flags are at fault
@@ -86,7 +86,7 @@ def count_rows(files: Sequence[DataFile], faults: Faults) -> int | None:
     if not lengths:
         return None if files else 0
     votes = Counter(lengths.values())
-    usual, other = max(((count, path) for path, count in lengths.items()), key=lambda e: (votes[e[0]], e[0]))
+    other, usual = max(lengths.items(), key=lambda item: (votes[item[1]], item[1]))
     for path, count in lengths.items():
         if count != usual:
             faults[path] = f"its features end after {count:,} rows, but those of {other} after {usual:,}"
@@ -112,13 +112,13 @@ def _width(file: DataFile) -> int:
 
 def _check_range(file: DataFile, start: int, stop: int, totals: RowTotals) -> Faults:
     """Check some rows of a file. Faults are returned, so that the earliest wins whatever the timing."""
-    faults: Faults = {}
+    faults = Faults()
     schema, width, keyset = file.reader.schema, _width(file), totals.keysets.get(file.split)
     counted = [slot.name for slot in schema.slots] if file.split in totals.counted_splits else []
     occurrences = {n: replace(totals.occurrences[n], hash_sum=0) for n in counted if n in totals.occurrences}
     is_binary = np.array([totals.recorded.is_binary.get(name, False) for name in schema.labels], bool)
     figures: Counter[str] = Counter()
-    with recording_faults(file.path, faults):
+    with faults.recording(file.path):
         for batch in file.reader.read(start, stop, base.read_rows(schema)):
             _check_values(file, batch, start, is_binary)
             figures["clicks"] += int(np.count_nonzero(batch.labels))
@@ -127,8 +127,10 @@ def _check_range(file: DataFile, start: int, stop: int, totals: RowTotals) -> Fa
                     occurrences[slot.name].add_ids(values_of(ids))
                 if keyset:
                     keyset.add(slot.name, values_of(ids))
-                if "unknown_rows" in (own := totals.recorded.slot(slot.name)):
-                    figures[f"rows with an unknown {slot.name}"] += _unknown_rows(ids, own.get("unknown", 0))
+                if "unknown_rows" in (stated := totals.recorded.slot(slot.name)):
+                    figures[f"rows with an unknown {slot.name}"] += _unknown_rows(
+                        ids, stated.get("unknown", 0)
+                    )
                 figures[f"items of {slot.name}"] += len(values_of(ids))
             start += len(batch)
             heartbeat(len(batch) * width)
@@ -168,18 +170,18 @@ def keyset_path(dataset: Dataset, split: str) -> Path | None:
 def keyset_offsets(dataset: Dataset) -> dict[str, int] | None:
     """Give what a keyset adds to each slot's ids; None if the dataset does not say."""
     slots, options = dataset.schema.slots, dataset.format_options
-    if len(feature_names(dataset.schema)) < len(dataset.spec.features):
+    if leaves_features_out(dataset):
         return None
     if FORMATS[dataset.format].hugectr_reader == "Parquet":
         # Its reader adds the offsets, so the keyset has them. Other programs' keysets vary in this and in width.
-        if dataset.manifest is None or any(slot.cardinality == ANY_CARDINALITY for slot in slots):
+        if dataset.manifest is None or lacks_a_cardinality(dataset):
             return None
         options = FormatOptions(slot_offsets=True)
-    return dict(zip((slot.name for slot in slots), key_offsets(dataset.schema, options), strict=True))
+    return dict(zip((slot.name for slot in slots), base.key_offsets(dataset.schema, options), strict=True))
 
 
 class KeysetCheck:
-    """Flags the keys that rows hold. Threads may share it, as they only ever set whole bytes."""
+    """Flags the keys that rows hold, to compare them with a keyset. Threads may share it, as each flag is a byte."""
 
     def __init__(self, path: Path, dataset: Dataset, offsets: dict[str, int]) -> None:
         self.path, self._offsets = path, offsets
@@ -218,7 +220,7 @@ class KeysetCheck:
             is_used[is_used] = self._flags[inside]
             self._flags[inside] = False
             unused += keys[~is_used][:1].tolist()
-        if self._flags.any():  # what is left is in no block
+        if self._flags.any():  # the flags of listed keys have been cleared
             self._absent.add(int(self._flags.argmax()))
         if self._absent:
             raise InputError(f"lacks key {min(self._absent)}, which a row holds")

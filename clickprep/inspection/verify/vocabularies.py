@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,11 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clickprep.inspection.recorded import Recorded, VocabularyFile
-from clickprep.inspection.verify.findings import Faults, recording_faults
+from clickprep.inspection.verify.findings import Faults
 from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.errors import InputError
-from clickprep_core.tasks import Stage, heartbeat, run_on_threads
-from transcode.batch import Slot
+from clickprep_core.tasks import heartbeat
 from transcode.formats.parquet import opened
 from transcode.manifest import Manifest
 
@@ -27,49 +25,89 @@ BATCH_ROWS = 1 << 16
 EXACT_IDS = 4096  # the most frequent ids, which get a counter each
 
 
-@dataclass(frozen=True)
-class Expected:
-    """What the manifest says of a vocabulary."""
+class VocabularyCheck:
+    """A vocabulary file, and what the manifest says of it."""
 
-    vocabulary: VocabularyFile
-    unknown: int | None  # None if only the file can tell
-    generations: tuple[int, ...] | None  # the tokens in each sorted stretch, if that is known
-    given: int  # the first tokens, of `start_from`, which have no counts and no order
-    frequency_limit: int
-    first_counted: int | None  # ids from here on have their counts from this dataset's logs
-    lost_some: bool  # `negatives` or `pad` dropped tokens after they were counted
-    counted_slots: tuple[Slot, ...]
+    def __init__(self, vocabulary: VocabularyFile, recorded: Recorded) -> None:
+        self.vocabulary, self.slot = vocabulary, vocabulary.slots[0]
+        figures = recorded.slot(self.slot.name)
+        self._unknown = figures.get("unknown")  # None if only the file can tell
+        self._given = figures.get(
+            "given_tokens", 0
+        )  # those of `start_from` come first, without counts or order
+        self._frequency_limit = figures.get("frequency_limit", 1)
+        self.generations: list[int] | None = None  # the tokens in each sorted stretch, if that is known
+        if self._unknown is not None:
+            self.generations = figures.get("generations", [self.slot.cardinality - 1 - self._unknown])
 
-    @classmethod
-    def of(cls, vocabulary: VocabularyFile, recorded: Recorded) -> Expected:
-        first = vocabulary.slots[0]
-        figures, unknown = recorded.slot(first.name), recorded.slot(first.name).get("unknown")
-        generations, first_counted = None, None
-        if unknown is not None:
-            generations = tuple(figures.get("generations", [first.cardinality - 1 - unknown]))
-        if "histogram" in figures:
-            first_counted = 1 + (unknown or 0)
-        elif "new_tokens" in figures:
-            first_counted = first.cardinality - figures["new_tokens"]
-        # A past holds tokens that were counted in their own rows, perhaps for a column that the rows do not have.
+        # A past's tokens were counted in their own rows, perhaps in a column that the dataset does not hold.
         pasts = {slot.name: recorded.slot(slot.name).get("counted") for slot in vocabulary.slots}
-        counted = tuple(slot for slot in vocabulary.slots if not pasts[slot.name])
-        first_counted = None if "own" in pasts.values() else first_counted
-        is_cut = any(recorded.slot(slot.name).get("longest", 0) > slot.max_hot for slot in counted)
-        lost_some = is_cut or recorded.overall.get("dropped_negatives", 0) > 0
-        return cls(
-            vocabulary,
-            unknown,
-            generations,
-            figures.get("given_tokens", 0),
-            figures.get("frequency_limit", 1),
-            first_counted,
-            lost_some,
-            counted,
+        self.counted_slots = [slot for slot in vocabulary.slots if not pasts[slot.name]]
+        self.first_counted: int | None = (
+            None  # the counts of ids from here on are those of the dataset's rows
         )
+        if "own" not in pasts.values():
+            if "histogram" in figures:
+                self.first_counted = 1 + (self._unknown or 0)
+            elif "new_tokens" in figures:
+                self.first_counted = self.slot.cardinality - figures["new_tokens"]
+        is_cut = any(recorded.slot(slot.name).get("longest", 0) > slot.max_hot for slot in self.counted_slots)
+        self.may_be_fewer = is_cut or recorded.dropped_negatives > 0  # tokens were dropped after counting
 
     def no_occurrences(self) -> Occurrences:
-        return Occurrences(self.vocabulary.slots[0].cardinality, self.first_counted or 1)
+        return Occurrences(self.slot.cardinality, self.first_counted or 1)
+
+    def run(self, found: dict[str, Occurrences], splits: Sequence[str], faults: Faults) -> None:
+        """Check the file, and its counts against what was `found`, by slot, in the rows of `splits`."""
+        if self.vocabulary.path in faults:
+            return
+        with faults.recording(self.vocabulary.path):
+            in_file, in_rows = self._check_file(), self.no_occurrences()
+            names = [slot.name for slot in self.counted_slots]
+            if names and all(name in found for name in names):
+                for name in names:
+                    in_rows.add(found[name])
+                if difference := in_file.difference(in_rows, self.may_be_fewer):
+                    raise InputError(f"{difference} in {' and '.join(names)} of {', '.join(splits)}")
+
+    def _check_file(self) -> Occurrences:
+        """Check the file by itself, and return its counts."""
+        slot, counts, tokens = self.slot, self.no_occurrences(), 0
+        last: list[pa.RecordBatch] = []  # the row before the batch
+        with opened(self.vocabulary.path) as file:
+            if {each.name: str(each.type) for each in file.schema_arrow} != _COLUMNS:
+                raise InputError("expected the columns token (string), id (int32) and count (int64)")
+            first_id = self.vocabulary.first_id(file) if self._unknown is None else 1 + self._unknown
+            starts = list(accumulate(self.generations or (), initial=first_id))
+            for group in range(file.num_row_groups):
+                for batch in file.iter_batches(BATCH_ROWS, [group], use_threads=False):
+                    self._check_records(batch, tokens + 1, first_id)
+                    if self.generations:
+                        joined = pa.Table.from_batches([*last, batch]).combine_chunks().to_batches()[0]
+                        _check_order(joined, starts[:-1], first_id + self._given)
+                    counts.add_counts(first_id + tokens, to_numpy(batch["count"]))
+                    tokens, last = tokens + len(batch), [batch[-1:]]
+                    heartbeat(len(batch))
+        held = f"holds {tokens:,} tokens"
+        if first_id + tokens != slot.cardinality:
+            more = "one more" if first_id == 1 else f"{first_id:,} more"
+            raise InputError(f"{held}, but {slot.name} has the cardinality {slot.cardinality:,}, not {more}")
+        if self.generations and sum(self.generations) != tokens:
+            raise InputError(f"{held}, but its generations add up to {sum(self.generations):,}")
+        return counts
+
+    def _check_records(self, batch: pa.RecordBatch, record: int, first_id: int) -> None:
+        """Check the records from number `record` on. Record 1 has `first_id`."""
+        batch.validate(full=True)  # tokens are UTF-8
+        if any(column.null_count for column in batch.columns):
+            raise InputError(f"records {record} to {record + len(batch) - 1}: a value is null")
+        ids, counts, limit = to_numpy(batch["id"]), to_numpy(batch["count"]), self._frequency_limit
+        if (at := _first(ids != np.arange(len(ids)) + first_id + record - 1)) is not None:
+            raise InputError(f"record {record + at}: has id {ids[at]}, but ids run from {first_id} in order")
+        if (at := _first((counts < limit) & (ids >= first_id + self._given))) is not None:
+            raise InputError(f"id {ids[at]}: its count of {counts[at]} is below the limit of {limit}")
+        if (at := _first(to_numpy(pc.binary_length(batch["token"])) == 0)) is not None:
+            raise InputError(f"id {ids[at]}: its token is empty, which means missing")
 
 
 def counted_splits(manifest: Manifest | None, recorded: Recorded, whole: Collection[str]) -> list[str]:
@@ -82,98 +120,21 @@ def counted_splits(manifest: Manifest | None, recorded: Recorded, whole: Collect
     return counted if set(counted) <= set(whole) else []
 
 
-def check_vocabularies(
-    expected: Sequence[Expected],
-    found: dict[str, Occurrences],
-    splits: Sequence[str],
-    faults: Faults,
-    workers: int,
-) -> None:
-    """Check the files, and their counts against what was `found`, by slot, in the rows of `splits`."""
-    tasks = [partial(_check, each, found, splits, faults) for each in expected]
-    sizes = [each.vocabulary.slots[0].cardinality for each in expected]
-    run_on_threads(Stage("vocabulary", tasks, sizes, "tokens"), workers)
-
-
-def describe_unchecked(expected: Sequence[Expected], recorded: Recorded, is_compared: bool) -> Iterator[str]:
-    if any(each.generations is None for each in expected):
+def describe_unchecked(
+    checks: Sequence[VocabularyCheck], recorded: Recorded, is_compared: bool
+) -> Iterator[str]:
+    if any(each.generations is None for each in checks):
         yield "the vocabulary's order, as it is not known whether it was extended"
     if not is_compared:
         yield "the vocabulary's counts, which are not known to be those of these rows"
         return
-    if names := [each.vocabulary.slots[0].name for each in expected if each.first_counted is None]:
+    if names := [each.slot.name for each in checks if each.first_counted is None]:
         yield f"the counts of {', '.join(names)}, which are those of a column that only a past reads"
-    if recorded.overall.get("extends"):
+    if recorded.statistics.get("extends"):
         yield "the counts of the tokens that were there before --extend, which are those of earlier logs"
-    if names := [each.vocabulary.slots[0].name for each in expected if each.lost_some]:
-        cause = (
-            "`negatives` dropped rows" if recorded.overall.get("dropped_negatives", 0) else "`pad` cut lists"
-        )
+    if names := [each.slot.name for each in checks if each.may_be_fewer]:
+        cause = "`negatives` dropped rows" if recorded.dropped_negatives else "`pad` cut lists"
         yield f"the counts of {', '.join(names)} beyond an upper bound, as {cause} after counting"
-
-
-def _check(expected: Expected, found: dict[str, Occurrences], splits: Sequence[str], faults: Faults) -> None:
-    path, names = expected.vocabulary.path, [slot.name for slot in expected.counted_slots]
-    if path in faults:
-        return
-    with recording_faults(path, faults):
-        counted, in_rows = check_vocabulary(expected), expected.no_occurrences()
-        if names and all(name in found for name in names):
-            for name in names:
-                in_rows.add(found[name])
-            if difference := counted.difference(in_rows, expected.lost_some):
-                raise InputError(f"{difference} in {' and '.join(names)} of {', '.join(splits)}")
-
-
-def check_vocabulary(expected: Expected) -> Occurrences:
-    """Check a vocabulary file, and return its counts."""
-    slot, counted, tokens = expected.vocabulary.slots[0], expected.no_occurrences(), 0
-    last: list[pa.RecordBatch] = []  # the row before the batch
-    with opened(expected.vocabulary.path) as file:
-        if {each.name: str(each.type) for each in file.schema_arrow} != _COLUMNS:
-            raise InputError("expected the columns token (string), id (int32) and count (int64)")
-        first_id = _first_id(file, slot.cardinality) if expected.unknown is None else 1 + expected.unknown
-        starts = list(accumulate(expected.generations or (), initial=first_id))
-        for group in range(file.num_row_groups):
-            for batch in file.iter_batches(BATCH_ROWS, [group], use_threads=False):
-                _check_rows(batch, tokens + 1, first_id, expected)
-                if expected.generations:
-                    joined = pa.Table.from_batches([*last, batch]).combine_chunks().to_batches()[0]
-                    _check_order(joined, starts[:-1], first_id + expected.given)
-                counted.add_counts(first_id + tokens, to_numpy(batch["count"]))
-                tokens, last = tokens + len(batch), [batch[-1:]]
-                heartbeat(len(batch))
-    if first_id + tokens != slot.cardinality:
-        more = "one more" if first_id == 1 else f"{first_id:,} more"
-        raise InputError(
-            f"holds {tokens:,} tokens, but {slot.name} has the cardinality {slot.cardinality:,}, not {more}"
-        )
-    if expected.generations and sum(expected.generations) != tokens:
-        raise InputError(
-            f"holds {tokens:,} tokens, but its generations add up to {sum(expected.generations):,}"
-        )
-    return counted
-
-
-def _first_id(file: Any, cardinality: int) -> int:
-    """Take the file's word for how many ids are set aside for unknown tokens."""
-    batch = next(file.iter_batches(1, columns=["id"], use_threads=False), None)
-    return cardinality if batch is None else max(batch["id"][0].as_py() or 1, 1)
-
-
-def _check_rows(batch: pa.RecordBatch, record: int, first_id: int, expected: Expected) -> None:
-    """Check the rows from `record` on. Record 1 has `first_id`."""
-    batch.validate(full=True)  # tokens are UTF-8
-    if any(column.null_count for column in batch.columns):
-        raise InputError(f"records {record} to {record + len(batch) - 1}: a value is null")
-    ids, counts = to_numpy(batch["id"]), to_numpy(batch["count"])
-    if (at := _first(ids != np.arange(len(ids)) + first_id + record - 1)) is not None:
-        raise InputError(f"record {record + at}: has id {ids[at]}, but ids run from {first_id} in order")
-    frequency_limit = expected.frequency_limit
-    if (at := _first((counts < frequency_limit) & (ids >= first_id + expected.given))) is not None:
-        raise InputError(f"id {ids[at]}: its count of {counts[at]} is below the limit of {frequency_limit}")
-    if (at := _first(to_numpy(pc.binary_length(batch["token"])) == 0)) is not None:
-        raise InputError(f"id {ids[at]}: its token is empty, which means missing")
 
 
 def _check_order(batch: pa.RecordBatch, starts: list[int], first_ranked: int) -> None:
@@ -195,7 +156,7 @@ def _first(marks: NDArray[Any]) -> int | None:
 
 @dataclass
 class Occurrences:
-    """Counters for the first ids, and over all ids the sum of a 64-bit hash of each occurrence.
+    """How often ids occur, in little memory: a counter for each of the first ids, and a sum of all ids' hashes.
 
     The hash is a bijection, so one changed id always changes the sum; many changes cancel only by chance.
     """
@@ -230,7 +191,7 @@ class Occurrences:
         self.first += other.first
         self.hash_sum += other.hash_sum
 
-    def difference(self, data: Occurrences, may_be_fewer: bool = False) -> str | None:
+    def difference(self, data: Occurrences, may_be_fewer: bool) -> str | None:
         """Say how `data` differs from these counts, if it does. Id 0 has no count in a vocabulary."""
         counts, found, shift = self.first[1:], data.first[1:], self.first_id
         if (differs := counts < found if may_be_fewer else counts != found).any():

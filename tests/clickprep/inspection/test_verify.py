@@ -24,7 +24,7 @@ ROWS = {"train": 1000, "test": 250, "validation": 250}
 
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
-    monkeypatch.setattr("clickprep.inspection.verify.files.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("clickprep.inspection.verify.run.PIECE_BYTES", 10_000)
     monkeypatch.setattr(row_checks, "TASK_ROWS", 300)
 
 
