@@ -24,18 +24,20 @@ from preproc.lookup.keyed_rows import COUNT, TIME, VALUE, KeyedRows
 
 MOST_OBSERVED = 1_000_000  # events in memory, of all features
 _LATENESS = 300 * 10**6  # microseconds by which a request or an event may be older than one that was observed
-_FEW_EVENTS = 256  # which Python reduces faster than a call of the kernels does
-_UNUSED = Findings()
+_FEW_EVENTS = 256  # Python reduces up to so many faster than a call of the kernels does
+_UNUSED = Findings()  # cutting a list finds no faults
 
 
 class _KeyEvents(NamedTuple):
+    """One key's observed events, by time. After condensing, one may stand for `count` of them."""
+
     times: list[int]
     values: list[Any]
     counts: list[int]
 
 
 class History:
-    """Of all features with a past. Threads may share it."""
+    """The pasts of all features that have one. Threads may share it."""
 
     def __init__(self, stored: Iterable[tuple[Feature, KeyedRows]], logs_end: int) -> None:
         self._pasts = {feature.name: _FeaturePast(feature, rows) for feature, rows in stored}
@@ -66,7 +68,7 @@ class History:
         with self._lock:
             if (earliest := int(times.min())) < self._earliest:
                 raise InputError(f"row {times.argmin()}: {self._too_early(earliest)}")
-            # The earlier of two calls, so that one clock far ahead does not shut out all others.
+            # The earlier of the last two calls counts, so that one clock far ahead does not shut out all others.
             self._make_room(count, min(earliest, self._last_observed) - _LATENESS)
             self._last_observed = earliest
             for name, events in added.items():
@@ -74,11 +76,11 @@ class History:
             self.observed += count
 
     def _make_room(self, count: int, now: int) -> None:
-        """Condensing gives up requests from before `now`, so it waits until it has to be."""
+        """Condense only when `count` more events do not fit, as requests from before `now` are then refused."""
         if self.observed + count > MOST_OBSERVED >= count and not self._is_full:
             self._earliest = max(self._earliest, now)
             self.observed = sum(past.condense(self._earliest) for past in self._pasts.values())
-            self._is_full = self.observed > MOST_OBSERVED // 2  # or it would soon be done at every call
+            self._is_full = self.observed > MOST_OBSERVED // 2  # else nearly every call would condense
         if self.observed + count > MOST_OBSERVED:
             raise InputError(
                 f"observe holds at most {MOST_OBSERVED:,} events; "
@@ -125,12 +127,8 @@ class _FeaturePast:
         keys, lists = list(self._observed), self._observed.values()
         times, values, counts = (list(chain.from_iterable(own[at] for own in lists)) for at in range(3))
         numbers = np.repeat(np.arange(len(keys), dtype=np.int32), [len(own.times) for own in lists])
-        events = Events(
-            numbers,
-            np.array(times, np.int64),
-            pa.array(values, self.feature.event_type),
-            np.array(counts, np.int64),
-        )
+        array = pa.array(values, self.feature.event_type)
+        events = Events(numbers, np.array(times, np.int64), array, np.array(counts, np.int64))
         events = self._step.needed(events, now)
         columns = events.times.tolist(), events.values.to_pylist(), events.counts.tolist()
         bounds = np.searchsorted(events.keys, np.arange(len(keys) + 1)).tolist()
@@ -142,6 +140,7 @@ class _FeaturePast:
         return len(events.keys)
 
     def _seen(self, times: Sequence[int], time: int, start: int, stop: int) -> range:
+        """Narrow a key's events to those within the window of a request at `time`."""
         start = bisect_left(times, time - self._step.within, start, stop)
         return range(start, bisect_left(times, time - self._step.delay, start, stop))
 
@@ -152,6 +151,5 @@ class _FeaturePast:
         values, counts = self._values.slice(rows.start, len(rows)), self._counts[rows.start : rows.stop]
         if len(rows) <= _FEW_EVENTS:
             return values.to_pylist(), sum(counts.data)
-        return step.condensed(values, Ranges.between(np.array([0, len(rows)])))[0].to_pylist(), int(
-            counts.sum()
-        )
+        condensed = step.condensed(values, Ranges.between(np.array([0, len(rows)])))[0]
+        return condensed.to_pylist(), int(counts.sum())

@@ -28,7 +28,7 @@ class TokenState(Step):
     """Gives a token's `frequency`, or its `target`."""
 
     rows: KeyedRows
-    mean: Mean | None  # that of `target`
+    mean: Mean | None  # how `target` smooths; None for `frequency`
 
     kinds = Frequency.kinds
 
@@ -52,6 +52,8 @@ class TokenState(Step):
 
 @dataclass(frozen=True)
 class TokenIds(Step):
+    """Gives a token's id in a stored vocabulary, as `vocab` did, and the tokens of ids."""
+
     vocabulary: Vocabulary
     index: TokenIndex
     known: dict[str, int]  # a small vocabulary's ids, as a dict is faster for one token; else empty

@@ -13,11 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from clickprep.serving.candidates import CandidateEncoder
-from clickprep.serving.encoders import BatchEncoder, RowEncoder
+from clickprep.serving.encoders import BatchEncoder, CandidateEncoder, RowEncoder
 from clickprep.serving.history import History
-from clickprep.serving.keys import Keys
-from clickprep.serving.requests import Requests
+from clickprep.serving.requests import Keys, Requests
 from clickprep.serving.stored_steps import TokenIds, TokenState
 from clickprep_core.arrow_arrays import to_arrow
 from clickprep_core.errors import InputError, errors_in
@@ -43,7 +41,7 @@ if TYPE_CHECKING:
     from preproc.planning.options import Paths
 
 
-_COMPARED_KEYS = 100_000  # of a fresh table
+_COMPARED_KEYS = 100_000  # so many keys of a fresh table are looked for in the stored one
 
 
 def load_transform(path: str | Path, tables: Mapping[str, Paths] | None = None) -> Transform:
@@ -68,39 +66,25 @@ class Transform:
     def __init__(self, path: str | Path, tables: Mapping[str, Paths] | None = None) -> None:
         saved = SavedTransform.open(path)
         fitted, self._digest = saved.plan, saved.manifest.plan_digest
-        self._place, self.folder, self.manifest = saved.location, saved.folder, saved.manifest
+        self._location, self.folder, self.manifest = saved.location, saved.folder, saved.manifest
         self._features, self._has_fresh_tables = fitted.categorical, bool(tables)
-        self._look_ups = {}
+        self._vocabularies = {}
         for vocabulary in fitted.vocabularies:
             name = vocabulary_name(fitted.slot_of(vocabulary))
             index = open_index(saved.folder / name, self.manifest.files[name])
-            self._look_ups[vocabulary.name] = TokenIds.of(vocabulary, index)
+            self._vocabularies[vocabulary.name] = TokenIds.of(vocabulary, index)
         states = {place: self._keyed_rows(name) for place, name in fitted.state_files.items()}
-        joined = _fresh_tables(saved, tables) if tables else {}
-        for name, fresh in joined.items():
-            if (
-                not self._keyed_rows(table_name(name))
-                .index.ranks_of(fresh.index.tokens(0, _COMPARED_KEYS))
-                .any()
-            ):
-                log.warning(
-                    f"{name}: none of its first keys is in the stored table; are they spelled as the logs' are?"
-                )
-        joined |= {
-            own.name: self._keyed_rows(table_name(own.name)) for own in fitted.joins if own.name not in joined
-        }
-        # A request gets each key's latest row, whatever its time.
-        plan = replace(
-            fitted, weight=None, joins=tuple(replace(join, is_as_of=False) for join in fitted.joins)
-        )
+        joined = self._side_tables(saved, tables)
+        joins = tuple(replace(join, is_as_of=False) for join in fitted.joins)  # requests get the latest rows
+        plan = replace(fitted, weight=None, joins=joins)
         plan = plan.with_features(self._served(each, states) for each in (*plan.dense, *plan.categorical))
         self.schema = replace(saved.schema(), weight=None)
         self.named_schema = replace(saved.schema(has_default_names=False), weight=None)
         self._pasts = [(each, states[each.name, each.past_step]) for each in plan.with_past]
         self._requests = Requests(plan, Keys(plan, saved.header), joined)
-        self._events = (
-            Requests(plan, Keys(plan, saved.header, are_events=True), joined) if plan.with_past else None
-        )
+        self._events = None
+        if self._pasts:
+            self._events = Requests(plan, Keys(plan, saved.header, are_events=True), joined)
         self._start_history()
         saved.version.require_current()
         self._warm_up(plan)
@@ -117,11 +101,11 @@ class Transform:
         if shared is None and type(rows) is dict:
             return self._row.encode(rows)
         row = _lone_row(rows, "encode")
-        if shared is not None:
-            return self._candidates.encode(
-                row if isinstance(row, Mapping) else rows if row is None else [row], shared
-            )
-        return self._batch.encode(rows) if row is None else self._row.encode(row)
+        if shared is None:
+            return self._batch.encode(rows) if row is None else self._row.encode(row)
+        if row is not None:
+            rows = row if isinstance(row, Mapping) else [row]
+        return self._candidates.encode(rows, shared)
 
     def observe(self, rows: Any) -> None:
         """Add rows that are newer than the dataset's logs to the past of their keys, in this process's memory.
@@ -129,7 +113,7 @@ class Transform:
         It takes what `encode` takes, with the columns that each `past` reads. If a row is bad, none is added.
         """
         if self._events is None:
-            raise InputError(f"{self._place}: no feature has a `past`, so there is nothing to observe")
+            raise InputError(f"{self._location}: no feature has a `past`, so there is nothing to observe")
         row = _lone_row(rows, "observe")
         events, _ = self._events.read(rows if row is None else [row])
         for label in self._events.plan.binary_columns & events.columns.keys():
@@ -155,20 +139,20 @@ class Transform:
         with errors_in(name):
             if features[0].vocabulary is None:
                 raise InputError("has no vocabulary; the ids of `hash` and `buckets` cannot be decoded")
-            return self._look_ups[features[0].vocabulary].tokens_of(ids)
+            return self._vocabularies[features[0].vocabulary].tokens_of(ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._has_fresh_tables or self._history.observed:
             raise InputError(
                 "a pickle holds only the dataset's path, and would lose fresh tables and observed events"
             )
-        return _unpickled, (self._place.address, self.manifest.fingerprint)
+        return _unpickled, (self._location.address, self.manifest.fingerprint)
 
     def __repr__(self) -> str:
-        return f"Transform({str(self._place)!r})"
+        return f"Transform({str(self._location)!r})"
 
     def _start_history(self) -> None:
-        """Make all that depends on observed events."""
+        """Start with no observed events, and make the encoders, which read them."""
         self._history = History(self._pasts, self._requests.plan.logs_end or 0)
         self._row = RowEncoder(self._requests, self._history, self._digest)
         self._batch = BatchEncoder(self._requests, self._history, self._digest)
@@ -176,6 +160,20 @@ class Transform:
 
     def _keyed_rows(self, name: str) -> KeyedRows:
         return KeyedRows.stored_in(self.folder / name, self.manifest.files[name])
+
+    def _side_tables(self, saved: SavedTransform, given: Mapping[str, Paths] | None) -> dict[str, KeyedRows]:
+        """Open the stored tables, and put the `given` ones in their place."""
+        tables = {join.name: self._keyed_rows(table_name(join.name)) for join in saved.plan.joins}
+        if given:
+            from preproc.planning.tables import read_fresh_tables  # most transforms need no reader of logs
+
+            for name, fresh in read_fresh_tables(saved, given).items():
+                if not tables[name].index.ranks_of(fresh.index.tokens(0, _COMPARED_KEYS)).any():
+                    log.warning(
+                        f"{name}: none of its first keys is in the stored table; are they spelled as the logs' are?"
+                    )
+                tables[name] = fresh
+        return tables
 
     def _served(self, feature: Feature, states: Mapping[tuple[str, int], KeyedRows]) -> Feature:
         """Give a feature the steps that use what the dataset stored."""
@@ -185,7 +183,7 @@ class Transform:
                 return TokenState(states[feature.name, at], step.mean if isinstance(step, Target) else None)
             if isinstance(step, LookUp):
                 return replace(step, is_as_of=False)
-            return self._look_ups[str(feature.vocabulary)] if isinstance(step, Vocab) else step
+            return self._vocabularies[str(feature.vocabulary)] if isinstance(step, Vocab) else step
 
         return replace(feature, steps=tuple(starmap(served, enumerate(feature.steps))))
 
@@ -202,12 +200,6 @@ class Transform:
         row = {column: None for column in self._requests.keys.columns if column not in plan.join_of}
         with suppress(InputError):  # what is filled in may be out of range
             self._batch.encode([row])
-
-
-def _fresh_tables(saved: SavedTransform, tables: Mapping[str, Paths]) -> dict[str, KeyedRows]:
-    from preproc.planning.tables import read_fresh_tables  # most transforms need no reader of logs
-
-    return read_fresh_tables(saved, tables)
 
 
 @lru_cache(4)  # a pool sends the transform again with each task
@@ -229,14 +221,13 @@ def _unpickled(folder: str | Path, fingerprint: str) -> Transform:
 
 
 def _lone_row(rows: Any, caller: str) -> Any:
-    """Give the row if it is one, and None for a list or a table of them."""
+    """Give `rows` if it is a single row, and None if it is a list or a table of rows."""
     if isinstance(rows, Mapping) or _is_fields(rows):
         return rows
     if getattr(rows, "ndim", None) == 1 and hasattr(rows, "to_dict"):  # a row of a pandas frame
         return dict(rows)  # `to_dict` would widen a float32
-    if not is_table(rows) and (
-        not isinstance(rows, list | tuple | np.ndarray) or getattr(rows, "ndim", None) == 0
-    ):
+    is_list = isinstance(rows, list | tuple | np.ndarray) and getattr(rows, "ndim", None) != 0
+    if not is_list and not is_table(rows):
         raise InputError(f"{caller} takes a dict, a list of dicts or a table, not {type(rows).__name__}")
     return None
 
