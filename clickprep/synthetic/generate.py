@@ -9,19 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
-from clickprep.synthetic.raw_files import write_raw_files
-from clickprep.synthetic.rows import DEFAULT_ALPHA, Histogram, SyntheticRows, alpha_of, empty_histogram
-from clickprep.synthetic.shape import (
+from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish, write_raw_files
+from clickprep.synthetic.rows import (
+    DEFAULT_ALPHA,
+    Histogram,
+    SyntheticRows,
+    alpha_of,
+    empty_histogram,
     even_shares,
-    rows_by_split,
     schema_from_sizes,
     schema_from_spec,
-    warn_of_other_layout,
 )
 from clickprep_core.errors import InputError
 from clickprep_core.location import local_path
 from clickprep_core.machine import worker_count
+from clickprep_core.progress import log
 from clickprep_core.settings import flag_of, require_at_least
 from clickprep_core.tasks import Stage, run_on_threads
 from feature_spec.document import load_spec
@@ -90,10 +92,10 @@ def synth(
         spec = load_spec(local_path(feature_spec), needs_sources=False)
         schema = schema_from_spec(spec)
     alpha = DEFAULT_ALPHA if distribution is None else alpha_of(distribution)
-    source = SyntheticRows(schema, rows_by_split(rows, *splits.values()), seed=int(seed), alpha=alpha)
+    source = SyntheticRows(schema, _rows_by_split(rows, *splits.values()), seed=int(seed), alpha=alpha)
     manifest = _dataset(target, source, format, options, workers, overwrite)
     if spec is not None:
-        warn_of_other_layout(spec, _written_spec(target))
+        _warn_of_other_layout(spec, _written_spec(target))
     return manifest
 
 
@@ -102,6 +104,45 @@ def _written_spec(output: Sink) -> FeatureSpec:
         return load_spec(output.folder / SPEC_NAME)
     with Mirror.of(output.location).fresh_copy(lambda name: name == SPEC_NAME) as copy:
         return load_spec(copy.folder / SPEC_NAME)
+
+
+def _rows_by_split(
+    total: int | None, train: int | None, test: int | None, validation: int | None
+) -> dict[str, int]:
+    """A total alone is cut 80:10:10. Otherwise train takes the rows that the other splits leave."""
+    require_at_least(1, rows=total)
+    require_at_least(0, train_rows=train, test_rows=test, validation_rows=validation)
+    if total is not None and (train, test, validation) == (None, None, None):
+        train, test = total * 8 // 10, total // 10
+        validation = total - train - test
+    test, validation = test or 0, validation or 0
+    if train is None:
+        if total is None:
+            raise InputError("say how many rows: --rows for the total, or --train-rows")
+        train = max(total - test - validation, 0)
+    if total is not None and train + test + validation != total:
+        raise InputError(f"the splits hold {train + test + validation:,} rows, but --rows is {total:,}")
+    if train + test + validation == 0:
+        raise InputError("the splits hold no rows")
+    return {"train": int(train), "test": int(test), "validation": int(validation)}
+
+
+def _warn_of_other_layout(given: FeatureSpec, written: FeatureSpec) -> None:
+    """Warn if the user's spec names files or dtypes that the generated dataset does not have."""
+
+    def files(spec: FeatureSpec, mapping: str) -> set[tuple[tuple[str, ...], tuple[str, ...]]]:
+        return {(chunk.features, chunk.files) for chunk in spec.sources.get(mapping, ())}
+
+    differences = []
+    if any(files(given, mapping) != files(written, mapping) for mapping in given.sources):
+        differences.append("file paths")
+    if any(given.features[name].dtype not in (None, each.dtype) for name, each in written.features.items()):
+        differences.append("dtypes")
+    if differences:
+        log.warning(
+            f"the {' and '.join(differences)} in {given.path} were not followed, so it does not describe "
+            f"the output; use {written.path}"
+        )
 
 
 def _refuse(where: str, **settings: Any) -> None:
@@ -119,16 +160,13 @@ def _day_files(
     days = days or min(_DAYS, rows)
     if days > rows:
         raise InputError(f"--rows {rows} is too few for --days {days}")
-    # The other formats need neither a kernel of ours nor Arrow.
+    # These are imported late, as one loads Arrow and the other Numba.
     if format == "shop":
-        from clickprep.synthetic.shop import LINE_SIZE, shop_files
-
-        files, row_size = shop_files(even_shares(rows, days), seed), LINE_SIZE
+        from clickprep.synthetic.shop import LINE_SIZE, raw_files
     else:
-        from clickprep.synthetic.criteo import criteo_files, line_size
-
-        files, row_size = criteo_files(even_shares(rows, days), seed), line_size()
-    counts = {file.name: file.rows for file in files[:days]}
+        from clickprep.synthetic.criteo import LINE_SIZE, raw_files
+    files = raw_files(even_shares(rows, days), seed)
+    counts = {file.name: file.rows for file in files[:days]}  # the shop's tables follow the days
 
     def staged_rows() -> int:
         return sum(sorted(counts.values())[-workers:] if output.takes_parts else counts.values())
@@ -138,7 +176,7 @@ def _day_files(
         Manifest("synth", "", format, counts, {}, recipe={"seed": seed}),
         partial(write_raw_files, files=files, workers=workers, output=output),
         names=[file.name for file in files],
-        row_size=row_size,
+        row_size=LINE_SIZE,
         staged_rows=staged_rows,
         overwrite=overwrite,
     )

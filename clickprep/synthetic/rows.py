@@ -1,10 +1,10 @@
-"""Encoded rows made up on demand. A row depends only on the settings, its split and its number."""
+"""Encoded rows made up on demand, and their schemas. A row depends only on the settings, its split and its number."""
 
 from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from clickprep_core.auc import auc_from_counts
 from clickprep_core.errors import InputError
+from clickprep_core.settings import require_at_least
 from clickprep_core.tasks import heartbeat
+from feature_spec.model import FeatureSpec, find_roles
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
 from transcode.fingerprint import fingerprint_of
 from transcode.formats.ragged import from_counts, rebatched
@@ -25,13 +27,16 @@ _LEAST_SHARE = 1 / 1000  # of a slot's draws that an id needs, to have an effect
 _MOST_EFFECTS = 1 << 16  # in one slot
 DEFAULT_ALPHA = 1.2
 _NAMED_ALPHAS = {"long": 0.9, "medium": 1.1, "short": 1.3, "uniform": None}
-_BINS = 1 << 12
-_WIDEST_LOGIT = 8.0
+_BINS, _WIDEST_LOGIT = 1 << 12, 8.0  # of a histogram
+_SLOT_SIZES = (100_000,) * 26
+_LARGEST_SLOT = 1 << 62
 
 Histogram = NDArray[np.int64]  # [2, bins]: rows without and with a click, by ascending logit
 
 
 class SyntheticRows:
+    """Reads like an opened dataset. `alpha` is the exponent of the ids' power law, or None for uniform ids."""
+
     def __init__(
         self, schema: Schema, rows: Mapping[str, int], *, seed: int, alpha: float | None = DEFAULT_ALPHA
     ) -> None:
@@ -40,7 +45,7 @@ class SyntheticRows:
         width = len(schema.labels) + len(schema.dense) + sum(slot.max_hot for slot in schema.slots)
         self._block_rows = max(_VALUES_PER_BLOCK // width, 256)
         rng = np.random.default_rng(np.random.SeedSequence(seed))
-        self._signal = Signal(rng, schema, self._features(rng), alpha)
+        self._signal = _Signal(rng, schema, self._features(rng), alpha)
         # Stands in for a vocabulary's digest: where it is equal, an id has the same effect.
         slots = [(slot.cardinality, slot.min_hot, slot.max_hot) for slot in schema.slots]
         self.digest = fingerprint_of(seed, alpha, len(schema.labels), len(schema.dense), slots)
@@ -86,12 +91,15 @@ class SyntheticRows:
         return from_counts(draw_ids(rng, int(counts.sum()), slot.cardinality, self.alpha), counts)
 
 
-class Signal:
-    """Rare ids have no effect, since no model could learn it and the best AUC would be out of reach."""
+class _Signal:
+    """What the labels depend on: a weight for each dense feature, and an effect for each frequent id.
+
+    Rare ids have no effect, since no model could learn it and the best AUC would be out of reach.
+    """
 
     def __init__(self, rng: np.random.Generator, schema: Schema, sample: Batch, alpha: float | None) -> None:
         """Draw the effects, and scale them so that the logits of `sample` have the wanted mean and spread."""
-        frequent = [frequent_ids(slot.cardinality, alpha, _LEAST_SHARE) for slot in schema.slots]
+        frequent = [_frequent_ids(slot.cardinality, alpha) for slot in schema.slots]
         labels = len(schema.labels)
         if not schema.dense and max(frequent, default=0) < 2:
             # Nothing else could carry the signal.
@@ -154,13 +162,13 @@ def draw_ids(
     return np.minimum(ids, cardinality - 1, out=ids)
 
 
-def frequent_ids(cardinality: int, alpha: float | None, least_share: float) -> int:
-    """How many ids, from 0 up, are each drawn with about `least_share` or more."""
+def _frequent_ids(cardinality: int, alpha: float | None) -> int:
+    """Count the ids, from 0 up, that are drawn often enough to have an effect."""
     if alpha is None or cardinality == 1:
-        return cardinality if cardinality * least_share <= 1 else 0
+        return cardinality if cardinality * _LEAST_SHARE <= 1 else 0
     area = (cardinality ** (1 - alpha) - 1) / (1 - alpha)
-    ranks = np.arange(1.0, min(cardinality, 1 / least_share) + 1)
-    return int(np.count_nonzero(ranks**-alpha >= least_share * area))
+    ranks = np.arange(1.0, min(cardinality, 1 / _LEAST_SHARE) + 1)
+    return int(np.count_nonzero(ranks**-alpha >= _LEAST_SHARE * area))
 
 
 def empty_histogram() -> Histogram:
@@ -176,3 +184,56 @@ def histogram_of(labels: NDArray[Any], logits: NDArray[Any]) -> Histogram:
 def best_auc(histogram: Histogram) -> float | None:
     auc = auc_from_counts(histogram[0], histogram[1])
     return None if auc is None else round(auc, 4)
+
+
+def schema_from_sizes(
+    *,
+    label_dim: int | None = None,
+    dense_dim: int | None = None,
+    slot_sizes: Sequence[int] | None = None,
+    nnz: Sequence[int] | None = None,
+    variable_nnz: bool = False,
+) -> Schema:
+    """Make a schema. The defaults are those of NVIDIA's synthetic data: 1 label, 13 dense, 26 slots."""
+    label_dim = 1 if label_dim is None else label_dim
+    dense_dim = 13 if dense_dim is None else dense_dim
+    slot_sizes = _SLOT_SIZES if slot_sizes is None else slot_sizes
+    nnz = (1,) if nnz is None else tuple(nnz)
+    require_at_least(1, label_dim=label_dim)
+    require_at_least(0, dense_dim=dense_dim)
+    for name, values in (("slot_sizes", slot_sizes), ("nnz", nnz)):
+        for value in values if len(values) else (0,):
+            require_at_least(1, **{name: value})
+    if len(nnz) == 1:
+        nnz *= len(slot_sizes)
+    if max(slot_sizes) > _LARGEST_SLOT:
+        raise InputError(f"--slot-sizes: {max(slot_sizes)} is above the limit of 2^62")
+    if len(nnz) != len(slot_sizes):
+        raise InputError(
+            f"--nnz has {len(nnz)} entries for {len(slot_sizes)} slots; give one, or one per slot"
+        )
+    schema = Schema.with_default_names(dense_dim, slot_sizes, label_dim)
+    slots = (
+        replace(slot, min_hot=1 if variable_nnz else int(hot), max_hot=int(hot))
+        for slot, hot in zip(schema.slots, nnz, strict=True)
+    )
+    return replace(schema, slots=tuple(slots))
+
+
+def schema_from_spec(spec: FeatureSpec) -> Schema:
+    roles = find_roles(spec)
+    if roles.weight is not None:
+        raise spec.fault("channel_spec.weight", "weights are not generated; leave this channel out")
+    slots = []
+    for name in roles.categorical:
+        cardinality, hotness = spec.features[name].cardinality, spec.features[name].hotness
+        if not isinstance(cardinality, int) or isinstance(hotness, str):
+            key = "hotness" if isinstance(cardinality, int) else "cardinality"
+            raise spec.fault(f"feature_spec.{name}.{key}", "must be a number, to generate ids")
+        slots.append(Slot(name, cardinality, *hotness, vocabulary=spec.features[name].vocabulary))
+    return Schema(roles.label, roles.numerical, tuple(slots))
+
+
+def even_shares(rows: int, files: int) -> list[int]:
+    share, rest = divmod(int(rows), int(files))
+    return [share + 1 if index < rest else share for index in range(files)]

@@ -16,13 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from clickprep.synthetic.publication import RowSize
-from clickprep.synthetic.raw_files import Lines, RawFile
-from clickprep.synthetic.rows import draw_ids, empty_histogram, histogram_of
-from clickprep.synthetic.shape import even_shares
+from clickprep.synthetic.publication import Lines, RawFile, RowSize
+from clickprep.synthetic.rows import draw_ids, empty_histogram, even_shares, histogram_of
 
 Keys = NDArray[np.int64]
-LINE_SIZE = RowSize(56)  # with its share of the tables
+LINE_SIZE = RowSize(56)  # a line's bytes, with its share of the tables
 
 _ROWS_PER_USER, _ROWS_PER_ITEM, _ROWS_PER_VISIT = 10, 100, 4
 _FEWEST_KEYS = 20
@@ -38,15 +36,13 @@ _BIAS = -1.9  # about one row in four is a click
 _MOOD, _TREND, _TASTE, _AGE, _COUNTRY, _BRAND, _CATEGORY, _PRICE, _APPEAL, _ROWS = range(10)  # random streams
 
 
-def shop_files(rows_by_day: Sequence[int], seed: int) -> list[RawFile]:
-    """The days, and then the tables."""
+def raw_files(rows_by_day: Sequence[int], seed: int) -> list[RawFile]:
+    """List the day files, and then the tables."""
     users, items = (max(sum(rows_by_day) // each, _FEWEST_KEYS) for each in (_ROWS_PER_USER, _ROWS_PER_ITEM))
     shop = _Shop(users, items, seed)
+    days = enumerate(rows_by_day)
     return [
-        *(
-            RawFile(f"day_{day}.csv", rows, partial(shop.day, day, rows))
-            for day, rows in enumerate(rows_by_day)
-        ),
+        *(RawFile(f"day_{day}.csv", rows, partial(shop.day, day, rows)) for day, rows in days),
         RawFile("users.csv", users, partial(_table, shop.user_columns, users)),
         RawFile("items.csv", items, partial(_table, shop.item_columns, items)),
     ]
@@ -80,9 +76,8 @@ class _Shop:
             rng = np.random.default_rng([self.seed, _ROWS, day, block])
             start, stop = (_DAY * at // len(counts) for at in (block, block + 1))
             visits = rng.integers(0, -(-count // _ROWS_PER_VISIT), count)
-            seconds = (rng.integers(0, _DAY, count)[visits] + rng.integers(0, _VISIT, count)) % max(
-                stop - start, 1
-            )
+            seconds = rng.integers(0, _DAY, count)[visits] + rng.integers(0, _VISIT, count)
+            seconds %= max(stop - start, 1)
             order = np.argsort(seconds, kind="stable")
             visits, seconds = visits[order], seconds[order] + start + day * _DAY
             users = draw_ids(rng, count, self.users, _USER_ALPHA)[visits]
@@ -102,12 +97,11 @@ class _Shop:
         is_liked = self._choice(_TASTE, users, _CATEGORIES) == self._choice(_CATEGORY, items, _CATEGORIES)
         hidden = 4 * self._trait(_MOOD, users, day) + 3 * self._trait(_TREND, items, day) + is_liked
         appeal = self._trait(_APPEAL, self._choice(_BRAND, items, _BRANDS))
-        return np.asarray(
-            _BIAS + hidden + 1.5 * appeal - self._trait(_PRICE, items) - self._trait(_AGE, users)
-        )
+        price, age = self._trait(_PRICE, items), self._trait(_AGE, users)
+        return np.asarray(_BIAS + hidden + 1.5 * appeal - price - age)
 
     def _trait(self, stream: int, keys: Keys, day: int = 0) -> NDArray[np.float64]:
-        """From -0.5 to 0.5, and the same whenever a key comes up."""
+        """Give each key a random number from -0.5 to 0.5, which is the same whenever that key comes up."""
         return np.random.default_rng([self.seed, stream, day]).random(_TRAITS)[keys % _TRAITS] - 0.5
 
     def _choice(self, stream: int, keys: Keys, count: int) -> Keys:

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from clickprep.synthetic.publication import Generated, RowSize, draft_manifest, publish
-from clickprep.synthetic.rows import Histogram, SyntheticRows, empty_histogram
-from clickprep.synthetic.shape import even_shares, schema_from_spec
+from clickprep.synthetic.rows import Histogram, SyntheticRows, empty_histogram, even_shares, schema_from_spec
 from clickprep_core.checksum import Checksum
 from clickprep_core.machine import usable_cores
 from clickprep_core.tasks import Stage, run_on_threads
@@ -42,13 +41,12 @@ def fill_csv_files(
     def write(staging: Path) -> Generated:
         tasks = [partial(_write_mapping, staging, spec, source, mapping) for mapping in spec.sources]
         results = run_on_threads(Stage("generate", tasks, [rows] * len(tasks)), usable_cores())
-        files = {name: checksum for written, _ in results for name, checksum in written.items()}
+        written, histograms = zip(*results, strict=True)
+        files = {name: checksum for own in written for name, checksum in own.items()}
         if not is_theirs:
             (staging / SPEC_NAME).write_bytes(text)
             files[SPEC_NAME] = Checksum().extended(text)
-        return files, {
-            mapping: histogram for mapping, (_, histogram) in zip(spec.sources, results, strict=True)
-        }
+        return files, dict(zip(spec.sources, histograms, strict=True))
 
     def write_trial(folder: Path, trial_rows: int) -> int:
         mapping = next(iter(spec.sources))
@@ -59,10 +57,8 @@ def fill_csv_files(
     draft.recipe["spec_crc32"] = Checksum().extended(text).crc32
     if not is_theirs:
         names.append(SPEC_NAME)
-    row_size = RowSize(writer.bytes_per_row, write_trial)
-    return publish(
-        Folder(output, sync=sync), draft, write, names=names, row_size=row_size, overwrite=overwrite
-    )
+    folder, row_size = Folder(output, sync=sync), RowSize(writer.bytes_per_row, write_trial)
+    return publish(folder, draft, write, names=names, row_size=row_size, overwrite=overwrite)
 
 
 def _file_names(spec: FeatureSpec, features: set[str]) -> list[str]:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from clickprep.synthetic.rows import SyntheticRows
-from clickprep.synthetic.shape import schema_from_sizes
+from clickprep.synthetic.rows import SyntheticRows, schema_from_sizes
 from clickprep.trainer.data import RowSource, TorchDataset
 from clickprep.trainer.settings import Settings
 from clickprep_core.errors import InputError
