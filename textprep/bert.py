@@ -43,15 +43,13 @@ def make_records(
     """Write one shard's records to the `output_file`s, or each file's to `output_dir`. `settings` go to `Rules`."""
     vocabulary = text_source(vocab_file)
     tokenizer = WordPiece(vocabulary, lower_case=do_lower_case is not False)
-    if do_lower_case is None and tokenizer.has_capitals:
-        raise InputError(
-            f"{vocab_file} has capitals, which lower-cased text never meets; "
-            "pass --do_lower_case=false for a cased model, or --do_lower_case to lower-case all the same"
-        )
-    if do_lower_case and tokenizer.has_capitals:
-        log.warning(
+    if do_lower_case is not False and tokenizer.has_capitals:
+        mismatch = (
             f"{vocab_file} has capitals, which lower-cased text never meets; pass --do_lower_case=false"
         )
+        if do_lower_case is None:
+            raise InputError(f"{mismatch} for a cased model, or --do_lower_case to lower-case all the same")
+        log.warning(mismatch)
     special = {f"{name}_id": tokenizer.ids[f"[{name.upper()}]"] for name in ("cls", "sep", "mask")}
     rules = Rules(**settings, **special, replacement_ids=np.array(list(tokenizer.ids.values())))
     job = _Job(tokenizer, rules, feature_layout(rules, tokenizer.largest_id), random_seed)
@@ -66,9 +64,9 @@ def make_records(
         names = [f"{without_suffix(path.relative_to(root))}.tfrecord" for path in paths]
         require_replaceable((output_dir / name for name in names), [vocabulary, *sources])
         counts = _write_folder(job, sources, names, PlainFolder(output_dir, sync=sync), worker_count(workers))
-    if lonely := [each.name for each in counts if each.documents == 1]:
+    if single := [each.name for each in counts if each.documents == 1]:
         log.warning(
-            f"{first_few(lonely)}: only one document, so no pair is labelled as random; "
+            f"{first_few(single)}: only one document, so no pair is labelled as random; "
             "end each document with a blank line"
         )
     records, tokens = sum(each.records for each in counts), sum(each.tokens for each in counts)
@@ -95,7 +93,7 @@ class _Job:
     seed: int
 
     def run(self, sources: Sequence[Source], paths: Sequence[Path]) -> _Counts:
-        """Take the sources for one shard, and deal its records to the files in turn."""
+        """Read the sources as one shard, and deal its records to the files in turn."""
         with tracked("tokens", stored_bytes(sources), "B"):
             shard = _read_shard(sources, self.tokenizer)
         documents = len(shard.documents) - 1

@@ -21,15 +21,13 @@ _LINES_PER_HEARTBEAT = 256
 
 
 def text_files(folder: Path, pattern: str, names: str = TEXT_SUFFIX) -> list[Path]:
-    """List the files of a glob whose names end as `names` says, in any case, and name the others but hidden ones."""
+    """List the files of a glob whose names end in the regex `names`, in any case, and log those that are left out."""
     listed = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (Path.glob skips linked folders)
-    found = sorted(folder / name for name in listed)
-    is_text = {
-        path: re.search(f"({names}){_COMPRESSED}$", path.name, re.I) for path in found if not path.is_dir()
-    }
-    if others := [path.name for path in is_text if not is_text[path]]:
+    files = [path for path in sorted(folder / name for name in listed) if not path.is_dir()]
+    is_text = re.compile(f"({names}){_COMPRESSED}$", re.IGNORECASE).search
+    if others := [path.name for path in files if not is_text(path.name)]:
         log.info(f"left out of {folder}, going by their names: {first_few(others)}")
-    return [path for path in is_text if is_text[path]]
+    return [path for path in files if is_text(path.name)]
 
 
 def without_suffix(path: Path) -> str:
@@ -53,12 +51,12 @@ def text_source(path: Path) -> Source:
 
 
 def stored_bytes(sources: Iterable[Source]) -> int:
-    """Give the progress that reading them reports."""
+    """Give the total of the progress that `numbered_lines` reports for them."""
     return sum(source.size for source in sources)
 
 
 def numbered_lines(source: Source, most: int = -1) -> Iterator[tuple[int, str]]:
-    """Yield each line with a newline at its end. One of over `most` characters comes in parts."""
+    """Yield each line, with its number and a newline at its end. One of over `most` characters comes in parts."""
     with source.open() as (stream, stored):
         # Bytes that are not UTF-8 pass through, to be reported with their line.
         text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")

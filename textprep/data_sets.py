@@ -13,7 +13,7 @@ class DataSet:
     counted: tuple[str, ...] = ("train", "valid", "test")  # the splits whose words make the vocabulary
     vocabulary_file: str | None = None  # or the file that lists it
     unknown: str | None = None  # the word that stands for those outside it; without one, they are an error
-    cutoffs: tuple[int, ...] = ()  # of the adaptive softmax, but for the last, which is the vocabulary's size
+    cutoffs: tuple[int, ...] = ()  # of the adaptive softmax; the vocabulary's size is added as the last
     train_files: str | None = None  # a glob of files whose lines are shuffled, in place of train.txt
     test_file: str = "test.txt"
 

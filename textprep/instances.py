@@ -15,7 +15,7 @@ from clickprep_core.tasks import heartbeat
 from textprep.draws import Generator, below, generator_of, shuffle, uniform
 from transcode.formats.tf_example import ExampleLayout, Values, example_layout
 
-# The columns of an instance. From _MASKS on, each holds a position in its upper half and the id put there below.
+# The columns of an instance. From _MASKS on, each holds a masked position in its upper 32 bits, and its new id below.
 _A_START, _A_LENGTH, _B_START, _B_LENGTH, _IS_RANDOM, _MASK_COUNT, _MASKS = range(7)
 _SPECIAL_TOKENS = 3  # [CLS] A [SEP] B [SEP]
 _TRIES_FOR_ANOTHER_DOCUMENT = 10
@@ -130,9 +130,8 @@ def _truncate(state: Generator, most: int, row: NDArray[Any]) -> None:
 @inlined
 def _original_id(shard: Shard, row: NDArray[Any], position: int) -> int:
     is_in_a = position <= row[_A_LENGTH]
-    found: int = shard.ids[
-        row[_A_START] + position - 1 if is_in_a else row[_B_START] + position - row[_A_LENGTH] - 2
-    ]
+    at = row[_A_START] + position - 1 if is_in_a else row[_B_START] + position - row[_A_LENGTH] - 2
+    found: int = shard.ids[at]
     return found
 
 
@@ -160,7 +159,7 @@ def _draw_masks(
 
 
 def feature_layout(rules: Rules, largest_id: int) -> ExampleLayout:
-    """The order is that of `spell_out`."""
+    """List a record's features, in the order in which `spell_out` stores them."""
     length, predictions = rules.max_seq_length, rules.max_predictions_per_seq
     features = [
         Values.integers("input_ids", length, largest_id),

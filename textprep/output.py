@@ -1,4 +1,4 @@
-"""Publishing for trainers that take every file in a folder for records, which leaves no room for a manifest."""
+"""Publishing without a manifest, as these trainers read every file in a folder as records."""
 
 from __future__ import annotations
 

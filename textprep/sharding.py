@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import math
+import re
 from array import array
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from sentencex import segment
 
 from clickprep_core.errors import InputError, percentage, plural
 from clickprep_core.progress import log, progress
 from clickprep_core.tasks import tracked
 from clickprep_core.text.source import Source
-from textprep.articles import articles, sentences
-from textprep.corpus import TEXT_SUFFIX, stored_bytes, text_files, text_source
+from textprep.corpus import TEXT_SUFFIX, empty_file, numbered_lines, stored_bytes, text_files, text_source
 from textprep.output import PlainFolder, require_replaceable
 
 _ARTICLE_FILES = rf"{TEXT_SUFFIX}|^wiki_\d+"  # the second is how WikiExtractor names them
-_STALLED_ROUNDS = 4  # after so many with the same number of articles left, training's cap grows
+_STALLED_ROUNDS = 4  # if so many rounds leave the same number of articles, training's cap grows
+_DOC_START, _DOC_END = re.compile(r"<doc id=.*>"), "</doc>"
+_JSON_RECORD = re.compile(r'\{\s*"[^"]*"\s*:.*\}')
+_ENCLOSING = re.compile(r"""["'`()\[\]{}<>«»\u2018-\u201f\u2039\u203a\u3008-\u3011\uff08\uff09]""")
+_WINDOW_CHARACTERS = 4000  # the splitter's time can grow with the square of its input
+_LONG_CHARACTERS = 500  # about a record of 128 tokens
 
 
 def make_shards(
@@ -71,11 +78,8 @@ def _find_sources(inputs: Sequence[Path], output_dir: Path) -> list[Source]:
     for given in inputs:
         paths = [given]
         if given.is_dir():
-            paths = [
-                path
-                for path in text_files(given, "**/*", _ARTICLE_FILES)
-                if path.parent.resolve() not in written
-            ]
+            listed = text_files(given, "**/*", _ARTICLE_FILES)
+            paths = [path for path in listed if path.parent.resolve() not in written]
         if not paths:
             raise InputError(f"{given}: holds no .txt file, and none of WikiExtractor's")
         for path in paths:
@@ -90,14 +94,79 @@ def _find_sources(inputs: Sequence[Path], output_dir: Path) -> list[Source]:
 def _spool_sentences(
     sources: Sequence[Source], books: bool, language: str, spool: BinaryIO
 ) -> tuple[Sequence[int], Sequence[int]]:
-    """Write the articles as shards hold them. Gives each one's sentences, and the offsets between them."""
+    """Write the articles as shards hold them. Gives each one's number of sentences, and the offsets between them."""
     lengths, offsets = array("q"), array("q", [0])
     for source in sources:
-        for article in articles(source, books):
+        for article in _articles(source, books):
             lines = sentences(article, language)
             lengths.append(len(lines))
             offsets.append(offsets[-1] + spool.write("\n".join([*lines, "\n"]).encode()))
     return lengths, offsets
+
+
+def _articles(source: Source, is_book: bool) -> Iterator[str]:
+    filled = ((number, text) for number, line in numbered_lines(source) if (text := line.strip()))
+    if (first := next(filled, None)) is None:
+        raise empty_file(source.name)
+    if _JSON_RECORD.fullmatch(first[1]):
+        raise InputError(f"{source.name}:{first[0]}: is JSON; save the articles as plain text, one a line")
+    lines = chain([first], filled)
+    if _DOC_START.fullmatch(first[1]):
+        yield from _wiki_articles(source, lines)
+    elif is_book:
+        yield " ".join(_plain_lines(source, lines))
+    else:
+        yield from _plain_lines(source, lines)
+
+
+def _plain_lines(source: Source, lines: Iterator[tuple[int, str]]) -> Iterator[str]:
+    for number, text in lines:
+        if _DOC_START.fullmatch(text):
+            raise InputError(f"{source.name}:{number}: a <doc> follows text outside any; remove that text")
+        yield text
+
+
+def _wiki_articles(source: Source, lines: Iterator[tuple[int, str]]) -> Iterator[str]:
+    """Read WikiExtractor's output. The first line of a `<doc>` is its title."""
+    for start, opening in lines:
+        if not _DOC_START.fullmatch(opening):
+            raise InputError(f"{source.name}:{start}: text outside any <doc>")
+        body = []
+        while (text := next(lines, (0, ""))[1]) != _DOC_END:
+            if not text or _DOC_START.fullmatch(text):
+                raise InputError(f"{source.name}:{start}: this <doc> is never closed")
+            body.append(text)
+        if body[1:]:
+            yield " ".join(body[1:])
+
+
+def sentences(article: str, language: str) -> list[str]:
+    text = " ".join(article.split())  # the splitter crashes on some spaces of several bytes
+    found: list[str] = []
+    start, size = 0, _WINDOW_CHARACTERS
+    while start < len(text):
+        window = text[start : start + size]
+        parts = [part for each in segment(language, window) for part in _shortened(each, language)]
+        if start + size < len(text):
+            parts.pop()  # it may go on after the window
+        found += parts
+        start, size = start + sum(map(len, parts)), _WINDOW_CHARACTERS if parts else 2 * size
+    return [sentence for part in found if (sentence := part.strip())]
+
+
+def _shortened(sentence: str, language: str) -> Iterator[str]:
+    """Split a long sentence again without its quotes and brackets.
+
+    The splitter keeps together what those enclose, even two stray ones pages apart, and BERT would cut most of it off.
+    """
+    start = end = 0
+    if len(sentence) > _LONG_CHARACTERS:
+        for part in segment(language, _ENCLOSING.sub(" ", sentence))[:-1]:
+            last_word_end, end = end + len(part.rstrip()), end + len(part)
+            cut = sentence.rfind(" ", last_word_end, end) + 1 or end  # an opening mark goes with the next
+            yield sentence[start:cut]
+            start = cut
+    yield sentence[start:]
 
 
 class _Pile:
@@ -114,7 +183,7 @@ class _Pile:
         return self._lengths[0] if self._lengths else math.inf
 
     def take_longest(self, most: float = math.inf) -> int:
-        """Take one of at most so many sentences. Of equally long articles the later goes first."""
+        """Take an article of at most so many sentences. Of equally long articles the later goes first."""
         at = bisect_right(self._lengths, most) - 1
         equals = self._articles[self._lengths[at]]
         if len(equals) == 1:
@@ -124,7 +193,7 @@ class _Pile:
 
 
 class _Group:
-    """The training shards or the test shards. `share` is their sentences. Each starts with the longest article left."""
+    """The training or the test shards, with `share` sentences in all. Each starts with the longest article left."""
 
     def __init__(self, pile: _Pile, lengths: Sequence[int], shards: int, share: int) -> None:
         self._pile, self._lengths = pile, lengths
@@ -132,7 +201,7 @@ class _Group:
         self._counts = np.array([lengths[first] for [first] in self.shards])
         self.cap = max(share // shards, int(self._counts[0]))
 
-    def play_round(self) -> None:
+    def deal_round(self) -> None:
         """Let each shard that is not above the median take the longest article that fits under the cap."""
         room = self.cap - self._counts
         # No count lies between the two in the middle, so the lower one serves as the median.
@@ -154,8 +223,8 @@ def deal_articles(
     left: deque[int] = deque(maxlen=_STALLED_ROUNDS)
     with progress("deal", pile.count, "articles") as advance:
         while before := pile.count:
-            training.play_round()
-            test.play_round()
+            training.deal_round()
+            test.deal_round()
             advance(before - pile.count)
             left.append(pile.count)
             if left[0] == left[-1]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import filecmp
 import json
 import math
+from array import array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +21,18 @@ from clickprep_core.errors import InputError, plural
 from clickprep_core.progress import log, progress
 from clickprep_core.tasks import heartbeat, tracked
 from clickprep_core.text.source import Source
-from textprep.corpus import stored_bytes, text_files, text_source
+from textprep.corpus import empty_file, numbered_lines, stored_bytes, text_files, text_source
 from textprep.data_sets import DATA_SETS, DataSet
 from textprep.output import PlainFolder, require_replaceable
-from textprep.word_streams import Stream, read_stream, read_vocabulary
 from transcode.formats.tf_example import ExampleWriter, Values, example_layout
 
 _RECORDS, _CORPUS_INFO, _VOCABULARY = "tfrecords", "corpus-info.json", "corpus-vocabulary.txt"
 _BLOCK_IDS = 1 << 17
 _LEAST_EVALUATION_STEPS = 10
 _BIN_DEVIATIONS, _BIN_MULTIPLE = 2.5, 8
+_RUN_CHARACTERS = 1 << 14  # text8 is a single line, whose words would not fit in memory
+
+Stream = NDArray[np.int32]  # the ids of a file's words
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,13 @@ class _Split:
     batch_size: int
     length: int  # of a step, in ids
     shuffles: int  # how often the lines of each source are shuffled into a file; 0 keeps their order
-    passes: int
+    passes: int  # how many rotated copies of the source follow one another
 
     @cached_property
     def files(self) -> list[str]:
-        numbers = [
-            f"-{at:03}-{shuffle:02}" for at in range(len(self.sources)) for shuffle in range(self.shuffles)
-        ]
-        return [
-            f"{self.name}{each}.bsz-{self.batch_size}.tlen-{self.length}.tfrecords"
-            for each in numbers or [""]
-        ]
+        pairs = product(range(len(self.sources)), range(self.shuffles))
+        numbers = [f"-{source:03}-{shuffle:02}" for source, shuffle in pairs] or [""]
+        return [f"{self.name}{each}.bsz-{self.batch_size}.tlen-{self.length}.tfrecords" for each in numbers]
 
     @property
     def record_info(self) -> str:
@@ -81,7 +81,7 @@ def make_records(
     require_replaceable((data_dir / name for name in (*names, *indexes)), counted)
     with PlainFolder(data_dir, sync=sync).publishing(names, indexes) as staging:
         with tracked("vocabulary", stored_bytes(counted), "B"):
-            vocabulary = read_vocabulary(data_set, counted)
+            vocabulary = _read_vocabulary(data_set, counted)
         corpus = _Corpus(data_dir, data_set, vocabulary, num_core_per_host, random_seed)
         info = {"vocab_size": len(vocabulary), "cutoffs": corpus.cutoffs, "dataset": dataset}
         (staging / _CORPUS_INFO).write_text(json.dumps(info))
@@ -110,19 +110,67 @@ def _sources(data_dir: Path, data_set: DataSet, split: str) -> list[Source]:
 
 def _require_same_ids(data_dir: Path, staging: Path, replaced: Sequence[str]) -> None:
     """Refuse to leave the records of an earlier run beside a vocabulary that is not theirs."""
-    kept = sorted(
-        set(data_dir.glob(f"{_RECORDS}/record_info-*.json")) - {data_dir / name for name in replaced}
-    )
+    kept = set(data_dir.glob(f"{_RECORDS}/record_info-*.json")) - {data_dir / name for name in replaced}
     for name in (_CORPUS_INFO, _VOCABULARY):
-        if (
-            kept
-            and (data_dir / name).exists()
-            and not filecmp.cmp(data_dir / name, staging / name, shallow=False)
-        ):
+        old = data_dir / name
+        if kept and old.exists() and not filecmp.cmp(old, staging / name, shallow=False):
             raise InputError(
-                f"{kept[0]} lists records of another --dataset or vocabulary, going by {data_dir / name}; "
+                f"{min(kept)} lists records of another --dataset or vocabulary, going by {old}; "
                 f"run with the same, or remove {data_dir / _RECORDS}"
             )
+
+
+def _read_vocabulary(data_set: DataSet, sources: Sequence[Source]) -> dict[str, int]:
+    """Number the words of the counted splits, or those that the data set's one file lists."""
+    if data_set.vocabulary_file:
+        words = [fields[0] for _, line in numbered_lines(sources[0]) if (fields := line.split())]
+        for word in (data_set.unknown, *data_set.line_end):
+            if word not in words:
+                raise InputError(f"{sources[0].name}: no line begins with {word}, which the data set needs")
+    else:
+        counts: Counter[str] = Counter()
+        for source in sources:
+            for _, run, _ in _runs(data_set, source):
+                counts.update(run)
+        # The sort is stable, so ties stay in order of appearance.
+        words = [*data_set.line_end, *sorted(counts, key=counts.__getitem__, reverse=True)]
+    return {word: number for number, word in enumerate(dict.fromkeys(words))}
+
+
+def _read_stream(
+    data_set: DataSet, source: Source, vocabulary: dict[str, int], line_ends: list[int] | None = None
+) -> Stream:
+    """Give a file's ids. Where each line ends among them is appended to `line_ends`."""
+    ids, starts_line, has_words = array("i"), True, False
+    unknown = repeat(vocabulary[data_set.unknown]) if data_set.unknown else None
+    for number, run, ends_line in _runs(data_set, source):
+        words = [*data_set.line_start * starts_line, *run, *data_set.line_end * ends_line]
+        try:
+            found = map(vocabulary.get, words, unknown) if unknown else map(vocabulary.__getitem__, words)
+            ids.fromlist(list(found))
+        except KeyError as error:
+            raise InputError(
+                f"{source.name}:{number}: the word {error.args[0]!r:.80} is not in train.txt, which makes the "
+                "vocabulary; replace it, or choose --dataset wt2, which counts all three files"
+            ) from None
+        if ends_line and line_ends is not None:
+            line_ends.append(len(ids))
+        starts_line, has_words = ends_line, has_words or bool(run)
+    if not has_words:
+        raise empty_file(source.name)
+    return np.frombuffer(ids, np.int32)
+
+
+def _runs(data_set: DataSet, source: Source) -> Iterator[tuple[int, list[str], bool]]:
+    """Yield runs of whole words, each with its line's number and whether it ends that line."""
+    cut_word = ""
+    for number, part in numbered_lines(source, _RUN_CHARACTERS):
+        tail = "" if part[-1].isspace() else part.rsplit(maxsplit=1)[-1]
+        if tail == part:
+            cut_word += part
+            continue
+        text, cut_word = cut_word + part[: len(part) - len(tail)], tail
+        yield number, (text.lower() if data_set.lower_case else text).split(), part[-1] == "\n"
 
 
 class _Text:
@@ -141,6 +189,7 @@ class _Text:
 
 
 def _rotated(source: Source, stream: Stream, passes: int, draws: np.random.RandomState) -> _Text:
+    """Repeat a stream. Each of several passes starts at a random place, and wraps around."""
     cuts = [draws.randint(len(stream)) for _ in range(passes)] if passes > 1 else [0]
     starts, stops = np.array([each for cut in cuts for each in ((cut, len(stream)), (0, cut))]).T
     return _Text(source, stream, starts, stops)
@@ -163,7 +212,7 @@ class _Corpus:
         # Shuffled files take the sizes of their bins from valid.
         [source] = _sources(self.data_dir, self.data_set, "valid") if split.shuffles else split.sources
         with tracked(f"read {split.name}", source.size, "B"):
-            stream = read_stream(self.data_set, source, self.vocabulary)
+            stream = _read_stream(self.data_set, source, self.vocabulary)
         draws, paths = np.random.RandomState(self.seed), [folder / name for name in split.files]
         if split.shuffles:
             steps = 0
@@ -182,7 +231,7 @@ class _Corpus:
     def _shuffled(self, split: _Split, draws: np.random.RandomState) -> Iterator[_Text]:
         for source in split.sources:
             line_ends = [0]
-            stream = read_stream(self.data_set, source, self.vocabulary, line_ends)
+            stream = _read_stream(self.data_set, source, self.vocabulary, line_ends)
             edges, order = np.array(line_ends), np.arange(len(line_ends) - 1)
             for _ in range(split.shuffles):
                 draws.shuffle(order)
@@ -202,17 +251,14 @@ class _Corpus:
         per_block = _BLOCK_IDS // (split.batch_size * split.length) + 1
         with path.open("wb") as file:
             for steps, length in parts:
-                layout = example_layout(
-                    [Values.integers(name, length, largest_id) for name in ("inputs", "labels")]
-                )
-                examples = ExampleWriter(layout, file.write)
+                features = [Values.integers(name, length, largest_id) for name in ("inputs", "labels")]
+                examples = ExampleWriter(example_layout(features), file.write)
                 for first in range(0, len(steps), per_block):
                     columns = np.array(steps[first : first + per_block]) * split.length
                     places = np.add.outer(columns, rows).reshape(-1, 1) + np.arange(length + 1)
                     ids = text.ids_at(places)  # [records, length + 1]
-                    examples.write(
-                        np.empty((len(ids), 0), np.float32), np.hstack([ids[:, :-1], ids[:, 1:]]).T
-                    )
+                    no_floats = np.empty((len(ids), 0), np.float32)
+                    examples.write(no_floats, np.hstack([ids[:, :-1], ids[:, 1:]]).T)
                     heartbeat(len(ids) * length)
         return whole + (rest > 0)
 

@@ -23,7 +23,7 @@ _LONGEST_WORD = 100  # characters
 _IDEOGRAPHS = (
     (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x2A6DF), (0x2A700, 0x2CEAF), (0x2F800, 0x2FA1F),
 )  # fmt: skip
-# What a character does: nothing known yet, be part of a word, be a word, end a word, or vanish.
+# A character's role: not yet looked up, a part of a word, a word by itself, the end of a word, or dropped.
 _UNSEEN, _LETTER, _ALONE, _SPACE, _ACCENT = range(5)
 _NEWLINE, _CODE_POINTS = ord("\n"), 0x110000
 
@@ -64,9 +64,8 @@ class WordPiece:
         for code in np.unique(text[self._roles[text] == _UNSEEN]).tolist():
             self._roles[code] = self._role(chr(code))
         ids, ends = np.empty(len(text), np.int32), np.empty(len(normal), np.int64)
-        count = split_into_pieces(
-            text, self._roles, self._trie, np.empty(_LONGEST_WORD, np.uint32), ids, ends
-        )
+        word = np.empty(_LONGEST_WORD, np.uint32)
+        count = split_into_pieces(text, self._roles, self._trie, word, ids, ends)
         return ids[:count], ends
 
     def _normal(self, line: str) -> str:

@@ -6,7 +6,7 @@ from tests import text_reference as reference
 from tests.made_up_text import write_lines
 from tests.object_stores.memory import files_in
 from tests.textprep.running import refusal, succeeds
-from textprep.sharding import deal_articles
+from textprep.sharding import deal_articles, sentences
 
 TWO = {"n_training_shards": 1, "n_test_shards": 1}
 ARTICLES = ["Dr. Lee left. It rained.", "One. Two? Three!", "Alone"]
@@ -101,15 +101,11 @@ def test_the_flags_and_a_linked_folder(tmp_path):
     ids=["quotes", "bracket", "long"],
 )
 def test_stray_marks_and_long_books(expected):
-    from textprep.articles import sentences
-
     assert sentences(" ".join(expected), "en") == expected
 
 
 @pytest.mark.text
 def test_a_no_break_space_before_a_full_stop():
-    from textprep.articles import sentences
-
     assert " ".join(sentences("See part A\u00a0. Next.", "en")) == "See part A . Next."
 
 

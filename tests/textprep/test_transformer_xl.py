@@ -14,7 +14,7 @@ from tests.object_stores.memory import files_in
 from tests.power_cuts import Disk
 from tests.readers import run_with_readers
 from tests.textprep.running import records_in, refusal, succeeds
-from textprep import transformer_xl, word_streams
+from textprep import transformer_xl
 
 DOCUMENTS, _ = made_up_text(6)
 SIZES = {"train_batch_size": 4, "valid_batch_size": 3, "eval_batch_size": 2, "tgt_len": 9}
@@ -59,7 +59,7 @@ def test_by_hand(tmp_path):
 
 @pytest.mark.parametrize("dataset", ["wt103", "wt2", "ptb", "enwik8", "text8"])
 def test_against_the_rules(folder, dataset, monkeypatch):
-    monkeypatch.setattr(word_streams, "_RUN_CHARACTERS", 7)
+    monkeypatch.setattr(transformer_xl, "_RUN_CHARACTERS", 7)
     monkeypatch.setattr(transformer_xl, "_BLOCK_IDS", 100)
     if dataset != "wt103":
         write_shard(folder / "test.txt", DOCUMENTS[4:])
