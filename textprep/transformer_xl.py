@@ -6,11 +6,11 @@ import filecmp
 import json
 import math
 from array import array
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise, product, repeat
+from itertools import count, pairwise, product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -81,23 +81,25 @@ def make_records(
     require_replaceable((data_dir / name for name in (*names, *indexes)), counted)
     with PlainFolder(data_dir, sync=sync).publishing(names, indexes) as staging:
         with tracked("vocabulary", stored_bytes(counted), "B"):
-            vocabulary = _read_vocabulary(data_set, counted)
-        corpus = _Corpus(data_dir, data_set, vocabulary, num_core_per_host, random_seed)
+            if data_set.vocabulary_file:
+                vocabulary, streams = _listed_vocabulary(data_set, counted[0]), dict[Source, Stream]()
+            else:
+                written = [source for split in splits for source in split.sources]
+                vocabulary, streams = _counted_vocabulary(data_set, counted, written)
+        corpus = _Corpus(data_dir, data_set, vocabulary, streams, num_core_per_host, random_seed)
         info = {"vocab_size": len(vocabulary), "cutoffs": corpus.cutoffs, "dataset": dataset}
         (staging / _CORPUS_INFO).write_text(json.dumps(info))
         (staging / _VOCABULARY).write_text("\n".join([*vocabulary, ""]), "utf-8")
         _require_same_ids(data_dir, staging, indexes)
         steps = {split.name: corpus.write(split, staging / _RECORDS) for split in splits}
-    for name, count in steps.items():
-        if name != "train" and count < _LEAST_EVALUATION_STEPS:
+    for name, own in steps.items():
+        if name != "train" and own < _LEAST_EVALUATION_STEPS:
             log.warning(
-                f"{name} has {plural(count, 'step')}, and the trainer needs {_LEAST_EVALUATION_STEPS} "
+                f"{name} has {plural(own, 'step')}, and the trainer needs {_LEAST_EVALUATION_STEPS} "
                 "to evaluate; lower its batch size or --tgt_len"
             )
-    written = ", ".join(f"{name} ({plural(count, 'step')})" for name, count in steps.items())
-    log.info(
-        f"wrote {written} to {data_dir / _RECORDS}; the vocabulary has {plural(len(vocabulary), 'word')}"
-    )
+    shown = ", ".join(f"{name} ({plural(own, 'step')})" for name, own in steps.items())
+    log.info(f"wrote {shown} to {data_dir / _RECORDS}; the vocabulary has {plural(len(vocabulary), 'word')}")
 
 
 def _sources(data_dir: Path, data_set: DataSet, split: str) -> list[Source]:
@@ -120,21 +122,47 @@ def _require_same_ids(data_dir: Path, staging: Path, replaced: Sequence[str]) ->
             )
 
 
-def _read_vocabulary(data_set: DataSet, sources: Sequence[Source]) -> dict[str, int]:
-    """Number the words of the counted splits, or those that the data set's one file lists."""
-    if data_set.vocabulary_file:
-        words = [fields[0] for _, line in numbered_lines(sources[0]) if (fields := line.split())]
-        for word in (data_set.unknown, *data_set.line_end):
-            if word not in words:
-                raise InputError(f"{sources[0].name}: no line begins with {word}, which the data set needs")
-    else:
-        counts: Counter[str] = Counter()
-        for source in sources:
+def _listed_vocabulary(data_set: DataSet, source: Source) -> dict[str, int]:
+    words = [fields[0] for _, line in numbered_lines(source) if (fields := line.split())]
+    for word in (data_set.unknown, *data_set.line_end):
+        if word not in words:
+            raise InputError(f"{source.name}: no line begins with {word}, which the data set needs")
+    return _numbered(words)
+
+
+def _counted_vocabulary(
+    data_set: DataSet, sources: Sequence[Source], written: Collection[Source]
+) -> tuple[dict[str, int], dict[Source, Stream]]:
+    """Number the words by falling count. Also gives the ids of the `written` sources, to save a second read."""
+    counts, streams, words_of = Counter[str](), {}, {}
+    for source in sources:
+        if source in written:
+            # Until all words are counted, a word's id is the number of distinct words before it in its file.
+            words_of[source] = words = defaultdict[str, int](count().__next__)
+            streams[source] = stream = _read_stream(data_set, source, words)
+            own = np.zeros(len(words), np.int64)
+            for block in _blocks(stream):
+                own += np.bincount(block, minlength=len(words))
+            counts.update(dict(zip(words, own.tolist(), strict=True)))
+        else:
             for _, run, _ in _runs(data_set, source):
                 counts.update(run)
-        # The sort is stable, so ties stay in order of appearance.
-        words = [*data_set.line_end, *sorted(counts, key=counts.__getitem__, reverse=True)]
+    # The sort is stable, so ties stay in order of appearance.
+    vocabulary = _numbered([*data_set.line_end, *sorted(counts, key=counts.__getitem__, reverse=True)])
+    for source, stream in streams.items():
+        final_ids = np.array([vocabulary[word] for word in words_of[source]], np.int32)
+        for block in _blocks(stream):
+            block[:] = final_ids[block]
+    return vocabulary, streams
+
+
+def _numbered(words: Sequence[str]) -> dict[str, int]:
     return {word: number for number, word in enumerate(dict.fromkeys(words))}
+
+
+def _blocks(stream: Stream) -> list[Stream]:
+    """Cut a stream into views, as NumPy would widen a whole one to eight bytes a word."""
+    return np.array_split(stream, len(stream) // _BLOCK_IDS + 1)
 
 
 def _read_stream(
@@ -200,6 +228,7 @@ class _Corpus:
     data_dir: Path
     data_set: DataSet
     vocabulary: dict[str, int]
+    streams: dict[Source, Stream]  # of the files that were read as their words were counted
     cores: int
     seed: int
 
@@ -211,8 +240,9 @@ class _Corpus:
         """Write a split's records and the file that lists them, and count the steps."""
         # Shuffled files take the sizes of their bins from valid.
         [source] = _sources(self.data_dir, self.data_set, "valid") if split.shuffles else split.sources
-        with tracked(f"read {split.name}", source.size, "B"):
-            stream = _read_stream(self.data_set, source, self.vocabulary)
+        if (stream := self.streams.pop(source, None)) is None:
+            with tracked(f"read {split.name}", source.size, "B"):
+                stream = _read_stream(self.data_set, source, self.vocabulary)
         draws, paths = np.random.RandomState(self.seed), [folder / name for name in split.files]
         if split.shuffles:
             steps = 0
@@ -265,12 +295,12 @@ class _Corpus:
 
 def bin_sizes(stream: Stream, rows: int, length: int, cutoffs: Sequence[int]) -> list[int]:
     """For each cluster of rarer words, say how many of them a step of one core seldom exceeds."""
-    count, sizes = len(stream) // rows // length, []
-    steps = stream[: rows * count * length].reshape(rows, count, length)
+    whole, sizes = len(stream) // rows // length, []
+    steps = stream[: rows * whole * length].reshape(rows, whole, length)
     blocks = np.array_split(steps, steps.size // _BLOCK_IDS + 1, axis=1)
     for low, high in pairwise(cutoffs[1:]):
         found = np.concatenate([((low <= block) & (block < high)).sum(axis=(0, 2)) for block in blocks])
-        shares = found / (rows * length) if count else np.zeros(1)
+        shares = found / (rows * length) if whole else np.zeros(1)
         size = math.ceil(rows * length * (shares.mean() + _BIN_DEVIATIONS * shares.std()))
         sizes.append(max((size + _BIN_MULTIPLE // 2) // _BIN_MULTIPLE, 1) * _BIN_MULTIPLE)
     return sizes
