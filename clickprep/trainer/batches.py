@@ -27,7 +27,7 @@ class TorchBatch(NamedTuple):
 
     @property
     def weights(self) -> Tensor | None:
-        """None. It is no field, so that programs can unpack the four that there are."""
+        """Always None. It is not a field, so that a batch without weights unpacks into four values."""
         return None
 
     def to(self, device: torch.device | str) -> TorchBatch:

@@ -17,9 +17,9 @@ import torch
 from numpy.typing import NDArray
 
 from clickprep.serving.transform import Transform
-from clickprep.trainer.layout import ModelLayout, Target
-from clickprep.trainer.model import MODEL_SETTINGS, Dlrm
-from clickprep.trainer.settings import Settings, checked_settings
+from clickprep.trainer.model import MODEL_SETTINGS, Dlrm, ModelLayout
+from clickprep.trainer.objective import Target
+from clickprep.trainer.settings import Settings, as_flag_value, checked_settings
 from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.durable import replacing
 from clickprep_core.errors import InputError
@@ -112,16 +112,25 @@ class Checkpoint:
                 f"{self.path} predicts {', '.join(names)} as made from other columns or steps; {_REMEDY}"
             )
 
+    def applied_to(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Add the model's settings to those that the user gave, which must agree with them."""
+        for name, value in self.settings.items():
+            if given.get(name, value) != value:
+                raise InputError(
+                    f"--{name} is {as_flag_value(given[name])}, but {self.path} has {as_flag_value(value)}; "
+                    "leave it out"
+                )
+        return given | self.settings
+
     def layout_for(self, schema: Schema) -> ModelLayout:
         targets = self._targets_in(schema)
         if len(targets) < len(schema.labels):
-            log.info(
-                f"{self.path} predicts only {', '.join(t.name for t in targets)}; other labels are left out"
-            )
+            names = ", ".join(target.name for target in targets)
+            log.info(f"{self.path} predicts only {names}; other labels are left out")
         return replace(self.layout, targets=targets)
 
     def _targets_in(self, schema: Schema) -> tuple[Target, ...]:
-        """Match the model's outputs to the dataset's labels by name. A lone one without a name takes the first."""
+        """Match the model's outputs to the labels by name. A single output takes the first if either is unnamed."""
         targets = self.layout.targets
         absent = [target.name for target in targets if target.name not in schema.labels]
         if not absent:
@@ -155,7 +164,7 @@ class Checkpoint:
                     self._add_new_ids(model, tables[name], fitted, settings.mode == "train")
 
     def _add_new_ids(self, model: Dlrm, table: int, fitted: Dataset | Transform | None, trains: bool) -> None:
-        """To be trained, they get copies of their former rows. To be scored, they are mapped to their former ids."""
+        """For training, new ids get copies of their former ids' rows. For scoring, they are mapped to those ids."""
         slots = [at for at, own in enumerate(self.layout.tables) if own == table]
         size, new_size = self.inputs.cardinalities[slots[0]], model.embeddings.slots[slots[0]].cardinality
         if new_size == size:
@@ -171,13 +180,18 @@ class Checkpoint:
         weights[size:] = 0 if is_no_item else weights[former]  # in a padded list, id 0 adds nothing
 
 
+def digest_of(dataset: Dataset) -> PlanDigest:
+    """A dataset that clickprep did not write has no plan on record."""
+    return dataset.manifest.plan_digest if dataset.manifest else PlanDigest()
+
+
 def checkpoint_file(path: str) -> Path:
     """Find the file that `path` means. It may be a folder, as with NVIDIA's flags."""
     place = local_path(path)
     return place / "checkpoint.npz" if path.endswith(os.sep) or place.is_dir() else place
 
 
-def save(path: Path, model: Dlrm, settings: Settings, inputs: ModelInputs) -> None:
+def save_checkpoint(path: Path, model: Dlrm, settings: Settings, inputs: ModelInputs) -> None:
     header = {
         _VERSION_KEY: FORMAT_VERSION,
         "model": {name: getattr(settings, name) for name in MODEL_SETTINGS},

@@ -37,6 +37,10 @@ class RowSource(Protocol):
     def batches(self, split: str, batch_size: int, start: int, stop: int) -> Iterator[Batch]: ...
 
 
+def rows_in(source: RowSource, split: str) -> int:
+    return source.rows(split) if split in source.splits else 0
+
+
 class TorchDataset(IterableDataset[AnyBatch]):
     """Whole batches of one split. Iterate over it, or give it to a DataLoader with `batch_size=None`.
 
@@ -129,6 +133,8 @@ class TorchDataset(IterableDataset[AnyBatch]):
 
 
 def _prefetched(groups: Iterator[list[AnyBatch]], depth: int) -> Iterator[list[AnyBatch]]:
+    """Read `depth` groups ahead, on a thread."""
+
     def following() -> list[AnyBatch]:
         return next(groups, [])
 

@@ -61,7 +61,7 @@ def require_room(table_bytes: int, copies: int, device: torch.device) -> None:
 
 @contextmanager
 def cpu_threads(products_per_step: int) -> Iterator[None]:
-    """Limit PyTorch's threads: more slow a small step down, and its default ignores a container's quota."""
+    """Limit PyTorch's threads, as too many slow a small step down and its default ignores a container's quota."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(before, usable_cores(), 1 + products_per_step // _PRODUCTS_PER_THREAD))
     try:

@@ -96,7 +96,7 @@ class TrainingLoop:
             return True
         if not settings.patience:
             return False
-        # By the loss, which a small validation set measures more steadily than AUC.
+        # Gain is judged by the loss, which a small validation set measures more steadily than AUC.
         if (loss := self._loss_of(scores)) < self._best_loss:
             self._best_loss, self._best_step, self._checks_without_gain = loss, self.step, 0
             self._best_weights.clear()

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
 
 from clickprep.trainer.batches import AnyBatch, Bag
-from clickprep.trainer.layout import ModelLayout
+from clickprep.trainer.objective import Target
 from clickprep.trainer.settings import Settings
-from transcode.batch import Schema
+from transcode.batch import Schema, table_owners
 
 # The settings that decide what the weights mean; a checkpoint carries them.
 MODEL_SETTINGS = (
@@ -23,6 +24,29 @@ MODEL_SETTINGS = (
     "max_table_size",
     "hash_indices",
 )
+
+
+@dataclass(frozen=True)
+class ModelLayout:
+    """The outputs and the tables of a model, which its checkpoint carries."""
+
+    targets: tuple[Target, ...]  # one for each output
+    tables: tuple[int, ...]  # for each slot, the index of its embedding table
+    padded: tuple[bool, ...]  # for each slot, whether id 0 stands for no item
+
+    @classmethod
+    def of(cls, schema: Schema, targets: tuple[Target, ...]) -> ModelLayout:
+        """Give the slots of one vocabulary one table, and take lists of a fixed length as padded."""
+        owners = table_owners(schema.slots)
+        numbers = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
+        padded = tuple(slot.is_padded for slot in schema.slots)
+        return cls(targets, tuple(numbers[owner] for owner in owners), padded)
+
+    def table_rows(self, cardinalities: Sequence[int], settings: Settings) -> list[int]:
+        rows = [0] * len(set(self.tables))
+        for table, cardinality in zip(self.tables, cardinalities, strict=True):
+            rows[table] = max(rows[table], min(cardinality, settings.max_table_size or cardinality))
+        return rows
 
 
 class Dlrm(nn.Module):
@@ -59,7 +83,7 @@ class Dlrm(nn.Module):
 class Embeddings(nn.Module):
     """One table per vocabulary, with sparse gradients. The ids of a multi-hot slot are pooled by their sum.
 
-    The tables are stretches of one parameter, as an optimizer waits for the GPU several times for each sparse one.
+    The tables are parts of one parameter, as an optimizer waits for the GPU several times for each sparse parameter.
     """
 
     one_hot_starts: Tensor  # for each one-hot slot, its table's first row in `weight`

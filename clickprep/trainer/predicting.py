@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from clickprep.serving.transform import Transform
 from clickprep.trainer.batches import batches_of
 from clickprep.trainer.checkpoint import Checkpoint, ModelInputs, checkpoint_file
 from clickprep.trainer.device import seeded
@@ -17,17 +17,14 @@ from clickprep.trainer.model import Dlrm
 from clickprep.trainer.run_settings import fitted_settings
 from clickprep_core.errors import InputError
 from transcode.batch import Batch, Ids, MultiHot, PlanDigest, Schema
-
-if TYPE_CHECKING:
-    from clickprep.serving.transform import Transform
-    from transcode.dataset import Dataset
+from transcode.dataset import Dataset
 
 
 def load_model(checkpoint: str | Path, transform: Transform | None = None) -> Model:
     """Load a checkpoint of `train` on the CPU.
 
-    Given the transform that will encode its rows, it refuses one of another plan, and scores the tokens that an
-    extended one adds as it did while they were unknown.
+    `transform` is the one that will encode its rows, and is refused if it has another plan. If it extends the
+    checkpoint's vocabulary, its new tokens score as they did while they were unknown.
     """
     saved = Checkpoint.read(checkpoint_file(str(checkpoint)))
     if transform is not None:
@@ -40,11 +37,9 @@ class Model:
 
     def __init__(self, saved: Checkpoint, fitted: Dataset | Transform | None) -> None:
         """The caller has checked that `fitted` suits the checkpoint."""
-        inputs = (
-            ModelInputs.of(fitted.schema, fitted.manifest.plan_digest)
-            if fitted and fitted.manifest
-            else saved.inputs
-        )
+        inputs = saved.inputs
+        if fitted and fitted.manifest:
+            inputs = ModelInputs.of(fitted.schema, fitted.manifest.plan_digest)
         self._saved, self._inputs, self._targets = saved, inputs, saved.layout.targets
         self.labels = tuple(target.name for target in self._targets)
         # A checkpoint does not say which slots hold lists, so all do: one id is a list of one.

@@ -1,4 +1,4 @@
-"""Completing a run's settings: from flags, a preset and a checkpoint, and with values that fit the dataset."""
+"""Completing a run's settings: from flags and a preset, and with values that fit the dataset."""
 
 from __future__ import annotations
 
@@ -9,14 +9,9 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
-from clickprep.trainer import checkpoint
-from clickprep.trainer.data import RowSource
 from clickprep.trainer.model import MODEL_SETTINGS
-from clickprep.trainer.outputs import require_writable
 from clickprep.trainer.settings import WITHOUT_EFFECT, Settings, as_flag_value, checked_settings
-from clickprep.trainer.sources import rows_in
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.location import local_path
 from clickprep_core.progress import log
 from feature_spec.yaml_file import load_preset
 from transcode.batch import Schema
@@ -27,7 +22,7 @@ _MOST_EPOCHS = 20
 # The tables learn more slowly under Adam, or they would memorise the rows of rare ids.
 _ADAM_RATES = {"lr": 0.003, "embedding_lr": 0.001}
 _SGD_RATE = 0.1
-_LEAST_SGD_RATE = 0.1  # Adam diverges at such rates, so whoever gives one means SGD
+_LEAST_SGD_RATE = 0.1  # Adam diverges from this rate up, so a user who gives such a rate means SGD
 
 
 def given_settings(preset: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -42,36 +37,6 @@ def given_settings(preset: str | Path | None, settings: Mapping[str, Any]) -> di
         log.info("--interaction_op cuda_dot: using dot, which computes the same")
         given["interaction_op"] = "dot"
     return given
-
-
-def with_saved_model(given: dict[str, Any], saved: checkpoint.Checkpoint) -> dict[str, Any]:
-    for name, value in saved.settings.items():
-        if given.get(name, value) != value:
-            raise InputError(
-                f"--{name} is {as_flag_value(given[name])}, but {saved.path} has {as_flag_value(value)}; leave it out"
-            )
-    return given | saved.settings
-
-
-def require_runnable(source: RowSource, settings: Settings) -> None:
-    if not source.schema.labels:
-        raise InputError("the dataset has no label")
-    if settings.mode == "test" and not settings.load_checkpoint_path:
-        raise InputError("--mode test needs --load_checkpoint_path")
-    for split in ("train", "test") if settings.mode == "train" else ("test",):
-        if not rows_in(source, split):
-            raise InputError(f"the dataset has no {split} rows, which --mode {settings.mode} needs")
-    for name in filter(None, (settings.load_checkpoint_path, settings.save_checkpoint_path)):
-        if (
-            settings.log_path
-            and checkpoint.checkpoint_file(name).resolve() == local_path(settings.log_path).resolve()
-        ):
-            raise InputError(f"--log_path would overwrite the checkpoint {name}; choose another path")
-    if settings.save_checkpoint_path:
-        if settings.mode != "train":
-            raise InputError(f"--mode {settings.mode} trains nothing; leave out --save_checkpoint_path")
-        path = checkpoint.checkpoint_file(settings.save_checkpoint_path)
-        require_writable(path, "checkpoint", checkpoint.is_checkpoint)
 
 
 def log_settings(settings: Settings) -> None:
@@ -103,7 +68,7 @@ def _fit_model(values: dict[str, Any], schema: Schema, rows: int) -> None:
     width = values.setdefault("embedding_dim", 32 if is_large else 16)
     values.setdefault("bottom_mlp_sizes", (512, 256, width) if is_large else (64, width))
     values.setdefault("top_mlp_sizes", (512, 256, 1) if is_large else (128, 64, 1))
-    # A dot interaction sees ids only in pairs, which takes more rows to learn, and most without a bottom MLP.
+    # A dot interaction sees ids only in pairs, so it needs more rows, above all without a bottom MLP.
     values.setdefault("interaction_op", "dot" if schema.dense and rows >= _FEW_ROWS else "cat")
 
 
@@ -115,7 +80,7 @@ def _fit_optimizer(values: dict[str, Any]) -> None:
 
 
 def _fit_steps(values: dict[str, Any], rows: int) -> None:
-    # The square root leads from 128 at ten thousand rows to NVIDIA's 65,536 at four billion.
+    # The batch size grows as the square root of the rows: 128 at ten thousand, and NVIDIA's 65,536 at four billion.
     batch_size = values.setdefault("batch_size", min(max(1 << math.isqrt(rows).bit_length(), 32), 65_536))
     steps_per_epoch = math.ceil(rows / batch_size)
     if "epochs" not in values:

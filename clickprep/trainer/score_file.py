@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from clickprep.trainer.checkpoint import Checkpoint, checkpoint_file
-from clickprep.trainer.layout import Target
+from clickprep.trainer.checkpoint import Checkpoint, checkpoint_file, digest_of
+from clickprep.trainer.data import rows_in
+from clickprep.trainer.objective import Target
 from clickprep.trainer.outputs import require_writable
 from clickprep.trainer.predicting import Model
-from clickprep.trainer.scoring import Scores, figures, scores_of
-from clickprep.trainer.sources import rows_in
+from clickprep.trainer.scoring import Scores, figures
 from clickprep_core.arrow_arrays import batch_of, is_null, to_arrow, to_numpy
 from clickprep_core.auc import auc_by_group
 from clickprep_core.durable import replacing
@@ -26,7 +26,6 @@ from clickprep_core.errors import InputError, first_few, plural, printable
 from clickprep_core.location import local_path
 from clickprep_core.progress import log, progress
 from preproc.logs.values import Findings, is_readable, read_tokens
-from transcode.batch import PlanDigest
 from transcode.dataset import Dataset, open_dataset, with_carried
 
 _BATCH_ROWS = 1 << 14
@@ -90,9 +89,7 @@ def predict(
         )
     is_labelled = opened.manifest is None or opened.manifest.labelled
     saved = Checkpoint.read(checkpoint_file(str(checkpoint)))
-    saved.require_inputs(
-        opened.schema, opened.manifest.plan_digest if opened.manifest else PlanDigest(), is_labelled
-    )
+    saved.require_inputs(opened.schema, digest_of(opened), is_labelled)
     targets = saved.layout_for(opened.schema).targets if is_labelled else ()
     groups = None if group is None else _groups(opened, split, group, targets)
     if path.suffix.lower() not in (".parquet", ".pq"):
@@ -107,7 +104,7 @@ def predict(
         if target.is_binary and not np.isin(own, (0, 1)).all():
             log.warning(f"{target.name} has no AUC, as some of its labels are neither 0 nor 1")
             continue
-        by_label[target.name] = scores_of(target, own == 1 if target.is_binary else own, output_of, weights)
+        by_label[target.name] = Scores.of(target, own == 1 if target.is_binary else own, output_of, weights)
         if groups and target.is_binary:
             grouped[target.name] = _group_scores(*groups, own == 1, output_of, weights)
     return Predictions(path, split, rows, by_label, grouped)
@@ -116,29 +113,26 @@ def predict(
 def _write(
     dataset: Dataset, split: str, model: Model, targets: Sequence[Target], path: Path, sync: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32] | None]:
-    """Give the labels and the model's outputs, both [rows, targets], and any weights."""
+    """Write the scores. Gives the labels and the model's outputs, both [rows, targets], and any weights."""
     places = [dataset.schema.labels.index(target.name) for target in targets]
     names = [f"score_{label}" for label in model.labels] if model.labels[1:] else ["score"]
     while {name.lower() for name in names} & {target.name.lower() for target in targets}:
         names = [f"predicted_{name}" for name in names]
     labels, outputs, weights, writer = [], [], [], None
-    with replacing(path, sync=sync) as file, progress(f"score {split}", dataset.rows(split)) as advance:
-        try:
-            for batch, carried in zip(
-                dataset.batches(split, _BATCH_ROWS), dataset.carried(split, _BATCH_ROWS), strict=True
-            ):
-                labels.append(batch.labels[:, places])
-                outputs.append(model.outputs(batch))
-                weights += [] if batch.weights is None else [batch.weights.copy()]
-                columns = dict(zip((target.name for target in targets), labels[-1].T, strict=True))
-                columns |= zip(names, model.predictions(outputs[-1]).T, strict=True)
-                table = pa.Table.from_batches([batch_of(with_carried(columns, carried))])
-                writer = writer or pq.ParquetWriter(file, table.schema.with_metadata(_MARK))
-                writer.write_table(table)
-                advance(len(batch))
-        finally:
-            if writer:
-                writer.close()
+    batches = zip(dataset.batches(split, _BATCH_ROWS), dataset.carried(split, _BATCH_ROWS), strict=True)
+    with ExitStack() as stack:
+        file = stack.enter_context(replacing(path, sync=sync))
+        advance = stack.enter_context(progress(f"score {split}", dataset.rows(split)))
+        for batch, carried in batches:
+            labels.append(batch.labels[:, places])
+            outputs.append(model.outputs(batch))
+            weights += [] if batch.weights is None else [batch.weights.copy()]
+            columns = dict(zip((target.name for target in targets), labels[-1].T, strict=True))
+            columns |= zip(names, model.predictions(outputs[-1]).T, strict=True)
+            table = pa.Table.from_batches([batch_of(with_carried(columns, carried))])
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema.with_metadata(_MARK)))
+            writer.write_table(table)
+            advance(len(batch))
     return np.concatenate(labels), np.concatenate(outputs), np.concatenate(weights) if weights else None
 
 
@@ -153,20 +147,17 @@ def _groups(dataset: Dataset, split: str, column: str, targets: Sequence[Target]
     if not any(target.is_binary for target in targets):
         raise InputError("--group: an AUC needs rows with labels of 0 and 1")
     names = [own.name for own in dataset.carried_fields(split)]
-    if not (
-        found := [
-            name for name in sorted(names, key=lambda own: own != column) if name.lower() == column.lower()
-        ]
-    ):
+    if not (found := [name for name in names if name.lower() == column.lower()]):
         remedy = f"it carries {first_few(names)}" if names else f"add `carry: [{column}]` to its recipe"
         raise InputError(f"--group: the dataset does not carry {column!r}; {remedy}")
-    values = pa.concat_arrays([own[found[0]] for own in dataset.carried(split, _BATCH_ROWS)])
-    findings = Findings(found[0])
+    name = column if column in found else found[0]
+    values = pa.concat_arrays([own[name] for own in dataset.carried(split, _BATCH_ROWS)])
+    findings = Findings(name)
     is_time = pa.types.is_temporal(values.type) and not is_readable(values.type, as_token=True)
     tokens = values.cast(pa.string()) if is_time else read_tokens(values, findings)
     if findings.faults:
         raise InputError(f"--group: {findings.faults[min(findings.faults)]}")
-    return found[0], tokens.dictionary_encode()
+    return name, tokens.dictionary_encode()
 
 
 def _group_scores(
@@ -183,10 +174,7 @@ def _group_scores(
     weights = np.ones(len(rows)) if weights is None else weights[rows]
     aucs = auc_by_group(numbers, clicked[rows], outputs[rows], weights)
     scored = np.flatnonzero(~np.isnan(aucs))
-    mean = (
-        float(np.average(aucs[scored], weights=np.bincount(numbers, weights)[scored]))
-        if len(scored)
-        else None
-    )
+    sizes = np.bincount(numbers, weights)[scored]
+    mean = float(np.average(aucs[scored], weights=sizes)) if len(scored) else None
     names = tokens.dictionary.take(to_arrow(scored)).to_pylist()
     return GroupScores(column, mean, len(aucs), dict(zip(names, aucs[scored].tolist(), strict=True)))

@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 from clickprep.trainer.batches import AnyBatch
 from clickprep.trainer.data import TorchDataset
 from clickprep.trainer.device import precision, wait_for
-from clickprep.trainer.layout import Target
 from clickprep.trainer.model import Dlrm
-from clickprep.trainer.objective import Objective
+from clickprep.trainer.objective import Objective, Target
 from clickprep_core.auc import auc_of
 from clickprep_core.errors import ClickprepError, InputError, printable
 from clickprep_core.progress import progress
@@ -38,25 +37,16 @@ class Scores:
 
     @classmethod
     def of(
-        cls,
-        clicked: NDArray[np.bool_],
-        logits: NDArray[np.float32],
-        weights: NDArray[np.float32] | None = None,
+        cls, target: Target, labels: NDArray[Any], outputs: NDArray[Any], weights: NDArray[Any] | None = None
     ) -> Scores:
-        """Score the logits, ranking them as they are: a float32 sigmoid would tie those that are far from 0."""
-        losses = np.logaddexp(0, np.where(clicked, -logits, logits), dtype=float)
-        return cls(len(logits), auc_of(clicked, logits, weights), float(np.average(losses, weights=weights)))
-
-    @classmethod
-    def of_numbers(
-        cls,
-        labels: NDArray[Any],
-        predictions: NDArray[np.float64],
-        weights: NDArray[np.float32] | None = None,
-    ) -> Scores:
-        return cls(
-            len(labels), None, None, float(np.average((predictions - labels) ** 2, weights=weights)) ** 0.5
-        )
+        """Score the model's float32 outputs for one target, whose labels are booleans if it is binary."""
+        if not target.is_binary:
+            errors = outputs.astype(np.float64) * target.deviation + target.mean - labels
+            return cls(len(labels), None, None, float(np.average(errors**2, weights=weights)) ** 0.5)
+        # The logits are ranked as they are: a float32 sigmoid would tie those that are far from 0.
+        logits = outputs + np.float32(target.mean)
+        losses = np.logaddexp(0, np.where(labels, -logits, logits), dtype=float)
+        return cls(len(labels), auc_of(labels, logits, weights), float(np.average(losses, weights=weights)))
 
     @property
     def auc_text(self) -> str:
@@ -109,17 +99,9 @@ def score(model: Dlrm, rows: TorchDataset, device: torch.device, amp: bool) -> d
     if weights is not None and not weights.any():
         raise InputError(f"{rows.split}: {rows.schema.weight} is 0 in all the rows to score")
     return {
-        target.name: scores_of(target, values, output, weights)
+        target.name: Scores.of(target, values, output, weights)
         for target, values, output in zip(targets, labels, outputs, strict=True)
     }
-
-
-def scores_of(
-    target: Target, labels: NDArray[Any], outputs: NDArray[np.float32], weights: NDArray[np.float32] | None
-) -> Scores:
-    if target.is_binary:
-        return Scores.of(labels, outputs + np.float32(target.mean), weights)
-    return Scores.of_numbers(labels, outputs.astype(np.float64) * target.deviation + target.mean, weights)
 
 
 def diverged(what: str) -> ClickprepError:

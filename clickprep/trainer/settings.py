@@ -54,7 +54,7 @@ class Settings:
     amp: bool = _flag(Topic.COMMON, "Mixed precision: float16 on CUDA, bfloat16 on a CPU.", False)
 
     feature_spec: str | None = _flag(Topic.DATA, "Name of the spec in the dataset's folder.", None)
-    dataset_type: DatasetType = _flag(Topic.DATA, "synthetic_gpu makes rows up as it goes.", "parametric")
+    dataset_type: DatasetType = _flag(Topic.DATA, "synthetic_gpu generates rows as it trains.", "parametric")
     synthetic_dataset_num_entries: Positive = _flag(Topic.DATA, "Rows of train for synthetic_gpu.", 1 << 25)
     synthetic_dataset_table_sizes: Sizes | None = _flag(Topic.DATA, "[default: 26 of 100000]", None)
     synthetic_dataset_numerical_features: Count = _flag(Topic.DATA, "Dense features for synthetic_gpu.", 13)
@@ -67,9 +67,7 @@ class Settings:
     interaction_op: Interaction = _flag(Topic.MODEL, "cuda_dot means dot.")
     max_table_size: Positive | None = _flag(Topic.MODEL, "Most rows in a table; needs --hash_indices.", None)
     hash_indices: bool = _flag(Topic.MODEL, "Take ids modulo the table size.", False)
-    regression_labels: str | None = _flag(
-        Topic.MODEL, "Names of labels to learn as numbers, such as a,b.", None
-    )
+    regression_labels: str | None = _flag(Topic.MODEL, "Labels to learn as numbers, such as a,b.", None)
 
     batch_size: Positive = _flag(Topic.COMMON, "Rows in a training step.")
     test_batch_size: Positive = _flag(Topic.STOP, "Rows in a scoring step.", 8192)

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from clickprep.trainer import checkpoint
-from clickprep.trainer.data import RowSource
+from clickprep.synthetic.rows import SyntheticRows, schema_from_sizes
+from clickprep.trainer.checkpoint import (
+    Checkpoint,
+    ModelInputs,
+    checkpoint_file,
+    digest_of,
+    is_checkpoint,
+    save_checkpoint,
+)
+from clickprep.trainer.data import RowSource, TorchDataset, rows_in
 from clickprep.trainer.device import (
     TABLE_SIZE_ADVICE,
     choose_device,
@@ -19,31 +28,20 @@ from clickprep.trainer.device import (
     require_room,
     seeded,
 )
-from clickprep.trainer.layout import ModelLayout, corrected_for, fitted_targets, mean_weight
 from clickprep.trainer.loop import TrainingLoop
-from clickprep.trainer.model import Dlrm
-from clickprep.trainer.objective import Objective
-from clickprep.trainer.outputs import Result, RunLog
-from clickprep.trainer.run_settings import (
-    fitted_settings,
-    given_settings,
-    log_settings,
-    require_runnable,
-    with_saved_model,
-)
+from clickprep.trainer.model import Dlrm, ModelLayout
+from clickprep.trainer.objective import Objective, corrected_for, fitted_targets, mean_weight
+from clickprep.trainer.outputs import Result, RunLog, require_writable
+from clickprep.trainer.run_settings import fitted_settings, given_settings, log_settings
 from clickprep.trainer.scoring import Scores, score, time_inference
 from clickprep.trainer.settings import Settings
-from clickprep.trainer.sources import (
-    kept_negatives,
-    open_source,
-    rows_in,
-    train_and_validation,
-    unsharded,
-)
 from clickprep_core.errors import ClickprepError, InputError
+from clickprep_core.location import Location, local_path
 from clickprep_core.progress import log
-from transcode.batch import Schema
-from transcode.dataset import Dataset
+from transcode.batch import PlanDigest, Schema
+from transcode.dataset import Dataset, open_dataset
+
+_MOST_SYNTHETIC_TEST_ROWS = _MOST_HELD_OUT_ROWS = 1_000_000
 
 
 def train(dataset: str | Path | None = None, *, preset: str | Path | None = None, **settings: Any) -> Result:
@@ -55,15 +53,15 @@ def train(dataset: str | Path | None = None, *, preset: str | Path | None = None
     require_one_process()
     given = given_settings(preset, settings)
     device = choose_device(given.get("base_device"))
-    source, digest = open_source(dataset, given)
-    inputs = checkpoint.ModelInputs.of(source.schema, digest)
+    source, digest = _open_source(dataset, given)
+    inputs = ModelInputs.of(source.schema, digest)
     saved = None
     if "load_checkpoint_path" in given:
-        saved = checkpoint.Checkpoint.read(checkpoint.checkpoint_file(given["load_checkpoint_path"]))
+        saved = Checkpoint.read(checkpoint_file(given["load_checkpoint_path"]))
         saved.require_inputs(source.schema, digest)
-        given = with_saved_model(given, saved)
+        given = saved.applied_to(given)
     chosen = fitted_settings(given | {"base_device": str(device)}, source.schema, rows_in(source, "train"))
-    require_runnable(source, chosen)
+    _require_runnable(source, chosen)
     log_settings(chosen)
     layout = _layout(source, chosen, saved)
     run_log, result = RunLog(chosen), None
@@ -83,11 +81,63 @@ def train(dataset: str | Path | None = None, *, preset: str | Path | None = None
     return result
 
 
-def _layout(source: RowSource, settings: Settings, saved: checkpoint.Checkpoint | None) -> ModelLayout:
+def _open_source(dataset: str | Path | None, given: Mapping[str, Any]) -> tuple[RowSource, PlanDigest]:
+    """Open the rows, and give the digest of their plan as far as it is known."""
+
+    def setting(name: str) -> Any:
+        return given.get(name, getattr(Settings, name))
+
+    is_synthetic = setting("dataset_type") == "synthetic_gpu"
+    if is_synthetic and not setting("synthetic_dataset_use_feature_spec"):
+        schema = schema_from_sizes(
+            dense_dim=setting("synthetic_dataset_numerical_features"),
+            slot_sizes=setting("synthetic_dataset_table_sizes"),
+        )
+    elif dataset is None:
+        raise InputError("name the dataset: a folder, a feature spec or a file list")
+    else:
+        location, spec = Location.of(dataset), setting("feature_spec") or ""
+        opened = open_dataset(spec if spec.startswith("/") else (location / spec).address)
+        if not is_synthetic:
+            if opened.manifest and not opened.manifest.labelled:
+                raise InputError(
+                    f"{location} was made from logs without labels, so it cannot be trained on or scored"
+                )
+            return opened, digest_of(opened)
+        schema = opened.schema
+    rows = setting("synthetic_dataset_num_entries")
+    counts = {"train": rows} | dict.fromkeys(("test", "validation"), min(rows, _MOST_SYNTHETIC_TEST_ROWS))
+    synthetic = SyntheticRows(schema, counts, seed=setting("seed"))
+    return synthetic, PlanDigest(synthetic.digest)
+
+
+def _kept_negatives(source: RowSource) -> float:
+    """Give the share of the rows without a click that `prepare` kept in train."""
+    return source.manifest.kept_negatives if isinstance(source, Dataset) and source.manifest else 1.0
+
+
+def _require_runnable(source: RowSource, settings: Settings) -> None:
+    if not source.schema.labels:
+        raise InputError("the dataset has no label")
+    if settings.mode == "test" and not settings.load_checkpoint_path:
+        raise InputError("--mode test needs --load_checkpoint_path")
+    for split in ("train", "test") if settings.mode == "train" else ("test",):
+        if not rows_in(source, split):
+            raise InputError(f"the dataset has no {split} rows, which --mode {settings.mode} needs")
+    for name in filter(None, (settings.load_checkpoint_path, settings.save_checkpoint_path)):
+        if settings.log_path and checkpoint_file(name).resolve() == local_path(settings.log_path).resolve():
+            raise InputError(f"--log_path would overwrite the checkpoint {name}; choose another path")
+    if settings.save_checkpoint_path:
+        if settings.mode != "train":
+            raise InputError(f"--mode {settings.mode} trains nothing; leave out --save_checkpoint_path")
+        require_writable(checkpoint_file(settings.save_checkpoint_path), "checkpoint", is_checkpoint)
+
+
+def _layout(source: RowSource, settings: Settings, saved: Checkpoint | None) -> ModelLayout:
     schema = source.schema
     layout = saved.layout_for(schema) if saved else ModelLayout.of(schema, fitted_targets(source, settings))
     if settings.mode == "train":
-        layout = replace(layout, targets=corrected_for(layout.targets, schema, kept_negatives(source)))
+        layout = replace(layout, targets=corrected_for(layout.targets, schema, _kept_negatives(source)))
     numbers = [target.name for target in layout.targets if not target.is_binary]
     if saved and (others := set(settings.regression_label_names) - set(numbers)):
         raise InputError(f"--regression_labels: {saved.path} does not predict {min(others)} as a number")
@@ -98,23 +148,38 @@ def _layout(source: RowSource, settings: Settings, saved: checkpoint.Checkpoint 
     return layout
 
 
-def _run(
-    model: Dlrm, source: RowSource, inputs: checkpoint.ModelInputs, settings: Settings, run_log: RunLog
-) -> Result:
+def _run(model: Dlrm, source: RowSource, inputs: ModelInputs, settings: Settings, run_log: RunLog) -> Result:
     device = next(model.parameters()).device
     if settings.mode == "inference_benchmark":
         return _benchmark(model, source, settings, device)
-    test = unsharded(source, "test", settings.test_batch_size)
+    test = _unsharded(source, "test", settings.test_batch_size)
     if settings.mode == "test":
         started = time.perf_counter()
         scores = score(model, test, device, settings.amp)
         return _result(scores, 0, test.rows / (time.perf_counter() - started))
     loop = TrainingLoop(model, settings, device, run_log)
-    objective = Objective(model.layout.targets, source.schema, mean_weight(source), kept_negatives(source))
-    loop.run(objective, *train_and_validation(source, settings))
+    objective = Objective(model.layout.targets, source.schema, mean_weight(source), _kept_negatives(source))
+    loop.run(objective, *_train_and_validation(source, settings))
     if settings.save_checkpoint_path:
-        checkpoint.save(checkpoint.checkpoint_file(settings.save_checkpoint_path), model, settings, inputs)
+        save_checkpoint(checkpoint_file(settings.save_checkpoint_path), model, settings, inputs)
     return _result(score(model, test, device, settings.amp), loop.step, loop.rows_per_second)
+
+
+def _unsharded(source: RowSource, split: str, batch_size: int, **more: Any) -> TorchDataset:
+    return TorchDataset(source, split, batch_size=batch_size, rank=0, world_size=1, **more)
+
+
+def _train_and_validation(source: RowSource, settings: Settings) -> tuple[TorchDataset, TorchDataset | None]:
+    """Open both splits. If a setting needs validation rows and there are none, hold out the end of train."""
+    stop, validation = source.rows("train"), None
+    if rows_in(source, "validation"):
+        validation = _unsharded(source, "validation", settings.test_batch_size)
+    elif stop > 1 and (settings.patience or settings.test_freq or settings.auc_threshold is not None):
+        stop -= min(max(stop // 10, 1), _MOST_HELD_OUT_ROWS)
+        validation = _unsharded(source, "train", settings.test_batch_size, start=stop)
+        log.info(f"the dataset has no validation rows; the last {validation.rows:,} of train serve as such")
+    order = {"shuffle": settings.shuffle_batch_order, "seed": settings.seed}
+    return _unsharded(source, "train", settings.batch_size, stop=stop, **order), validation
 
 
 def _result(scores: dict[str, Scores], steps: int, rows_per_second: float | None) -> Result:
@@ -142,6 +207,6 @@ def _benchmark(model: Dlrm, source: RowSource, settings: Settings, device: torch
             log.warning(f"test has only {rows:,} rows; timing a batch of that many in place of {size:,}")
         batch_size = min(size, rows)
         # Without prefetching, so that no reader competes with the model that is being timed.
-        batches = unsharded(source, "test", batch_size, stop=rows - rows % batch_size, prefetch=0)
+        batches = _unsharded(source, "test", batch_size, stop=rows - rows % batch_size, prefetch=0)
         latencies.append(time_inference(model, batches, device, settings.amp, **steps))
     return Result(latencies=tuple(latencies))

@@ -74,7 +74,7 @@ def test_soft_labels_in_train_keep_their_auc(write_dataset):
 
 
 def test_a_number_that_begins_as_0_and_1_is_refused_until_it_is_named(write_dataset, monkeypatch):
-    monkeypatch.setattr("clickprep.trainer.layout._SAMPLE_ROWS", 200)
+    monkeypatch.setattr("clickprep.trainer.objective._SAMPLE_ROWS", 200)
     dataset = write_dataset(*labelled(orders=np.where(np.arange(ROWS) == 250, 3, CLICKS)))
     with pytest.raises(InputError, match=r"train, row 251: the label is 3; .* --regression_labels orders"):
         clickprep.train(dataset, **STEPS)

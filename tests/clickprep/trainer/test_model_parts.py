@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clickprep.trainer.layout import Target
+from clickprep.trainer.objective import Target
 from clickprep.trainer.run_settings import fitted_settings
 from clickprep.trainer.scoring import Scores
 from clickprep.trainer.settings import checked_settings
@@ -14,6 +14,7 @@ from transcode.batch import Schema, Slot
 pytestmark = pytest.mark.train
 
 CRITEO = Schema.with_default_names(13, [100] * 26)
+CLICK = Target("click")
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(-4, 4) | st.floats(-9, 9, width=32)), max_size=60))
@@ -21,7 +22,7 @@ def test_scores_agree_with_scikit_learn_ties_included(rows):
     from sklearn.metrics import log_loss, roc_auc_score
 
     clicked, logits = map(np.array, zip((True, 1), (False, 1), *rows, strict=True))
-    scores = Scores.of(clicked, logits.astype(np.float32))
+    scores = Scores.of(CLICK, clicked, logits.astype(np.float32))
     assert scores.auc == pytest.approx(roc_auc_score(clicked, logits), abs=1e-12)
     assert scores.log_loss == pytest.approx(log_loss(clicked, 1 / (1 + np.exp(-logits))))
 
@@ -33,18 +34,20 @@ def test_weighted_scores_agree_with_scikit_learn(rows):
     from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
     clicked, logits, weights = map(np.array, zip((True, 1, 0.25), (False, 1, 0.5), *rows, strict=True))
-    scores = Scores.of(clicked, np.float32(logits), np.float32(weights))
+    scores = Scores.of(CLICK, clicked, np.float32(logits), np.float32(weights))
     assert scores.auc == pytest.approx(roc_auc_score(clicked, logits, sample_weight=weights))
     assert scores.log_loss == pytest.approx(
         log_loss(clicked, 1 / (1 + np.exp(-logits)), sample_weight=weights)
     )
-    rmse = Scores.of_numbers(np.float32(clicked), np.float64(logits), np.float32(weights)).rmse
+    rmse = Scores.of(
+        Target("number", False), np.float32(clicked), np.float32(logits), np.float32(weights)
+    ).rmse
     assert rmse**2 == pytest.approx(mean_squared_error(clicked * 1.0, logits, sample_weight=weights))
 
 
 def test_extreme_logits_stay_apart_and_one_class_has_no_auc():
-    assert Scores.of(np.array([False, True]), np.float32([200, 300])) == Scores(2, 1.0, 100.0)
-    assert Scores.of(np.array([True, True]), np.float32([0, 1])).auc is None
+    assert Scores.of(CLICK, np.array([False, True]), np.float32([200, 300])) == Scores(2, 1.0, 100.0)
+    assert Scores.of(CLICK, np.array([True, True]), np.float32([0, 1])).auc is None
 
 
 @pytest.mark.parametrize(
@@ -72,8 +75,7 @@ def test_defaults_grow_with_the_dataset():
 
 
 def test_the_nvidia_preset_builds_nvidias_model():
-    from clickprep.trainer.layout import ModelLayout
-    from clickprep.trainer.model import Dlrm
+    from clickprep.trainer.model import Dlrm, ModelLayout
 
     settings = fitted_settings(
         checked_settings(load_yaml(find_preset("training", "nvidia"))), CRITEO, 4 * 10**9
@@ -114,8 +116,7 @@ def test_bags_are_summed_ids_are_hashed_and_gradients_are_sparse():
     import torch
 
     from clickprep.trainer.batches import Bag, TorchBatch
-    from clickprep.trainer.layout import ModelLayout
-    from clickprep.trainer.model import Embeddings
+    from clickprep.trainer.model import Embeddings, ModelLayout
 
     schema = Schema(("label",), (), (Slot("bag", 9, 0, 2), Slot("one", 3)))
     settings = fitted_settings({"max_table_size": 4, "hash_indices": True}, schema, 2)
@@ -134,8 +135,7 @@ def test_id_0_is_padding_only_in_lists_of_a_fixed_length_and_a_vocabulary_has_on
     import torch
 
     from clickprep.trainer.batches import Bag, TorchBatch
-    from clickprep.trainer.layout import ModelLayout
-    from clickprep.trainer.model import Embeddings
+    from clickprep.trainer.model import Embeddings, ModelLayout
 
     slots = (
         Slot("padded", 9, 3, 3, "items"),
