@@ -43,23 +43,25 @@ class Entry:
     size: int  # unpacked
     zipped: tuple[int, int, int] | None = None  # the method, the packed size and the CRC
     copy: Copy | None = None
+    is_plain: bool = True  # False if it is sparse, encrypted or patched: only tarfile or zipfile can read it
 
 
 class Listing:
     """An archive's files. While it lives, it holds the heads of a compressed tar's members in a nameless file."""
 
     def __init__(self) -> None:
-        self.sizes: dict[str, int] = {}
-        self.entries: dict[str, Entry | None] = {}  # None where only zipfile or tarfile can read the member
+        # Of several members with one name, as `tar --update` leaves them, the last is the current one.
+        self.entries: dict[str, Entry] = {}
         self.heads: IO[bytes] | None = None
 
     def add_zip(self, stream: Any) -> None:
         for member in zipfile.ZipFile(stream).infolist():
             if not member.is_dir():
                 zipped = member.compress_type, member.compress_size, member.CRC
-                entry = Entry(member.header_offset, member.file_size, zipped)
-                self.sizes[member.filename] = member.file_size
-                self.entries[member.filename] = None if member.flag_bits & _ZIP_UNUSUAL_FLAGS else entry
+                is_plain = not member.flag_bits & _ZIP_UNUSUAL_FLAGS
+                self.entries[member.filename] = Entry(
+                    member.header_offset, member.file_size, zipped, None, is_plain
+                )
 
     def add_tar(self, stream: Any, is_compressed: bool) -> None:
         key = uuid.uuid4().hex
@@ -73,9 +75,9 @@ class Listing:
                 if self.heads is not None:
                     head = archive.extractfile(member).read(HEAD_BYTES)  # type: ignore[union-attr]
                     copy = Copy(key, self.heads.tell(), self.heads.write(head))
-                entry = Entry(member.offset_data, member.size, copy=copy)
-                self.sizes[member.name] = member.size
-                self.entries.setdefault(member.name, None if member.issparse() else entry)
+                self.entries[member.name] = Entry(
+                    member.offset_data, member.size, None, copy, not member.issparse()
+                )
         if self.heads is not None:
             self.heads.flush()
             while stream.read(_STEP_BYTES):  # the compressor's checksum comes after the last member
@@ -85,8 +87,9 @@ class Listing:
 _LISTINGS: weakref.WeakValueDictionary[str, Listing] = weakref.WeakValueDictionary()
 
 
-def open_zip_member(stream: Any, name: str, entry: Entry | None) -> Any:
-    if entry is None or entry.zipped is None:
+def open_zip_member(stream: Any, name: str, entry: Entry) -> Any:
+    """Go straight to the member, as `ZipFile` would read the archive's whole directory for each."""
+    if not entry.is_plain or entry.zipped is None:
         return zipfile.ZipFile(stream).open(name)
     stream.seek(entry.offset)
     header = stream.read(_ZIP_HEADER.size)
@@ -97,6 +100,11 @@ def open_zip_member(stream: Any, name: str, entry: Entry | None) -> Any:
     member.file_size = entry.size
     member.compress_type, member.compress_size, member.CRC = entry.zipped
     return zipfile.ZipExtFile(stream, "r", member)
+
+
+def open_sparse_member(tar: Any, entry: Entry) -> Any:
+    archive = tarfile.open(fileobj=tar, mode="r|", bufsize=1 << 16)  # noqa: SIM115 (owns no file)
+    return archive.extractfile(next(member for member in archive if member.offset_data == entry.offset))
 
 
 class TarMember(io.RawIOBase):

@@ -23,7 +23,14 @@ from isal import igzip, isal_zlib
 from clickprep_core.errors import InputError
 from clickprep_core.location import Location
 from clickprep_core.remote import RemoteFile, remote_size_and_stamp
-from clickprep_core.text.archives import Entry, Listing, TarMember, open_zip_member, pass_on
+from clickprep_core.text.archives import (
+    Entry,
+    Listing,
+    TarMember,
+    open_sparse_member,
+    open_zip_member,
+    pass_on,
+)
 
 _MOST_LAYERS = 4
 SIGNATURE_BYTES = 512
@@ -65,7 +72,7 @@ class Source:
     stamp: str  # changes when the content may have
     packing: tuple[str, ...] = ()  # outermost first, such as ("gzip", "tar"); empty for plain text
     member: str | None = None
-    # These two only make reading faster, so they are no part of its identity.
+    # These two only say how to reach its bytes, so they are no part of its identity.
     entry: Entry | None = field(default=None, compare=False, repr=False)
     unpacks_ahead: bool = field(default=False, compare=False, repr=False)  # on a thread of its own
 
@@ -101,17 +108,17 @@ class Source:
                 listing.add_zip(stream)
             else:
                 listing.add_tar(stream, bool(self.tar_compression))
-        if "[Content_Types].xml" in listing.sizes or "content.xml" in listing.sizes:
+        if "[Content_Types].xml" in listing.entries or "content.xml" in listing.entries:
             raise InputError(f"{self.name}: is a spreadsheet; save it as CSV")
         return listing
 
     def members(self, listing: Listing | None = None) -> dict[str, Source]:
         """List an archive's files without opening them: call `with_packing_found` on those that are wanted."""
-        listing = listing or self.list_archive()
-        total = sum(listing.sizes.values()) or 1
+        entries = (listing or self.list_archive()).entries
+        total = sum(entry.size for entry in entries.values()) or 1
         return {
-            name: replace(self, member=name, size=self.size * size // total, entry=listing.entries[name])
-            for name, size in listing.sizes.items()
+            name: replace(self, member=name, size=self.size * entry.size // total, entry=entry)
+            for name, entry in entries.items()
         }
 
     @contextmanager
@@ -129,7 +136,7 @@ class Source:
         """Open it as `open` does, but take off only the outer `layers`."""
         with failures_named(self.name, self.packing), ExitStack() as stack:
             stream: Any
-            if self.entry is not None and "tar" in layers:
+            if self.entry and self.entry.is_plain and "tar" in layers:
                 stored = TarMember(self.entry, lambda offset: self._tar_at(offset, stack), stack)
                 stream, layers = io.BufferedReader(stored), layers[layers.index("tar") + 1 :]
             else:
@@ -147,15 +154,19 @@ class Source:
         return tar
 
     def _unpack(self, layer: str, stream: Any) -> Any:
-        if layer == "zip":
-            try:
-                return open_zip_member(stream, self.member or "", self.entry)
-            except RuntimeError as error:  # a password, or a method that Python lacks
-                raise InputError(f"{self.name}: {error}; unpack it first") from None
+        if layer in _DECOMPRESSORS:
+            return _DECOMPRESSORS[layer].open(stream)
+        if layer == "zstd":
+            import pyarrow as pa
+
+            return pa.CompressedInputStream(stream, "zstd")
+        assert self.member is not None and self.entry is not None
         if layer == "tar":
-            archive = tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16)  # noqa: SIM115 (owns no file)
-            return archive.extractfile(next(member for member in archive if member.name == self.member))
-        return decompressed(layer, stream)
+            return open_sparse_member(stream, self.entry)
+        try:
+            return open_zip_member(stream, self.member, self.entry)
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise InputError(f"{self.name}: {error}; unpack it first") from None
 
     def with_packing_found(self) -> Source:
         with self.open() as (stream, _):
@@ -199,14 +210,6 @@ def layer_of(name: str, head: bytes) -> str | None:
         if re.match(pattern, head):
             raise InputError(f"{name}:1: is {what}")
     return next((layer for layer, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
-
-
-def decompressed(layer: str, stream: Any) -> Any:
-    if layer == "zstd":
-        import pyarrow as pa
-
-        return pa.CompressedInputStream(stream, "zstd")
-    return _DECOMPRESSORS[layer].open(stream)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def _wanted_members(logs: Iterable[Log]) -> dict[Location, tuple[Source, _Wanted
     wanted: dict[Location, _Wanted] = defaultdict(list)
     for log in logs:
         source = log.source
-        if source.entry is not None and source.tar_compression:
+        if source.entry and source.entry.is_plain and source.tar_compression:
             size = source.entry.size
             if log.max_rows is not None:
                 size = min(size, log.max_rows * log.width * _TRIAL_FIELD_BYTES + _TRIAL_SPARE_BYTES)

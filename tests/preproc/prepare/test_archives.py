@@ -105,6 +105,20 @@ def test_a_members_place_is_no_part_of_the_fingerprint(tmp_path, kind):
     assert repr(member) == repr(bare)
 
 
+@pytest.mark.parametrize("compression", ["", "gz"])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_of_a_member_that_was_updated_the_last_version_is_read(prepare, tmp_path, compression, is_sparse):
+    """`tar --update` appends the new version, and unpacking leaves only that."""
+    old, new = (as_text(rows).encode() for rows in (ROWS[:50], ROWS[50:]))
+    with tarfile.open(tmp_path / "logs.tar", f"w:{compression}") as archive:
+        for data in (old, new):
+            member = tarfile.TarInfo("log")
+            member.size = len(data)
+            member.pax_headers = {"GNU.sparse.map": f"0,{len(data)}"} if is_sparse else {}
+            archive.addfile(member, io.BytesIO(data))
+    assert contents(prepare(tmp_path / "logs.tar")) == contents(prepare(unpacked(tmp_path, {"log": new})))
+
+
 def test_a_bad_row_is_named_by_its_member(refusal, tmp_path):
     files = days(3)
     files["day_1"] += b"1\t2\n"
