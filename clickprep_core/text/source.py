@@ -160,7 +160,8 @@ class Source:
             import pyarrow as pa
 
             return pa.CompressedInputStream(stream, "zstd")
-        assert self.member is not None and self.entry is not None
+        if self.member is None or self.entry is None:
+            raise InputError(f"{self.name}: is an archive, where a single file is needed")
         if layer == "tar":
             return open_sparse_member(stream, self.entry)
         try:
@@ -169,6 +170,9 @@ class Source:
             raise InputError(f"{self.name}: {error}; unpack it first") from None
 
     def with_packing_found(self) -> Source:
+        """Take off layer after layer, until text, Parquet or an archive is left."""
+        if self.form != "text":
+            return self
         with self.open() as (stream, _):
             layer = layer_of(self.name, _read_fully(stream, SIGNATURE_BYTES))
         if layer is None:
@@ -176,8 +180,7 @@ class Source:
         needs_seeking = layer in ("zip", "parquet") and self.packing
         if needs_seeking or (layer == "tar" and self.member) or len(self.packing) == _MOST_LAYERS:
             raise InputError(f"{self.name}: {layer} inside {self.packing[-1]} is not read; unpack it first")
-        source = replace(self, packing=(*self.packing, layer))
-        return source if layer in ("zip", "tar", "parquet") else source.with_packing_found()
+        return replace(self, packing=(*self.packing, layer)).with_packing_found()
 
 
 def _size_and_stamp(location: Location) -> tuple[int, str]:

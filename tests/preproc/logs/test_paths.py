@@ -1,7 +1,10 @@
 """Dates, splits and a contest's files, as their paths name them."""
 
+import shutil
 from datetime import date
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import clickprep
@@ -124,6 +127,20 @@ def test_a_contest_s_folder(tmp_path, notices, test_names):
     assert planned(tmp_path, tmp_path) == [("ads_train.tsv", None)]
     assert "ads_test.tsv: left out, as it has no labels" in notices.text
     assert "sample_submission.tsv: left out" in notices.text
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_beside_days_is_left_out(tmp_path, notices, kind):
+    write(tmp_path / "logs", ["day_0", "day_1"])
+    shutil.move(shutil.make_archive(tmp_path / "download", kind, tmp_path / "logs"), tmp_path / "logs")
+    assert planned(tmp_path / "logs", tmp_path) == [("logs/day_0", "day_0"), ("logs/day_1", "day_1")]
+    assert "left out, as not days: download." in notices.text
+
+
+def test_a_parquet_file_with_the_logs_columns_is_not_left_out_for_its_name(refusal, tmp_path):
+    for seed, name in enumerate(["train.parquet", "submitted.parquet"]):
+        pq.write_table(pa.table(list(map(list, zip(*table(seed)[1:], strict=True))), NAMES), tmp_path / name)
+    assert refusal(tmp_path).startswith("submitted.parquet: has the columns of the logs")
 
 
 @pytest.mark.parametrize("data", [{"label": [0, 1]}, [[0, 1]], 7])
