@@ -1,1 +1,1 @@
-"""What knows nothing of clicks: errors, tasks, progress, checksums, kernels and delimited text."""
+"""The lowest layer, which knows nothing of clicks: errors, tasks, progress, checksums, kernels and delimited text."""

@@ -1,4 +1,4 @@
-"""Arrow arrays by their buffers: to and from NumPy without a copy, lists as offsets and items, and plain types.
+"""Arrow arrays by their buffers: plain types, NumPy views, nulls, strings, lists and batches.
 
 PyArrow's own conversions import pandas, which takes longer than a small job does.
 """
@@ -23,16 +23,51 @@ PAGE_CHECKS: dict[str, bool] = {} if _IS_OLD else {"page_checksum_verification":
 INTEGER_ENCODING = "PLAIN" if _IS_OLD else "DELTA_BINARY_PACKED"
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return kind.id in _TEXT_TYPES
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LIST_TYPES) and not pa.types.is_map(kind)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Drop from a type what concerns only its storage: dictionaries, views and the width of offsets."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if is_list(kind):
+        return pa.list_(plain_type(kind.value_type))
+    return (pa.string() if "string" in str(kind) else pa.binary()) if is_text(kind) else kind
+
+
+def plain_array(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.NumericArray | pa.StringArray):  # nearly always
+        return array
+    if pa.types.is_dictionary(array.type):
+        return plain_array(array.dictionary).take(array.indices)
+    if array.type == (kind := plain_type(array.type)):
+        return array
+    if is_list(kind):
+        return with_items(array, plain_array(array.flatten()))
+    return array.cast(kind)
+
+
 def to_arrow(values: NDArray[Any], present: NDArray[np.bool_] | None = None) -> pa.Array:
     buffers = [validity(present), pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
 def to_numpy(numbers: pa.Array) -> NDArray[Any]:
-    """A view of integers or floats. Nulls hold anything."""
+    """View integers or floats without a copy. The value at a null is arbitrary."""
     kind = numbers.type
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     return _view(numbers, np.dtype(f"{letter}{kind.bit_width // 8}"), len(numbers))
+
+
+def to_flags(booleans: pa.Array) -> NDArray[np.bool_]:
+    """Convert booleans to NumPy's. Null counts as false."""
+    flags: NDArray[np.bool_] = to_numpy(booleans.cast(pa.int8())).astype(bool)
+    return flags & ~is_null(booleans)
 
 
 def as_array(values: pa.Array | NDArray[Any]) -> pa.Array:
@@ -44,8 +79,44 @@ def as_values(array: pa.Array) -> Any:
     return to_numpy(array) if pa.types.is_floating(array.type) or pa.types.is_integer(array.type) else array
 
 
+def _view(array: pa.Array, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+    if len(array) == 0:  # it may have no buffer
+        return np.zeros(count, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, count, array.offset * dtype.itemsize)
+
+
+def validity(present: NDArray[np.bool_] | None) -> pa.Buffer | None:
+    return None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+
+
+def is_null(array: pa.Array) -> NDArray[np.bool_]:
+    if not array.null_count:
+        return np.zeros(len(array), bool)
+    if array.null_count == len(array):  # it may have no buffer
+        return np.ones(len(array), bool)
+    bits, first = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 :], array.offset % 8
+    return np.unpackbits(bits, count=first + len(array), bitorder="little")[first:] == 0  # type: ignore[no-any-return]
+
+
+def is_missing(values: pa.Array) -> NDArray[np.bool_]:
+    """Find the nulls, and among floats also NaN."""
+    nulls = is_null(values)
+    return nulls | np.isnan(to_numpy(values)) if pa.types.is_floating(values.type) else nulls
+
+
+def chosen(arrays: Sequence[pa.Array], choices: NDArray[Any]) -> pa.Array:
+    """Take each row from the array that `choices` gives for it. The arrays have one type and length."""
+    return pa.concat_arrays(arrays).take(to_arrow(choices * len(choices) + np.arange(len(choices))))
+
+
+def strings_of(offsets: NDArray[np.int32], text: Any, present: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Make strings of [rows + 1] offsets into a buffer of bytes. Nothing is copied or checked."""
+    buffers = [validity(present), pa.py_buffer(offsets), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+
+
 def string_offsets(strings: pa.Array) -> NDArray[np.int32]:
-    """A view, with one more than there are strings."""
+    """View the [rows + 1] offsets into the strings' bytes."""
     return _view(strings, np.dtype(np.int32), len(strings) + 1)
 
 
@@ -56,35 +127,16 @@ def string_buffers(strings: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uin
     return offsets, data
 
 
-def validity(present: NDArray[np.bool_] | None) -> pa.Buffer | None:
-    return None if present is None or present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
+def null_if_empty(strings: pa.Array) -> pa.Array:
+    offsets, data = string_offsets(strings), strings.buffers()[2]
+    if offsets[0]:  # older releases of Arrow garble such an array when they write it to scratch
+        offsets, data = offsets - offsets[0], data[int(offsets[0]) :]
+    buffers = [validity(offsets[1:] > offsets[:-1]), pa.py_buffer(offsets), data]
+    return pa.Array.from_buffers(pa.string(), len(strings), buffers)
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, _LIST_TYPES) and not pa.types.is_map(kind)
-
-
-def _view(array: pa.Array, dtype: np.dtype[Any], count: int) -> NDArray[Any]:
-    if len(array) == 0:  # it may have no buffer
-        return np.zeros(count, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, count, array.offset * dtype.itemsize)
-
-
-def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
-    """A missing list has no items."""
-    return np.diff(list_offsets(lists))
-
-
-def list_offsets(lists: pa.Array) -> NDArray[np.int32]:
-    """[rows + 1], into `lists.flatten()`."""
-    if pa.types.is_fixed_size_list(lists.type):
-        offsets = np.arange(len(lists) + 1) * lists.type.list_size
-    else:
-        dtype = np.dtype(np.int32 if pa.types.is_list(lists.type) else np.int64)
-        offsets = _view(lists, dtype, len(lists) + 1)
-    if lists.null_count and (hidden := (offsets[1:] > offsets[:-1]) & is_null(lists)).any():
-        return offsets_of(np.where(hidden, 0, np.diff(offsets)))  # a missing list may stand over items
-    return (offsets - offsets[0]).astype(np.int32, copy=False)  # type: ignore[no-any-return]
+def lists_of(offsets: NDArray[np.int32], items: pa.Array | NDArray[Any]) -> pa.Array:
+    return pa.ListArray.from_arrays(to_arrow(offsets), as_array(items))
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
@@ -93,8 +145,21 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int32]:
     return offsets
 
 
-def lists_of(offsets: NDArray[np.int32], items: pa.Array | NDArray[Any]) -> pa.Array:
-    return pa.ListArray.from_arrays(to_arrow(offsets), as_array(items))
+def list_offsets(lists: pa.Array) -> NDArray[np.int32]:
+    """Give the [rows + 1] offsets into `lists.flatten()`."""
+    if pa.types.is_fixed_size_list(lists.type):
+        offsets = np.arange(len(lists) + 1) * lists.type.list_size
+    else:
+        dtype = np.dtype(np.int32 if pa.types.is_list(lists.type) else np.int64)
+        offsets = _view(lists, dtype, len(lists) + 1)
+    if lists.null_count and (hidden := (offsets[1:] > offsets[:-1]) & is_null(lists)).any():
+        return offsets_of(np.where(hidden, 0, np.diff(offsets)))  # `flatten` skips the items of a null list
+    return (offsets - offsets[0]).astype(np.int32, copy=False)  # type: ignore[no-any-return]
+
+
+def list_lengths(lists: pa.Array) -> NDArray[np.int32]:
+    """A missing list has no items."""
+    return np.diff(list_offsets(lists))
 
 
 def items_of(values: pa.Array) -> pa.Array:
@@ -113,52 +178,24 @@ def with_items(lists: pa.Array, items: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(to_arrow(list_offsets(lists)), items, mask=nulls)
 
 
-def null_if_empty(strings: pa.Array) -> pa.Array:
-    offsets, data = string_offsets(strings), strings.buffers()[2]
-    if offsets[0]:  # older releases of Arrow garble such an array when they write it to scratch
-        offsets, data = offsets - offsets[0], data[int(offsets[0]) :]
-    buffers = [validity(offsets[1:] > offsets[:-1]), pa.py_buffer(offsets), data]
-    return pa.Array.from_buffers(pa.string(), len(strings), buffers)
-
-
-def is_null(array: pa.Array) -> NDArray[np.bool_]:
-    if not array.null_count:
-        return np.zeros(len(array), bool)
-    if array.null_count == len(array):  # it may have no buffer
-        return np.ones(len(array), bool)
-    bits, first = np.frombuffer(array.buffers()[0], np.uint8)[array.offset // 8 :], array.offset % 8
-    return np.unpackbits(bits, count=first + len(array), bitorder="little")[first:] == 0  # type: ignore[no-any-return]
-
-
-def to_flags(booleans: pa.Array) -> NDArray[np.bool_]:
-    """Null counts as false."""
-    flags: NDArray[np.bool_] = to_numpy(booleans.cast(pa.int8())).astype(bool)
-    return flags & ~is_null(booleans)
-
-
-def marks_per_list(offsets: NDArray[np.int32], is_marked: NDArray[np.bool_]) -> NDArray[np.int32]:
-    """Count the marked items of each list."""
-    return np.diff(np.searchsorted(np.flatnonzero(is_marked), offsets)).astype(np.int32)
-
-
-def is_missing(values: pa.Array) -> NDArray[np.bool_]:
-    """Find the nulls, and among floats also NaN."""
-    return (
-        is_null(values) | np.isnan(to_numpy(values)) if pa.types.is_floating(values.type) else is_null(values)
-    )
-
-
 def without_missing_items(lists: pa.Array) -> pa.Array:
     offsets, items = list_offsets(lists), lists.flatten()
     if not (is_dropped := is_missing(items)).any():
         return lists
     kept = items.take(to_arrow(np.flatnonzero(~is_dropped)))
-    return lists_of(offsets - offsets_of(marks_per_list(offsets, is_dropped)), kept)
+    dropped_before = np.searchsorted(np.flatnonzero(is_dropped), offsets).astype(np.int32)
+    return lists_of(offsets - dropped_before, kept)
 
 
-def chosen(arrays: Sequence[pa.Array], choices: NDArray[Any]) -> pa.Array:
-    """Take each row from the array that `choices` gives for it. The arrays have one type and length."""
-    return pa.concat_arrays(arrays).take(to_arrow(choices * len(choices) + np.arange(len(choices))))
+def batch_of(columns: Mapping[str, pa.Array | NDArray[Any]]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(list(map(as_array, columns.values())), list(columns))
+
+
+def joined_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1:
+        return batches[0]
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.RecordBatch.from_arrays(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
 
 
 def rebatched(batches: Iterable[pa.RecordBatch], lengths: Iterable[int]) -> Iterator[pa.RecordBatch]:
@@ -174,39 +211,3 @@ def rebatched(batches: Iterable[pa.RecordBatch], lengths: Iterable[int]) -> Iter
             left -= len(batch)
     if held:
         yield joined_batches(held)
-
-
-def batch_of(columns: Mapping[str, pa.Array | NDArray[Any]]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(list(map(as_array, columns.values())), list(columns))
-
-
-def joined_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    if len(batches) == 1:
-        return batches[0]
-    columns = zip(*(batch.columns for batch in batches), strict=True)
-    return pa.RecordBatch.from_arrays(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind.id in _TEXT_TYPES
-
-
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The type less what concerns only its storage: dictionaries, views and the width of offsets."""
-    if pa.types.is_dictionary(kind):
-        return plain_type(kind.value_type)
-    if is_list(kind):
-        return pa.list_(plain_type(kind.value_type))
-    return (pa.string() if "string" in str(kind) else pa.binary()) if is_text(kind) else kind
-
-
-def plain_array(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.NumericArray | pa.StringArray):  # nearly always
-        return array
-    if pa.types.is_dictionary(array.type):
-        return plain_array(array.dictionary).take(array.indices)
-    if array.type == (kind := plain_type(array.type)):
-        return array
-    if is_list(kind):
-        return with_items(array, plain_array(array.flatten()))
-    return array.cast(kind)

@@ -22,7 +22,7 @@ def auc_of(
 
 
 def auc_from_counts(negatives: NDArray[Any], positives: NDArray[Any]) -> float | None:
-    """Take the counts or weights of runs of equal scores, ascending."""
+    """Compute it from each class's counts or weights at each distinct score, in ascending order."""
     pairs = negatives.sum().item() * positives.sum().item()
     beaten = np.cumsum(negatives) - negatives / 2
     return float((positives * beaten).sum() / pairs) if pairs else None
@@ -31,7 +31,7 @@ def auc_from_counts(negatives: NDArray[Any], positives: NDArray[Any]) -> float |
 def auc_by_group(
     groups: NDArray[Any], clicked: NDArray[np.bool_], scores: NDArray[Any], weights: NDArray[Any]
 ) -> NDArray[np.float64]:
-    """Groups are numbered from 0, and each has a row. One that lacks a class gets NaN."""
+    """Give each group's AUC, or NaN if it lacks a class. Groups are numbered from 0, and none is empty."""
     order = np.lexsort((scores, groups))
     groups, scores = groups[order], scores[order]
     starts = np.flatnonzero(np.r_[True, (groups[1:] != groups[:-1]) | (scores[1:] != scores[:-1])])

@@ -5,7 +5,6 @@ The command line reads the names, so this imports no NumPy.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, get_args
@@ -23,8 +22,8 @@ ALLOW_HELP = f"Go on though this check fires: {', '.join(CHECK_NAMES)}. Repeatab
 _MOST_SPELLED_OUT = 4  # of one record's findings; the others are only named
 
 Subject = TypeVar("Subject")
-# The `place`, which is a column or a file, and what fills in the message. With `is_excused`, as where a small log
-# may explain it, the finding is only a notice.
+# One thing that a test has found: its `place` (a column or a file) and the fields of the message. If `is_excused`
+# is true, as when a small log may explain it, the finding is only a notice.
 Facts = Mapping[str, Any]
 Test = Callable[[Subject], Iterable[Facts]]
 
@@ -43,7 +42,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Check(Generic[Subject]):
-    """One way in which a result can be wrong. Records that share a name are allowed together."""
+    """One way in which a result can be wrong. `--allow` allows all checks that share a name."""
 
     name: CheckName | None  # None makes it a notice, which stops nothing
     test: Test[Subject]  # its docstring says when it fires, for the docs
@@ -64,12 +63,12 @@ class Check(Generic[Subject]):
 
 
 class Checks(list[Check[Subject]]):
-    """The records that look at one kind of subject."""
+    """The checks that look at one kind of subject."""
 
     def add(
         self, name: CheckName | None, message: str, remedy: str, stops_criteo: bool = False
     ) -> Callable[[Test[Subject]], Test[Subject]]:
-        """Make a decorator that completes a record with its test."""
+        """Make a decorator that adds a check, with the decorated function as its test."""
 
         def with_test(test: Test[Subject]) -> Test[Subject]:
             self.append(Check(name, test, message, remedy, stops_criteo))
@@ -91,7 +90,7 @@ class Gate:
     passed: list[Finding] = field(default_factory=list)
 
     def require(self, checks: Checks[Subject], subject: Subject) -> None:
-        """Raise one InputError for all that is found. What has passed before is not said again."""
+        """Raise one InputError for all findings that stop the run. No finding is reported twice."""
         stopping = []
         for check in checks:
             new = [each for each in check.findings(subject) if each not in self.passed]
@@ -112,7 +111,7 @@ class Gate:
 def allowed_checks(setting: str | Iterable[str] | None) -> tuple[str, ...]:
     """Read the setting `allow`: a name, names with commas, or a list of either."""
     listed = [setting] if isinstance(setting, str) else setting or ()
-    parts = itertools.chain.from_iterable(str(each).split(",") for each in listed)
+    parts = ",".join(map(str, listed)).split(",")
     names = tuple(part.strip().lower().replace("_", "-") for part in parts if part.strip())
     with errors_in("allow"):
         require_known(names, CHECK_NAMES, "check")

@@ -40,7 +40,7 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
     log.setLevel(logging.INFO)
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Imports make a great many lasting objects, which need no search for cycles as they come or at exit.
+    # Imports make many long-lived objects. Searching them for cycles only slows the start and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:

@@ -34,7 +34,7 @@ def sync_folder(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """Replace a file by what the body writes. After a failure or a power cut it is the old or the new one.
+    """Replace a file by what the body writes. A failure or a power cut leaves the old or the new file.
 
     The draft has a fixed name, so the next write takes over one that a killed run left. Only one process at
     a time may write to `path`.

@@ -62,3 +62,8 @@ def require_extra(extra: str, *modules: str) -> None:
 def column_title(column: object) -> str:
     """Name a column in a message. A number is its position."""
     return f"column {column}" if isinstance(column, int) else str(column)
+
+
+def column_place(position: int, names: Sequence[str] | None) -> str:
+    """Name a file's column in a message about a row, such as "column 3 (price)"."""
+    return f"column {position} ({names[position]})" if names else f"column {position}"

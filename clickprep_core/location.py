@@ -14,7 +14,7 @@ from clickprep_core.errors import InputError
 
 _URL = re.compile(
     r"(?P<scheme>[a-zA-Z][\w+.-]*)://"
-    # People paste passwords that hold a slash. What follows the first colon is one, unless it is a port.
+    # A pasted password may hold a slash. So what follows the first colon is a password, unless it is a port.
     r"(?P<login>[^/:?\[]*:(?!\d*(?:[/?:]|$))[^/?#@]*[/?#][^@]*@|[^/?#]*@)?(?P<rest>.*)",
     re.DOTALL,
 )
@@ -22,7 +22,7 @@ _WEB_PORTS = {"http": ":80", "https": ":443"}
 # Outside the web a question mark is a wildcard, unless a setting follows it. After `::` comes the URL of an archive.
 _WEB_QUERY, _OTHER_QUERY = re.compile(r"[?#]"), re.compile(r"\?[\w.-]+=|::\w+://")
 _SAME_SCHEMES = {"s3a": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs", "ssh": "sftp", "local": "file"}
-_WITHOUT_LOGIN = ("abfs", "hf", "github")  # as in abfs://container@account, where all is the host
+_WITHOUT_LOGIN = ("abfs", "hf", "github")  # in abfs://container@account, the @ is part of the host
 # The settings of a query that only grant access, on S3, Google Cloud and CloudFront.
 _SIGNING = r"x-amz-.*|x-goog-.*|\w*access(key)?id|sig|signature|expires|policy|key-pair-id|(access_)?token"
 _AZURE_SIGNING = r"s[eiprstv]|sdd|sip|spr|srt|sk(oid|tid|[estv])"  # too short to count without `sig`
@@ -78,7 +78,7 @@ class Location:
 
     @property
     def address(self) -> str:
-        """What opens it."""
+        """The full path or URL, with any secrets, for opening it."""
         return f"{self.scheme}://{self.login}{self.host}{self.path}{self.query}" if self.is_url else self.path
 
     @cached_property
@@ -90,7 +90,8 @@ class Location:
         if self.is_web:
             host = host.lower().removesuffix(_WEB_PORTS[scheme])
         signing = f"{_SIGNING}|{_AZURE_SIGNING}" if re.search("[?&]sig=", self.query) else _SIGNING
-        # Each user of FTP may see other files, and the rest of a query may choose one. Either may be a secret.
+        # The user's name (as in FTP) and the query's other settings may choose the file. As they may also be
+        # secrets, only their digest is kept.
         choices = [
             each for each in self.query[1:].split("&") if each and not re.match(f"(?i)({signing})=", each)
         ]

@@ -13,7 +13,10 @@ _is_dedicated = False
 
 
 def dedicate_process(*, needs_pandas: bool = False) -> None:
-    """Set this process up for a job that multiplies no matrices. One that has NumPy already is someone else's."""
+    """Set this process up for a job that multiplies no matrices.
+
+    If NumPy is already imported, the process belongs to another program, and nothing is changed.
+    """
     global _is_dedicated
     if "numpy" in sys.modules:
         return

@@ -47,7 +47,7 @@ def url_filesystem(url: Location) -> tuple[Any, str]:
 
 
 def forget_listings() -> None:
-    """Have each file system ask anew. Once for many files, as some list a whole folder to tell of one."""
+    """Drop fsspec's cached listings. Call it once for many files, as some stores list a whole folder for each."""
     _with_fresh_listings.clear()
 
 
@@ -58,7 +58,7 @@ def remote_size_and_stamp(url: Location) -> tuple[int, str]:
         details = filesystem.info(path)
     if details.get("size") is None:
         raise InputError(f"{url}: the server does not give the file's size; download it first")
-    # FTP's time stands apart, as stored fingerprints hold the list as it is.
+    # FTP's time of change is appended rather than listed, as stored fingerprints hold the list as it is.
     return details["size"], repr([details.get(key) for key in _CHANGING_DETAILS]) + details.get("modify", "")
 
 
@@ -95,7 +95,8 @@ class RemoteFile(io.BufferedIOBase):
             with network_failures(self._url):
                 more = self._file.read(wanted - len(data))
             if not more:
-                raise ended_early(self._url, self.tell(), self._size)
+                cause = f"the server sent nothing after byte {self.tell():,} of {self._size:,}"
+                raise NetworkError(f"{self._url}: {cause}; {_RERUN}")
             data += more
         return data
 
@@ -130,10 +131,6 @@ def network_failures(url: Location) -> Iterator[None]:
     except Exception as error:
         # A traceback would show the cause, and the secrets that it quotes.
         raise _described(url, error) from (None if url.login or url.query else error)
-
-
-def ended_early(url: Location, received: int, size: int) -> NetworkError:
-    return NetworkError(f"{url}: the server sent nothing after byte {received:,} of {size:,}; {_RERUN}")
 
 
 def _described(url: Location, error: Exception) -> ClickprepError:

@@ -29,7 +29,7 @@ CONF = _ROOT / "clickprep" / "conf" if (_ROOT / "clickprep" / "conf").is_dir() e
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """`value` in the annotated type. `msgspec.Meta` gives bounds, and a description to use in the message."""
+    """Convert `value` to the annotated type, or refuse it. `msgspec.Meta` gives bounds and a description."""
     try:
         return msgspec.convert(value, annotation)
     except msgspec.ValidationError:
@@ -54,7 +54,7 @@ def checked_all(given: Mapping[Any, Any], types: Mapping[str, Any]) -> dict[str,
 
 
 def check_fields(settings: Any, spell: Callable[[str], str] = str) -> None:
-    """For a dataclass's `__post_init__`. `spell` turns a field's name into what the user typed."""
+    """Check a dataclass's fields against their annotations. `spell` turns a name into what the user typed."""
     for name, annotation in annotations_of(settings.__class__).items():
         checked(spell(name), getattr(settings, name), annotation)
 

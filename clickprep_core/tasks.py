@@ -58,7 +58,7 @@ def heartbeat(done: int = 0) -> None:
 
 
 def send_heartbeats_to(report: Callable[[int], None]) -> None:
-    """For the tasks that this thread runs from now on."""
+    """Set the receiver of heartbeats for the tasks that this thread runs from now on."""
     _current.report = report
 
 

@@ -16,7 +16,6 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
@@ -44,7 +43,7 @@ def kernel(function: Function) -> Function:
     It takes arrays, Python numbers and named tuples of them, and returns numbers or nothing.
     """
     dispatcher: Any = numba.njit(function, nogil=True, **_OPTIONS)
-    dispatcher.compile = partial(compile_cached, dispatcher)  # `cache=True`, in a folder of our choice
+    dispatcher.compile = functools.partial(_compile_cached, dispatcher)  # `cache=True`, in our own folder
     return cast(Function, dispatcher)
 
 
@@ -59,7 +58,7 @@ def outlined(function: Function) -> Function:
 
 
 @global_compiler_lock  # type: ignore[untyped-decorator]
-def compile_cached(dispatcher: Any, signature: Any) -> Any:
+def _compile_cached(dispatcher: Any, signature: Any) -> Any:
     """Load a kernel for these argument types, or compile and store it."""
     folder = cache_root() / f"{dispatcher.__name__}-{_digest(dispatcher, signature)}"
     users_folder = _config.CACHE_DIR

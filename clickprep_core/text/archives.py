@@ -138,8 +138,8 @@ class TarMember(io.RawIOBase):
         return count
 
 
-def pass_on(stream: Any, size: int, write: Callable[[bytes], object] = len) -> None:
-    """Read the stream's next `size` bytes, and write them, by default nowhere."""
+def copy_stream(stream: Any, size: int, write: Callable[[bytes], object] = len) -> None:
+    """Pass the stream's next `size` bytes to `write`. By default they are only skipped."""
     while size:
         if not (data := stream.read(min(size, _STEP_BYTES))):
             raise EOFError("the archive ends early")

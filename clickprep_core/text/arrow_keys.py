@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import string_buffers, string_offsets, validity
+from clickprep_core.arrow_arrays import string_buffers, string_offsets, strings_of
 from clickprep_core.kernels.intrinsics import choose, copy_bytes, load32, load64, store32, store64
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.keys import (
@@ -30,8 +30,7 @@ def arrow_tokens(keys: NDArray[np.int64], text: NDArray[np.uint8]) -> pa.Array:
     offsets = np.empty(len(keys) + 1, np.int32)
     data = np.empty(8 * len(keys) + long_bytes(keys) + SLACK, np.uint8)
     _spell(keys, text, offsets, data)
-    buffers = [validity(keys != 0), pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1]])]
-    return pa.Array.from_buffers(pa.string(), len(keys), buffers)
+    return strings_of(offsets, data[: offsets[-1]], keys != 0)
 
 
 def keys_of(arrays: Sequence[pa.Array]) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
@@ -40,7 +39,7 @@ def keys_of(arrays: Sequence[pa.Array]) -> tuple[NDArray[np.int64], NDArray[np.u
     The strings must be valid UTF-8, and nulls must be empty, as Arrow's readers make them.
     """
     keys = np.empty(sum(map(len, arrays)), np.int64)
-    text = np.empty(sum(map(string_bytes, arrays)) + SLACK, np.uint8)
+    text = np.empty(sum(map(_string_bytes, arrays)) + SLACK, np.uint8)
     done = used = 0
     for strings in arrays:
         used = _make_keys(*string_buffers(strings), keys[done:], text, used)
@@ -48,22 +47,16 @@ def keys_of(arrays: Sequence[pa.Array]) -> tuple[NDArray[np.int64], NDArray[np.u
     return keys, text
 
 
-def key_table(columns: Sequence[pa.Array], rows: int) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
-    """Make the keys of equally long columns, as [columns, rows], and the text that they point into."""
-    keys, text = keys_of(columns)
-    return keys.reshape(len(columns), rows), text
-
-
 def fill_keys(keys: NDArray[np.int64], text: NDArray[np.uint8], columns: Mapping[int, pa.Array]) -> Any:
     """Fill some rows of `keys` from strings. Returns a longer `text`, into which the other rows still point."""
     used = len(text)
-    text = np.concatenate([text, np.empty(sum(map(string_bytes, columns.values())) + SLACK, np.uint8)])
+    text = np.concatenate([text, np.empty(sum(map(_string_bytes, columns.values())) + SLACK, np.uint8)])
     for at, strings in columns.items():
         used = _make_keys(*string_buffers(strings), keys[at], text, used)
     return text
 
 
-def string_bytes(strings: pa.Array) -> int:
+def _string_bytes(strings: pa.Array) -> int:
     offsets = string_offsets(strings)
     return int(offsets[-1] - offsets[0])
 
@@ -105,8 +98,7 @@ def _make_keys(
     for index in range(len(offsets) - 1):
         start = load32(offsets, 4 * index)
         at, length = used + start - first, load32(offsets, 4 * index + 4) - start
-        # As `token_key`, but without its branch, which lists of ids with about eight bytes would take at random.
-        store64(
-            keys, 8 * index, choose(length > 8, long_key(at, length), short_key(load64(text, at), length))
-        )
+        # As `token_key`, but without its branch, which is mispredicted on ids of about eight bytes.
+        key = choose(length > 8, long_key(at, length), short_key(load64(text, at), length))
+        store64(keys, 8 * index, key)
     return used + size

@@ -44,9 +44,7 @@ class TextOptions:
             raise InputError(f"separator {self.separator!r}: must be text without quotes or line breaks")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal {self.decimal!r}: must be '.' or ','")
-        if self.thousands is not None and (
-            self.thousands not in THOUSANDS_MARKS or self.thousands == self.decimal
-        ):
+        if self.thousands not in (None, *(mark for mark in THOUSANDS_MARKS if mark != self.decimal)):
             raise InputError(
                 f"thousands {self.thousands!r}: must be a comma, dot, space or apostrophe, and not the decimal mark"
             )
@@ -60,8 +58,8 @@ class Clues:
 
     names: frozenset[str] = frozenset()  # that the user gave
     likely_names: frozenset[str] = frozenset()  # such as `label`
-    labels: tuple[int, ...] = ()  # their likely positions
-    widths: tuple[int, ...] = ()  # the likely ones
+    labels: tuple[int, ...] = ()  # the likely positions of the labels
+    widths: tuple[int, ...] = ()  # the likely numbers of columns
     expects_no_header: bool = False
     marks: tuple[str, str] | None = None  # decimal and thousands, unless the file's numbers show others
     reads_only_named: bool = False  # columns that are not among `names` play no part
@@ -88,17 +86,13 @@ class Dialect:
     padding: Padding = Padding.OFF
     quoting: str = "double"  # how a quoted field holds a quote: "double" or "backslash"; or "none"
     has_line_breaks: bool = False  # in quoted fields, so that a line's start need not be a row's
-    thousands: str = ""  # also set where no number has it
+    thousands: str = ""  # may be implied by the decimal mark, though no sampled number has it
     missing: tuple[str, ...] = ()  # in a number field, besides MISSING_WORDS
 
     @property
     def can_be_cut(self) -> bool:
         """Whether reading an uncompressed file can start at any byte."""
-        return not self.is_recoded and not self.has_line_breaks
-
-    @property
-    def is_recoded(self) -> bool:
-        return self.encoding != "utf-8" or self.cr_line_ends
+        return self.encoding == "utf-8" and not self.cr_line_ends and not self.has_line_breaks
 
     def describe(self) -> str:
         traits = {
@@ -110,9 +104,6 @@ class Dialect:
         }
         return f"{self.encoding} text ({', '.join(trait for trait, holds in traits.items() if holds)})"
 
-    def column_name(self, position: int) -> str:
-        return f"column {position}" + (f" ({self.header[position]})" if self.header else "")
-
 
 @dataclass(frozen=True)
 class Columns:
@@ -122,7 +113,7 @@ class Columns:
     numbers: tuple[int, ...] = ()
     tokens: tuple[int, ...] = ()
     binary_labels: bool = True  # any label but 0 and 1 is a fault
-    has_labels: bool = False  # among `tokens`, so that a row of empty fields can only be a blank one
+    has_labels: bool = False  # some of `tokens` are labels, so a row of empty fields is a blank line
     signed_labels: tuple[int, ...] = ()  # those of the labels that are -1 or 1; they are read as 0 or 1
 
 

@@ -1,11 +1,11 @@
-"""Bad rows, and the words that tell their cause and the flag that helps."""
+"""Bad rows, and their messages: the cause, and any flag that would help."""
 
 from __future__ import annotations
 
 import shlex
 from dataclasses import dataclass
 
-from clickprep_core.errors import plural
+from clickprep_core.errors import column_place, plural
 from clickprep_core.text import parse_kernels as kernels
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.fields import count_fields, split_line
@@ -29,34 +29,26 @@ def describe_fault(code: int, line: int, text: bytes, dialect: Dialect, columns:
     """`code` is one of `Parsed.faults`."""
     detail, kind = divmod(code, 256)
     row = text.decode(errors="replace").removeprefix("\ufeff")
-    place = dialect.column_name(min(detail, dialect.fields - 1))
+    place, bad_label = column_place(min(detail, dialect.fields - 1), dialect.header), None
     if kind == kernels.WRONG_WIDTH:
-        return Fault(
-            line, _wrong_width(detail, dialect, columns) + _quoting_hint(row, dialect, columns), text
-        )
-    if kind == kernels.NOT_TRIMMED:
+        reason = _wrong_width(detail, dialect, columns) + _quoting_hint(row, dialect, columns)
+    elif kind == kernels.NOT_TRIMMED:
         reason = (
             "ends in the separator, so the file's short rows may be damage rather than stripped "
             "trailing separators; pass --pad-short-rows if they are sound"
         )
-        return Fault(line, reason, text)
-    if kind == kernels.OPEN_QUOTE:
-        hint = _quoting_hint(row, dialect, columns)
-        return Fault(line, f"{place}: a quote opens and does not close{hint}", text)
-    if kind == kernels.NOT_UTF8:
-        return Fault(
-            line, f"{place}: the token is not UTF-8 text; convert the file, such as with iconv", text
-        )
-    value = split_line(row, dialect.separator, dialect.quoting)[detail]
-    shown = f"{value[:_SHOWN_CHARACTERS]!r}..." if len(value) > _SHOWN_CHARACTERS else repr(value)
-    if kind == kernels.BAD_LABEL:
-        cause = label_cause(shown, bool(columns.signed_labels))
-        return Fault(line, f"{place}: {cause}", text, (detail, value))
-    return Fault(
-        line,
-        f"{place}: {shown} is not a finite number{number_hint(value, dialect.decimal, dialect.thousands)}",
-        text,
-    )
+    elif kind == kernels.OPEN_QUOTE:
+        reason = f"{place}: a quote opens and does not close{_quoting_hint(row, dialect, columns)}"
+    elif kind == kernels.NOT_UTF8:
+        reason = f"{place}: the token is not UTF-8 text; convert the file, such as with iconv"
+    else:
+        value = split_line(row, dialect.separator, dialect.quoting)[detail]
+        shown = f"{value[:_SHOWN_CHARACTERS]!r}..." if len(value) > _SHOWN_CHARACTERS else repr(value)
+        if kind == kernels.BAD_LABEL:
+            reason, bad_label = f"{place}: {label_cause(shown, bool(columns.signed_labels))}", (detail, value)
+        else:
+            reason = f"{place}: {number_cause(shown, value, dialect.decimal, dialect.thousands)}"
+    return Fault(line, reason, text, bad_label)
 
 
 def label_cause(shown: str, is_signed: bool) -> str:
@@ -66,7 +58,12 @@ def label_cause(shown: str, is_signed: bool) -> str:
     return f"the label {shown} is not 0 or 1{hint}"
 
 
-def number_hint(field: str, decimal: str, thousands: str) -> str:
+def number_cause(shown: str, value: object, decimal: str, thousands: str) -> str:
+    hint = _number_hint(value, decimal, thousands) if isinstance(value, str) else ""
+    return f"{shown} is not a finite number{hint}"
+
+
+def _number_hint(field: str, decimal: str, thousands: str) -> str:
     """Name the flag that would make a number of a field."""
     if (mark := thousands_mark_of(field, decimal)) and mark != thousands:
         return f"; if {mark!r} groups thousands, pass --thousands {shlex.quote(mark)}"
@@ -87,7 +84,7 @@ def _wrong_width(found: int, dialect: Dialect, columns: Columns) -> str:
         return f"{counted}; column {dialect.fields} is one too many"
     lacks_tokens = all(position in columns.tokens for position in range(found, dialect.fields))
     hint = " (if trailing separators were stripped, pass --pad-short-rows)" if lacks_tokens else ""
-    return f"{counted}; the row is cut short before {dialect.column_name(found)}{hint}"
+    return f"{counted}; the row is cut short before {column_place(found, dialect.header)}{hint}"
 
 
 def _quoting_hint(row: str, dialect: Dialect, columns: Columns) -> str:

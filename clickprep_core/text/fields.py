@@ -32,7 +32,7 @@ def count_quoted(line: str, separator: str, quoting: str) -> int:
 
 
 def count_stray_quotes(line: str, separator: str, quoting: str) -> int:
-    """Count the quotes in fields that none enclose."""
+    """Count the quotes inside unquoted fields."""
     return sum((field[2] or "").count('"') for field in _fields(line, separator, quoting))
 
 
@@ -56,9 +56,8 @@ def join_row(first: str, following: Iterable[str], separator: str, quoting: str)
         # The quote put in front stands for the one that is open.
         if '"' in line and not leaves_quote_open('"' + line, separator, quoting):
             row = "\n".join(lines)
-            return (
-                None if any("\n" in (field[2] or "") for field in _fields(row, separator, quoting)) else row
-            )
+            has_unquoted_break = any("\n" in (field[2] or "") for field in _fields(row, separator, quoting))
+            return None if has_unquoted_break else row
     return None
 
 

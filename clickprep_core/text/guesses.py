@@ -39,7 +39,7 @@ _FORMATS = {
 class _Merit(NamedTuple):
     """What speaks for a separator, weightiest first."""
 
-    names: int  # that its header would hold
+    names: int  # how many known names the header would hold
     has_known_width: bool
     splits: bool
     has_labels: bool  # where they are expected
@@ -70,25 +70,23 @@ def _best_separators(lines: Sequence[str], clues: Clues) -> list[str]:
     present = [_as_written(mark, lines) for mark in _USUAL + _RARE if any(mark in line for line in lines)]
     if len(present) == 1 and present[0] in _USUAL:
         return present
-    merits = {mark: _merit(mark, lines, clues) for mark in present}
-    merits = {
-        mark: merit
-        for mark, merit in merits.items()
-        if merit.is_usual or _is_convincing(mark, merit, lines, clues)
-    }
+    all_merits = ((mark, _merit(mark, lines, clues)) for mark in present)
+    merits = {mark: merit for mark, merit in all_merits if _is_convincing(mark, merit, lines, clues)}
     best = [mark for mark, merit in merits.items() if merit == max(merits.values())]
     return best if best and merits[best[0]].splits else best[:1]
 
 
 def _is_convincing(separator: str, merit: _Merit, lines: Sequence[str], clues: Clues) -> bool:
+    if merit.is_usual:
+        return True
     if count_fields(lines[-1], separator, "double") == 2 and not (merit.has_labels or merit.names):
-        return False  # rather one column of tokens such as "phone 12"
+        return False  # more likely one column of tokens such as "phone 12"
     is_explained = merit.has_known_width if clues.widths else merit.with_value > 0.5
-    return merit.splits and merit.regular >= 0.8 and (is_explained or merit.names > 0)
+    return merit.splits and merit.regular >= _MOSTLY and (is_explained or merit.names > 0)
 
 
 def _merit(separator: str, lines: Sequence[str], clues: Clues) -> _Merit:
-    quoting = find_escape(lines, separator)
+    quoting = _find_escape(lines, separator)
     rows = [split_line(row, separator, quoting) for row in join_rows(lines, separator, quoting)]
     width = commonest([len(row) for row in rows[::-1]])
     tops = [row for row in rows[:MOST_TITLE_LINES] if len(row) - width in (0, 1)]
@@ -124,7 +122,7 @@ def _as_written(separator: str, lines: Sequence[str]) -> str:
 
 
 def _require_splitting(name: str, lines: Sequence[str], stated: str, clues: Clues) -> None:
-    """A shell makes `t` of an unquoted `\\t`, and that letter may well occur in the rows."""
+    """Refuse a stated separator if another is plainly right. For example, a shell makes `t` of an unquoted `\\t`."""
     is_frequent = 2 * sum(count_fields(line, stated, "none") > 1 for line in lines) > len(lines)
     if 1 in clues.widths or (is_frequent and not stated.isalnum()):
         return
@@ -141,7 +139,7 @@ def _flag(separator: str) -> str:
     return f"--separator {names[0] if names else shlex.quote(separator.encode('unicode_escape').decode())}"
 
 
-def find_escape(lines: Sequence[str], separator: str) -> str:
+def _find_escape(lines: Sequence[str], separator: str) -> str:
     """Choose between doubled quotes and backslashes: the right one leaves fewer quotes astray."""
     telling = [line for line in lines if '\\"' in line]
     double, backslash = (
@@ -153,7 +151,7 @@ def find_escape(lines: Sequence[str], separator: str) -> str:
 
 def find_quoting(name: str, lines: Sequence[str], separator: str, options: TextOptions) -> tuple[str, bool]:
     """Find the quoting, and whether quoted fields hold line breaks."""
-    quoting = options.quoting or find_escape(lines, separator)
+    quoting = options.quoting or _find_escape(lines, separator)
     if quoting == "none" or options.quoted_line_breaks is not None:
         return quoting, quoting != "none" and bool(options.quoted_line_breaks)
     opening = [line for line in lines if leaves_quote_open(line, separator, quoting)]
@@ -174,7 +172,7 @@ def find_quoting(name: str, lines: Sequence[str], separator: str, options: TextO
             f"{name}: the line {start[:60]!r} opens a quote that a later line closes, yet each line is a whole "
             "row; pass --quoting none if quotes are plain text, or --quoting double if the field has line breaks"
         )
-    # Files with tabs are often written with no quoting at all. With commas, an open quote is rather damage.
+    # Files with tabs are often written with no quoting at all. With commas, an open quote is probably damage.
     is_unquoted = separator < " " and not any(count_quoted(line, separator, quoting) for line in lines)
     return "none" if is_unquoted and not joined and are_rows(opening) else quoting, bool(joined)
 
@@ -267,7 +265,7 @@ def looks_trimmed(
 
 
 def refuse_sparse_text(name: str, lines: Sequence[str], separator: str | None) -> None:
-    """Only warn if the user gave the separator, and every sampled row has the same items in the same places."""
+    """Refuse formats such as libsvm, unless the user gave the separator and all rows' items line up as columns."""
     lines = [line for line in lines if line.strip() and not line.startswith("#")]
     form = next((form for form, pattern in _FORMATS.items() if _is_in_form(lines, pattern)), None)
     if form is None or separator not in (None, " ", "\t"):
@@ -292,4 +290,4 @@ def _is_in_form(lines: Sequence[str], pattern: re.Pattern[str]) -> bool:
     # Tabs between items count only with values of 1, as columns of times look much the same.
     spaced = [line.replace(":1\t", ":1 ").strip() for line in lines]
     matching = [line for line in spaced if pattern.fullmatch(line)]
-    return len(matching) >= 0.8 * len(lines) and any(len(line.split()) > 2 for line in matching)
+    return len(matching) >= _MOSTLY * len(lines) and any(len(line.split()) > 2 for line in matching)

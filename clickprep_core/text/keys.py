@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from clickprep_core.kernels.intrinsics import load64, shift_right, wrapping_sum
 from clickprep_core.kernels.jit import inlined
 
-LONG_MARK = 0xFF
+_LONG_MARK = 0xFF
 ONE_PER_BYTE = 0x0101010101010101
 
 
@@ -32,7 +32,7 @@ def short_key(word: int, length: int) -> int:
 
 @inlined
 def long_key(start: int, length: int) -> int:
-    return LONG_MARK | length << 8 | start << 32
+    return _LONG_MARK | length << 8 | start << 32
 
 
 @inlined
@@ -43,7 +43,7 @@ def token_key(text: NDArray[Any], start: int, length: int) -> int:
 
 @inlined
 def is_long(key: int) -> bool:
-    return key & 0xFF == LONG_MARK
+    return key & 0xFF == _LONG_MARK
 
 
 @inlined
@@ -59,6 +59,6 @@ def long_start(key: int) -> int:
 def token_of(key: int, text: NDArray[Any]) -> bytes:
     """Turn a key back into its token, for messages and rare cases."""
     key = int(key) & (1 << 64) - 1
-    if key & 0xFF == LONG_MARK:
+    if key & 0xFF == _LONG_MARK:
         return text[key >> 32 :][: (key >> 8) & 0xFFFFFF].tobytes()
     return bytes(byte - 1 for byte in key.to_bytes(8, "little") if byte)

@@ -24,9 +24,9 @@ from clickprep_core.text.lines import BUFFER_BYTES
 from clickprep_core.text.split_kernels import separator_at
 
 NOT_A_NUMBER = math.inf  # no field may hold infinity, so it is free to mean failure; NaN means missing
-MAX_NUMBER_BYTES = 1100  # enough for any float64 written in full
-DIGIT_BUFFER_BYTES = MAX_NUMBER_BYTES + 16
-ZEROS, SEVEN_BITS = ord("0") * ONE_PER_BYTE, 0x7F * ONE_PER_BYTE
+_MAX_NUMBER_BYTES = 1100  # enough for any float64 written in full
+DIGIT_BUFFER_BYTES = _MAX_NUMBER_BYTES + 16
+_ZEROS, _SEVEN_BITS = ord("0") * ONE_PER_BYTE, 0x7F * ONE_PER_BYTE
 
 _MISSING = np.array([int.from_bytes(word.encode(), "little") for word in MISSING_WORDS], np.int64)
 _TRUE, _FALSE, _YES, _NO = (int.from_bytes(word, "little") for word in (b"true", b"false", b"yes", b"no"))
@@ -41,11 +41,11 @@ def small_integer(word: int, length: int) -> float:
     An empty field gives NaN. There is no branch, so a loop over it runs as vector code.
     """
     unused = (64 - 8 * length) & 63
-    word = shift_right(word ^ ZEROS, unused) if length else 0
+    word = shift_right(word ^ _ZEROS, unused) if length else 0
     is_negative = (word & 0xFF == _MINUS ^ _ZERO) & (length > 1)
     word = (word & ~0xFF if is_negative else word) << unused
-    value = eight_digits(word) * (-1.0 if is_negative else 1.0)
-    return NOT_A_NUMBER if (non_digits(word) != 0) | (length > 8) else value if length else math.nan
+    value = _eight_digits(word) * (-1.0 if is_negative else 1.0)
+    return NOT_A_NUMBER if (_non_digits(word) != 0) | (length > 8) else value if length else math.nan
 
 
 @inlined
@@ -57,26 +57,26 @@ def short_decimal(text: NDArray[Any], start: int, end: int, decimal_mark: int) -
     sign = 1.0
     if load8(text, start) == _MINUS:
         sign, start = -1.0, start + 1
-    whole = load64(text, start) ^ ZEROS
-    whole_digits = trailing_zeros(non_digits(whole)) >> 3
+    whole = load64(text, start) ^ _ZEROS
+    whole_digits = trailing_zeros(_non_digits(whole)) >> 3
     mark_at = start + whole_digits
     if not (0 < whole_digits < 8 and mark_at < end <= mark_at + 9 and load8(text, mark_at) == decimal_mark):
         return NOT_A_NUMBER
-    fraction = (load64(text, mark_at + 1) ^ ZEROS) & low_bytes(end - mark_at - 1)
-    if non_digits(fraction):
+    fraction = (load64(text, mark_at + 1) ^ _ZEROS) & low_bytes(end - mark_at - 1)
+    if _non_digits(fraction):
         return NOT_A_NUMBER
     # The sum is below 2^53 and so is exact, which leaves one rounding.
-    return sign * float(eight_digits(whole << (64 - 8 * whole_digits)) * 1e8 + eight_digits(fraction)) / 1e8
+    return sign * float(_eight_digits(whole << (64 - 8 * whole_digits)) * 1e8 + _eight_digits(fraction)) / 1e8
 
 
 @inlined
-def non_digits(word: int) -> int:
+def _non_digits(word: int) -> int:
     """Set the top bit of each byte above 9."""
-    return (word | wrapping_sum(word & SEVEN_BITS, (0x7F - 9) * ONE_PER_BYTE)) & ~SEVEN_BITS
+    return (word | wrapping_sum(word & _SEVEN_BITS, (0x7F - 9) * ONE_PER_BYTE)) & ~_SEVEN_BITS
 
 
 @inlined
-def eight_digits(word: int) -> np.int32:
+def _eight_digits(word: int) -> np.int32:
     """Combine 8 digits, the first in the lowest byte. Products stay within 32 bits, so that they vectorise."""
     word = wrapping_sum(wrapping_sum(word << 3, word << 1), shift_right(word, 8))
     front = (word & 0x00FF00FF) * (100 << 16 | 1) >> 16 & 0xFFFF
@@ -115,7 +115,7 @@ def any_number(
         for index in range(len(_MISSING)):
             if word == _MISSING[index]:
                 return math.nan
-    if end - start > MAX_NUMBER_BYTES:
+    if end - start > _MAX_NUMBER_BYTES:
         return NOT_A_NUMBER
     sign = -1.0 if load8(text, start) == _MINUS else 1.0
     at = start + 1 if sign < 0 or load8(text, start) == _PLUS else start
@@ -193,7 +193,7 @@ def without_thousands(text: NDArray[Any], start: int, end: int, mark: NDArray[An
         if at - group != 3:
             return start, end
     whole_end, at = at, start
-    # A quoted field is there already.
+    # A quoted field was already copied to the second half, and is rewritten in place.
     copy = copied = start if start >= BUFFER_BYTES else start + BUFFER_BYTES
     while at < end:
         if at < whole_end and separator_at(text, at, end, mark):

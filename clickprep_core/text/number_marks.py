@@ -11,7 +11,7 @@ OTHER_MARK = {".": ",", ",": "."}
 
 
 class AmbiguousNumberError(Exception):
-    """Its argument may be a decimal or have a thousands mark."""
+    """A sampled number, which is the argument, reads both as a decimal and with a thousands mark."""
 
 
 def grouped_pattern(thousands: str, decimal: str) -> str:
@@ -30,7 +30,7 @@ def find_marks(
     """Find the decimal mark and, if that is certain, the thousands mark.
 
     Where commas separate fields and nothing is quoted, pass `allows_commas=False`: a dot is then a decimal point.
-    `usual` are the marks for numbers that show none for certain.
+    `usual` is returned if the numbers do not settle the decimal mark.
     """
     values = [value for value in dict.fromkeys(fields) if value not in options.missing]
     marked = [value for value in values if "." in value or "," in value]

@@ -72,7 +72,7 @@ def parse_lines(
 ) -> tuple[int, int, int]:
     """Parse text[at:stop] until `out` is full. Returns the rows, and the next offset and line.
 
-    Unless this `is_last` of the text, it ends before a row whose quoted field goes on past `stop`.
+    Unless `is_last` says that the text ends at `stop`, parsing ends before a row whose quoted field goes past it.
     """
     fields, starts, ends = grammar.fields, out.starts, out.ends
     separator, is_one_byte = int(grammar.separator[0]), len(grammar.separator) == 1 and not grammar.in_runs

@@ -84,9 +84,9 @@ class TextReader:
     columns: Columns
     stream: Any  # of UTF-8, at the range's first line
     stored: Any  # the file beneath it
-    size: int | None  # the range's lines begin within so many bytes
-    line: int  # the number of the next one
-    lookahead: Lookahead
+    size: int | None  # the range's lines begin within this many bytes; None for the rest of the file
+    line: int  # the number of the next line
+    lookahead: _Lookahead
 
     def parse(self, stream: Any, size: int | None = None) -> Iterator[Block]:
         """Parse the next lines, from `self.stream` or from bytes that the caller has already read from it."""
@@ -125,6 +125,7 @@ class TextReader:
         code, text = int(parsed.faults[row]), buffer[parsed.offsets[row] : parsed.newlines[row]].rstrip(b"\r")
         fault = describe_fault(code, int(parsed.lines[row]), text, self.dialect, self.columns)
         may_go_on = code & 0xFF == kernels.OPEN_QUOTE and not self.dialect.has_line_breaks
+        # `transcode`, which reads labels that are not binary, neither skips rows nor has --quoted-line-breaks.
         return self.lookahead.judge(fault) if may_go_on and self.columns.binary_labels else fault
 
 
@@ -135,7 +136,7 @@ def open_reader(
     with open_text(source, dialect.encoding, dialect.cr_line_ends) as (stream, stored):
         offset = seek_line(stream, start) if start else len(stream.read(dialect.first_byte))
         size = None if stop is None else stop - offset
-        line, lookahead = 1 if start else dialect.first_line, Lookahead(source, dialect, start)
+        line, lookahead = 1 if start else dialect.first_line, _Lookahead(source, dialect, start)
         reader = TextReader(dialect, columns, stream, stored, size, line, lookahead)
         try:
             with closing(lookahead):
@@ -148,30 +149,27 @@ def _grammar(dialect: Dialect, columns: Columns) -> kernels.Grammar:
     fewest = dialect.fields
     while dialect.padding and fewest > 1 and fewest - 1 in columns.tokens:
         fewest -= 1
-    in_runs = dialect.separator == SPACE_RUNS
-    texts = (
-        " " if in_runs else dialect.separator,
-        dialect.thousands,
-        "".join(f"{word}\n" for word in dialect.missing),
-    )
-    separator, thousands, missing = (
-        np.array(list(text.encode(errors="surrogateescape")), np.uint8) for text in texts
-    )
+
+    def encoded(text: str) -> NDArray[np.uint8]:
+        return np.array(list(text.encode(errors="surrogateescape")), np.uint8)
+
     return kernels.Grammar(
-        separator,
-        thousands,
-        missing,
-        in_runs,
-        QUOTINGS[dialect.quoting],
-        dialect.has_line_breaks,
-        dialect.fields,
-        fewest,
-        dialect.padding == Padding.FOUND and fewest < dialect.fields,
-        ord(dialect.decimal),
-        columns.binary_labels,
-        bool(columns.signed_labels),
-        bool(columns.labels) or columns.has_labels,
-        *(np.array(role, np.int64) for role in (columns.labels, columns.numbers, columns.tokens)),
+        separator=encoded(" " if dialect.separator == SPACE_RUNS else dialect.separator),
+        thousands_mark=encoded(dialect.thousands),
+        missing_words=encoded("".join(f"{word}\n" for word in dialect.missing)),
+        in_runs=dialect.separator == SPACE_RUNS,
+        quoting=QUOTINGS[dialect.quoting],
+        has_line_breaks=dialect.has_line_breaks,
+        fields=dialect.fields,
+        fewest_fields=fewest,
+        forbids_last_separator=dialect.padding == Padding.FOUND and fewest < dialect.fields,
+        decimal_mark=ord(dialect.decimal),
+        binary_labels=columns.binary_labels,
+        signed_labels=bool(columns.signed_labels),
+        is_labelled=bool(columns.labels) or columns.has_labels,
+        labels=np.array(columns.labels, np.int64),
+        numbers=np.array(columns.numbers, np.int64),
+        tokens=np.array(columns.tokens, np.int64),
     )
 
 
@@ -200,7 +198,7 @@ def _drop_faulty(faults: NDArray[np.int64], *arrays: NDArray[Any]) -> int:
     return len(good)
 
 
-class Lookahead:
+class _Lookahead:
     """Tells a stray quote from a quoted line break that the sample did not show.
 
     A stray quote spoils one row, which may be skipped, while the lines after a quoted line break could pass for
@@ -211,10 +209,10 @@ class Lookahead:
         self._dialect = dialect
         self._opened = _lines(source, dialect, start)
         self._lines: Iterator[bytes] = self._opened
-        self._line = 1  # the number of the next one
+        self._line = 1  # the number of the next line
 
     def close(self) -> None:
-        self._opened.close()  # type: ignore[attr-defined]
+        self._opened.close()
 
     def judge(self, fault: Fault) -> Fault:
         """Make the fault of an open quote fatal if later lines complete its row. Faults must come in order."""
@@ -233,7 +231,7 @@ class Lookahead:
         return replace(fault, reason=reason, is_fatal=True)
 
 
-def _lines(source: Source, dialect: Dialect, start: int) -> Iterator[bytes]:
+def _lines(source: Source, dialect: Dialect, start: int) -> Generator[bytes]:
     buffer = bytearray(BUFFER_BYTES)
     with open_text(source, dialect.encoding, dialect.cr_line_ends) as (stream, _):
         if start:

@@ -11,6 +11,7 @@ from clickprep_core.text.dialect import (
     MAX_COLUMNS,
     MAX_LINE_BYTES,
     SPACE_RUNS,
+    THOUSANDS_MARKS,
     Clues,
     Columns,
     Dialect,
@@ -34,9 +35,9 @@ from clickprep_core.text.source import Source
 
 _PROBES = 8
 _FEWEST_LINES = 4
-QUICK_BYTES, THOROUGH_BYTES = 1 << 15, 1 << 20
+QUICK_BYTES, THOROUGH_BYTES = 1 << 15, 1 << 20  # the sizes of the usual sample, and of one for doubtful files
 _TOP_LINES = MOST_TITLE_LINES + 30
-_MARKED_NUMBER = re.compile(r"[.,]|[ '\u00a0\u202f\u2019]\d{3}")
+_MARKED_NUMBER = re.compile(rf"[.,]|[{''.join(THOUSANDS_MARKS)}]\d{{3}}")
 
 
 @dataclass(frozen=True)
@@ -157,10 +158,8 @@ def _with_rare_line_breaks(sniffed: Sniffed) -> Sniffed:
     sample = take_sample(sniffed.source, THOROUGH_BYTES)
     if not any(line.count(b'"') % 2 for line in sample.head + sample.probes):
         return sniffed
-    options = replace(sniffed.options, quoting=dialect.quoting)
-    _, found = find_quoting(
-        sniffed.source.name, decoded(sample.head + sample.probes), dialect.separator, options
-    )
+    options, lines = replace(sniffed.options, quoting=dialect.quoting), decoded(sample.head + sample.probes)
+    _, found = find_quoting(sniffed.source.name, lines, dialect.separator, options)
     return replace(sniffed, dialect=replace(dialect, has_line_breaks=found))
 
 
@@ -190,12 +189,10 @@ def _sniff(
     is_regular = bool(widths) and min(widths) == max(widths) == width
     if options.pad_short_rows is not None:
         padding = Padding.ASKED if options.pad_short_rows else Padding.OFF
+    elif is_regular or separator == SPACE_RUNS:
+        padding = Padding.OFF
     else:
-        is_trimmed = (
-            not is_regular
-            and separator != SPACE_RUNS
-            and looks_trimmed(lines, widths, separator, width, is_width_known=bool(known))
-        )
+        is_trimmed = looks_trimmed(lines, widths, separator, width, is_width_known=bool(known))
         padding = Padding.FOUND if is_trimmed else Padding.OFF
     if widths and not known and not padding:
         width = commonest(widths)

@@ -27,13 +27,13 @@ from clickprep_core.text.archives import (
     Entry,
     Listing,
     TarMember,
+    copy_stream,
     open_sparse_member,
     open_zip_member,
-    pass_on,
 )
 
 _MOST_LAYERS = 4
-SIGNATURE_BYTES = 512
+_SIGNATURE_BYTES = 512
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
@@ -134,7 +134,7 @@ class Source:
     @contextmanager
     def unpacked(self, layers: Sequence[str]) -> Iterator[tuple[Any, Any]]:
         """Open it as `open` does, but take off only the outer `layers`."""
-        with failures_named(self.name, self.packing), ExitStack() as stack:
+        with _failures_named(self.name, self.packing), ExitStack() as stack:
             stream: Any
             if self.entry and self.entry.is_plain and "tar" in layers:
                 stored = TarMember(self.entry, lambda offset: self._tar_at(offset, stack), stack)
@@ -150,7 +150,7 @@ class Source:
         if tar is stored:
             tar.seek(offset)
         else:
-            pass_on(tar, offset)
+            copy_stream(tar, offset)
         return tar
 
     def _unpack(self, layer: str, stream: Any) -> Any:
@@ -174,7 +174,7 @@ class Source:
         if self.form != "text":
             return self
         with self.open() as (stream, _):
-            layer = layer_of(self.name, _read_fully(stream, SIGNATURE_BYTES))
+            layer = _layer_of(self.name, stream.read(_SIGNATURE_BYTES))
         if layer is None:
             return self
         needs_seeking = layer in ("zip", "parquet") and self.packing
@@ -186,7 +186,7 @@ class Source:
 def _size_and_stamp(location: Location) -> tuple[int, str]:
     if location.is_url:
         return remote_size_and_stamp(location)
-    with failures_named(str(location)):
+    with _failures_named(str(location)):
         status = Path(location.path).stat()
         if not Path(location.path).is_file():
             raise InputError(f"{location}: not a regular file; save a pipe's data to a file first")
@@ -198,14 +198,7 @@ def open_stored(location: Location) -> Any:
     return RemoteFile(location) if location.is_url else Path(location.path).open("rb")
 
 
-def _read_fully(stream: io.BufferedIOBase, size: int) -> bytes:
-    data = b""
-    while len(data) < size and (more := stream.read(size - len(data))):
-        data += more
-    return data
-
-
-def layer_of(name: str, head: bytes) -> str | None:
+def _layer_of(name: str, head: bytes) -> str | None:
     """Tell a file's outermost packing from its first bytes. An empty file, or one that is not data, is an error."""
     if not head:
         raise InputError(f"{name}: the file is empty")
@@ -216,7 +209,7 @@ def layer_of(name: str, head: bytes) -> str | None:
 
 
 @contextmanager
-def failures_named(name: str, packing: tuple[str, ...] = ()) -> Iterator[None]:
+def _failures_named(name: str, packing: tuple[str, ...] = ()) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -247,7 +240,7 @@ class PieceStream(io.RawIOBase):
 
 
 class ReadAhead(PieceStream):
-    """Gives the stream's bytes, and its failure, in the order in which reading it directly would."""
+    """Reads a stream ahead on a thread. A failure is raised only once the bytes before it have been taken."""
 
     def __init__(self, stream: Any) -> None:
         super().__init__(self._take)

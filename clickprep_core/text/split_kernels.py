@@ -23,7 +23,7 @@ OVERRUN = 128  # entries that `split_plain` may write past a row's last
 
 QUOTINGS = {"double": 0, "backslash": 1, "none": 2}
 
-_DOUBLE, _BY_BACKSLASH, _UNQUOTED = QUOTINGS.values()
+_DOUBLE, _UNQUOTED = QUOTINGS["double"], QUOTINGS["none"]
 _LF, _CR, _SPACE, _QUOTE, _BACKSLASH = b'\n\r "\\'
 _BOM = 0xBFBBEF
 

@@ -16,7 +16,7 @@ from preproc.logs.discovery.patterns import partition_of
 SAMPLE_ROWS = 2000
 
 Column = str | int  # a name, or a position in a log that has no header
-ColumnList = Column | Sequence[Column]
+ColumnList = Column | Sequence[Column]  # any text among them may hold ranges and commas
 CRITEO_FIELDS, CRITEO_DENSE, CRITEO_TOKENS = 40, 13, 26
 _LIKE_A_NAME = 0.8  # difflib's ratio
 _USUAL_NAMES = {
@@ -50,7 +50,7 @@ class Header:
     # Reads some values of the columns at the given positions.
     sampler: Callable[[Sequence[int]], Sequence[ColumnSample]] | None = field(default=None, compare=False)
     likely_fault: str | None = field(default=None, compare=False)  # the likely cause if columns are not found
-    has_guessed_header: bool = field(default=False, compare=False)  # with no name that was looked for
+    has_guessed_header: bool = field(default=False, compare=False)  # none of its names was expected
 
     @classmethod
     def of(cls, place: str, width: int, names: tuple[str, ...] | None, **more: Any) -> Header:
@@ -75,12 +75,10 @@ class Header:
         return replace(self, sampler=lambda wanted: [held.get(at) or self.sample([at])[0] for at in wanted])
 
     def column_at(self, position: int) -> Column:
-        """Use the name, unless it would not find the column."""
+        """Refer to a column by its name, or by its position if the name is empty, padded or repeated."""
         name = self.name_of(position)
-        is_plain = (
-            isinstance(name, str) and name == name.strip() != "" and (self.names or ()).count(name) <= 1
-        )
-        return name if is_plain else position
+        is_plain = isinstance(name, str) and name == name.strip() != ""
+        return name if is_plain and (self.names or ()).count(name) <= 1 else position
 
     def name_of(self, position: int) -> str | int:
         if position >= self.width:
@@ -88,13 +86,13 @@ class Header:
         return self.names[position] if self.names else position
 
     def positions(self, setting: str, columns: ColumnList) -> list[int]:
-        """For names, positions and ranges of either, as a list or with commas."""
+        """Find the columns that a setting gives: names, positions and ranges of either."""
         if not isinstance(columns, str | int):
             return [position for item in columns for position in self.positions(setting, item)]
         if (found := self.find(columns)) is not None:
             return [found]
         items = [item for item in str(columns).split(",") if item.strip()]
-        return [position for item in items for position in self._item(setting, item)]
+        return [position for item in items for position in self._column_or_range(setting, item)]
 
     def find(self, column: str | int) -> int | None:
         """By exact name, by name in any letter case or without its type, by position, or by partition key."""
@@ -108,9 +106,8 @@ class Header:
                 return matches[0]
         if re.fullmatch(r"[0-9]{1,9}", text):
             return int(text) if int(text) < self.width else None
-        return next(
-            (at for at, key in enumerate(self.keys, self.width) if bare_name(key) == bare_name(text)), None
-        )
+        keys = list(map(bare_name, self.keys))
+        return self.width + keys.index(bare_name(text)) if bare_name(text) in keys else None
 
     @property
     def is_criteo(self) -> bool:
@@ -121,16 +118,18 @@ class Header:
         roles = Counter(role[0] for name in self.names if (role := usual_role(name)))
         return roles == {"label": 1, "numerical": CRITEO_DENSE, "categorical": CRITEO_TOKENS}
 
-    def _item(self, setting: str, item: str | int) -> Sequence[int]:
+    def _column_or_range(self, setting: str, item: str | int) -> Sequence[int]:
         if (position := self.find(item)) is not None:
             return [position]
         text = str(item).strip()
         for dash in re.finditer(r"-|\.\.", text):
             left, right = text[: dash.start()], text[dash.end() :]
             first, last = self.find(left), self.find(right) if right else self.width - 1
-            if first is not None and last is not None and (between := self._numbered(left, right)):
+            if first is None or last is None:
+                continue
+            if between := self._numbered(left, right):
                 return between
-            if first is not None and last is not None and first <= last:
+            if first <= last:
                 return range(first, last + 1)
         raise self.no_column(item, setting)
 
@@ -147,11 +146,10 @@ class Header:
         )
 
     def _numbered(self, left: str, right: str) -> list[int]:
-        """I1-I13 means those names, wherever they stand."""
-        match = re.fullmatch(r"(\D+)(\d{1,4}) \1(\d{1,4})", f"{left} {right}", re.IGNORECASE)
-        found = (
-            [self.find(f"{match[1]}{n}") for n in range(int(match[2]), int(match[3]) + 1)] if match else []
-        )
+        """Find a range such as I1-I13 by its names, wherever they stand."""
+        if not (match := re.fullmatch(r"(\D+)(\d{1,4}) \1(\d{1,4})", f"{left} {right}", re.IGNORECASE)):
+            return []
+        found = (self.find(f"{match[1]}{n}") for n in range(int(match[2]), int(match[3]) + 1))
         return [position for position in found if position is not None]
 
 

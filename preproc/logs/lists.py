@@ -23,6 +23,7 @@ from clickprep_core.arrow_arrays import (
     lists_of,
     null_if_empty,
     string_buffers,
+    strings_of,
     without_missing_items,
 )
 from clickprep_core.kernels.intrinsics import (
@@ -70,7 +71,7 @@ def read_lists(
         rules = replace(findings.rules, unquotes=False) if findings.rules.is_exact else findings.rules
         lists = map_items(lists, replace(findings, rules=rules, is_parsed=False, operands={}), read)
     else:
-        lists = _of_one(as_array(read(column, findings)))
+        lists = _lists_of_one(as_array(read(column, findings)))
     return without_missing_items(lists) if separator == " " and is_text(lists.type.value_type) else lists
 
 
@@ -96,7 +97,7 @@ def is_bracketed(text: str) -> bool:
     return text.startswith("[") and text.endswith("]")
 
 
-def _of_one(values: pa.Array) -> pa.Array:
+def _lists_of_one(values: pa.Array) -> pa.Array:
     return without_missing_items(lists_of(np.arange(len(values) + 1, dtype=np.int32), values))
 
 
@@ -106,12 +107,12 @@ def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> p
     rows = np.flatnonzero(np.diff(offsets))
     rows = rows[(data[offsets[rows]] == ord("[")) & (data[offsets[rows + 1] - 1] == ord("]"))]
     if findings.rules.is_exact or not len(rows):
-        lists = _joined(text, separator)
+        lists = _split_text(text, separator)
         if separator != " ":
             return lists
         return without_missing_items(lists_of(list_offsets(lists), null_if_empty(lists.flatten())))
     if pc.all(pc.match_substring_regex(text, _PLAIN_LIST)).as_py():
-        lists = _joined(null_if_empty(pc.ascii_trim(text, "[]")), ",")
+        lists = _split_text(null_if_empty(pc.ascii_trim(text, "[]")), ",")
         return lists_of(list_offsets(lists), pc.ascii_trim(lists.flatten(), " '\""))
     cells: list[Any] = text.to_pylist()
     for row, cell in enumerate(cells):
@@ -120,32 +121,28 @@ def _from_text(column: pa.Array, findings: Findings, separator: str | None) -> p
         except (ValueError, SyntaxError) as error:
             findings.faults.setdefault(row, f"{findings.place}: cannot read the list {cell!r:.40}: {error}")
             items = []
-        cells[row] = (
-            items if items is not None or not cell else cell.split(separator) if separator else [cell]
-        )
-    return column_of([items or [] for items in cells])
+        if items is None and cell:
+            items = cell.split(separator) if separator else [cell]
+        cells[row] = items or []
+    return column_of(cells)
 
 
-def _joined(text: pa.Array, separator: str | None) -> pa.Array:
+def _split_text(text: pa.Array, separator: str | None) -> pa.Array:
     if not separator:
-        return _of_one(text)
+        return _lists_of_one(text)
     if len(separator.encode()) > 1:
         return pc.split_pattern(text, separator)
     # Arrow's split costs over 20 ns an item.
     offsets, data = string_buffers(text)
     source = np.concatenate([data[offsets[0] : offsets[-1]], np.zeros(_WINDOW, np.uint8)])
-    rows, ends, spelled = (
-        np.zeros_like(offsets),
-        np.empty(len(source) + len(text), np.int32),
-        np.empty_like(source),
-    )
-    _split(offsets - offsets[0], source, ord(separator), rows, ends, spelled)
-    buffers = [None, pa.py_buffer(ends[: rows[-1] + 1]), pa.py_buffer(spelled[: ends[rows[-1]]])]
-    return lists_of(rows, pa.Array.from_buffers(pa.string(), rows[-1], buffers))
+    rows, spelled = np.zeros_like(offsets), np.empty_like(source)
+    ends = np.empty(len(source) + len(text), np.int32)
+    _split_items(offsets - offsets[0], source, ord(separator), rows, ends, spelled)
+    return lists_of(rows, strings_of(ends[: rows[-1] + 1], spelled[: ends[rows[-1]]]))
 
 
 @kernel
-def _split(
+def _split_items(
     offsets: NDArray[Any],
     source: NDArray[Any],
     separator: int,
@@ -164,7 +161,7 @@ def _split(
                 marks = marks & ~(-1 << left) | 1 << left
             while marks:
                 length = window + trailing_zeros(marks) - start
-                if length <= 16:  # a copy of a fixed size is no call
+                if length <= 16:  # a copy of a fixed size compiles to a move, not a call
                     copy_bytes(spelled, used, source, start, 16)
                 else:
                     copy_bytes(spelled, used, source, start, length)
@@ -177,7 +174,7 @@ def _split(
 def _printed_items(text: str, separator: str | None) -> list[Any] | None:
     """Take a list in brackets apart. Gives None for joined text whose items have brackets, such as `[a]|[b]`."""
     inner = text[1:-1].strip()
-    bare = re.sub(rf"(?<!\w){_QUOTED}", "", inner)  # an apostrophe opens nothing
+    bare = re.sub(rf"(?<!\w){_QUOTED}", "", inner)  # an apostrophe inside a word opens no quote
     if inner.startswith(("[", "{")):
         raise ValueError("a list cannot hold lists or objects")
     if "]" in bare:

@@ -1,12 +1,12 @@
-"""One input file, understood; the shards in which it is read; and what becomes of its bad rows."""
+"""A log (one input file with its reader and columns), the shards in which it is read, and their bad rows."""
 
 from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from clickprep_core.arrow_arrays import plain_array
-from clickprep_core.errors import InputError
+from clickprep_core.errors import InputError, column_place
 from clickprep_core.tasks import heartbeat
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.lines import lines_before
@@ -28,6 +28,9 @@ from preproc.work.stages import ShardReport
 SAMPLED_ROWS = 32_000  # of all logs, for guesses and checks
 _BAD_ROWS_BEFORE_GIVING_UP = 10_000
 
+AnyBlock = TypeVar("AnyBlock", bound=Block | RawBlock)
+Converted = TypeVar("Converted")
+
 
 class LogReader(ABC):
     """Reads one file of some form. It is a frozen dataclass of what was found out about that file."""
@@ -38,7 +41,7 @@ class LogReader(ABC):
     @property
     @abstractmethod
     def names(self) -> tuple[str, ...] | None:
-        """Of all the file's columns, if it names them."""
+        """The names of all the file's columns, if it has any."""
 
     @property
     def width(self) -> int:
@@ -57,7 +60,7 @@ class LogReader(ABC):
         """Read these columns as they are stored. Lines are numbered within the shard."""
 
     def blocks(self, shard: Shard) -> Generator[Block]:
-        """Read the log's labels, numbers and tokens, which the file itself holds. The faults are still among them."""
+        """Read the log's labels, numbers and tokens. None of them is a folder's key. Faults are not yet handled."""
         return _as_blocks(self.arrays(shard, shard.log.positions), shard.log.columns)
 
     def lines_before(self, shard: Shard) -> int:
@@ -99,10 +102,9 @@ class Log:
 
     @property
     def form(self) -> str:
-        """In words, for the user."""
-        return " ".join(
-            [*(layer for layer in self.source.packing if layer != "parquet"), self.reader.describe()]
-        )
+        """Its compression and form, in words for the user."""
+        layers = (layer for layer in self.source.packing if layer != "parquet")
+        return " ".join([*layers, self.reader.describe()])
 
     @property
     def width(self) -> int:
@@ -124,11 +126,13 @@ class Log:
     def column_name(self, position: int) -> str:
         if position >= self.width:
             return f"folder key {list(self.partition)[position - self.width]}"
-        names = self.reader.names
-        return f"column {position} ({names[position]})" if names else f"column {position}"
+        return column_place(position, self.reader.names)
 
-
-AnyBlock = TypeVar("AnyBlock", bound=Block | RawBlock)
+    def first_block(self, position: int) -> RawBlock | None:
+        """Read the start of one column, as a sample."""
+        shard = Shard(replace(self, columns=Columns(tokens=(position,))), 0)
+        with closing(self.reader.arrays(shard, [position])) as blocks:
+            return next(blocks, None)
 
 
 @dataclass(frozen=True)
@@ -171,11 +175,13 @@ class Shard:
             yield block
 
     def raw_blocks(self) -> Generator[RawBlock]:
-        """Read the wanted columns as arrays. The faults are still among them: pass them through `good_rows`."""
-        with closing(self._with_partition()) as blocks:
-            for block in blocks:
-                plain = block.with_arrays(list(map(plain_array, block.arrays)), block.places)
-                yield plain.with_binary_labels(self.log.columns)
+        """Read the wanted columns as arrays. Pass the blocks through `good_rows`, which handles their faults."""
+
+        def plain(block: RawBlock) -> RawBlock:
+            arrays = list(map(plain_array, block.arrays))
+            return block.with_arrays(arrays, block.places).with_binary_labels(self.log.columns)
+
+        return map_blocks(plain, self._with_partition())
 
     def good_rows(
         self, blocks: Generator[AnyBlock], report: ShardReport, bad_rows_file: Path
@@ -209,9 +215,8 @@ class Shard:
             raise self.error_at(fatal.line, fatal.reason)
         # The share over all logs is checked later; this only ends a hopeless run early.
         if rule.gives_up and report.bad_rows > max(_BAD_ROWS_BEFORE_GIVING_UP, report.rows):
-            raise self.error_at(
-                first.line, f"{first.reason}; most rows here are bad, which is too many to skip"
-            )
+            reason = f"{first.reason}; most rows here are bad, which is too many to skip"
+            raise self.error_at(first.line, reason)
         report.bad_rows_file = bad_rows_file.name
         with bad_rows_file.open("a", encoding="utf-8") as file:
             for fault in block.faults:
@@ -225,10 +230,8 @@ class Shard:
     def _with_partition(self) -> Generator[RawBlock]:
         """Read the wanted columns. Every row gets the values of its `key=value` folders."""
         log = self.log
-        keys = {
-            at: pa.scalar(key or None, pa.string())
-            for at, key in enumerate(log.partition.values(), log.width)
-        }
+        values = (pa.scalar(value or None, pa.string()) for value in log.partition.values())
+        keys = dict(enumerate(values, log.width))
         blocks = log.reader.arrays(self, [at for at in log.positions if at < log.width])
         return with_constants(blocks, log, log.positions, keys)
 
@@ -236,21 +239,26 @@ class Shard:
 def with_constants(
     blocks: Generator[RawBlock], log: Log, positions: Sequence[int], constants: Mapping[int, pa.Scalar]
 ) -> Generator[RawBlock]:
-    """Complete blocks that hold the columns at `positions`, less those that have one value in every row."""
+    """Insert constant columns into blocks that hold the other columns at `positions`."""
     if constants.keys().isdisjoint(positions):
-        yield from blocks
-        return
+        return blocks
     places = list(map(log.column_name, positions))
+
+    def completed(block: RawBlock) -> RawBlock:
+        stored = iter(block.arrays)
+        arrays = [
+            pa.repeat(constants[at], len(block)) if at in constants else next(stored) for at in positions
+        ]
+        return block.with_arrays(arrays, places)
+
+    return map_blocks(completed, blocks)
+
+
+def map_blocks(convert: Callable[[AnyBlock], Converted], blocks: Generator[AnyBlock]) -> Generator[Converted]:
+    """Do as `map` does, but closing the result also closes `blocks`, and with them the file."""
     with closing(blocks):
-        for block in blocks:
-            stored = iter(block.arrays)
-            arrays = [
-                pa.repeat(constants[at], len(block)) if at in constants else next(stored) for at in positions
-            ]
-            yield block.with_arrays(arrays, places)
+        yield from map(convert, blocks)
 
 
 def _as_blocks(blocks: Generator[RawBlock], columns: Columns) -> Generator[Block]:
-    with closing(blocks):
-        for block in blocks:
-            yield block.with_binary_labels(columns).as_block(columns)
+    return map_blocks(lambda block: block.with_binary_labels(columns).as_block(columns), blocks)

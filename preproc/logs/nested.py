@@ -1,4 +1,4 @@
-"""What a name with dots finds inside a column: a struct's field, a map's key, or that of each item of a list.
+"""Finding a dotted name inside a column: a struct's field, a map's value, or either in each item of a list.
 
 A null parent gives a missing value. Fields match in any letter case, and a map's keys exactly.
 """
@@ -27,7 +27,7 @@ def find_parent(names: Sequence[str], name: str) -> Iterator[tuple[int, str]]:
 
 
 def inside(array: pa.Array, name: str) -> pa.Array | None:
-    """Give None if the array's type has no such part. An empty name stands for the array itself."""
+    """Give the named part, or None if the array's type has none. An empty name gives the array itself."""
     kind = array.type
     if not name:
         return array
@@ -44,13 +44,13 @@ def inside(array: pa.Array, name: str) -> pa.Array | None:
 
 
 def field_names(fields: Iterable[tuple[str, pa.DataType]]) -> Iterator[str]:
-    """Name all that lies in the structs among these fields."""
+    """Give the dotted name of every innermost field of the structs among these."""
     for name, kind in fields:
         kind = kind.value_type if is_list(kind) else kind
         if pa.types.is_struct(kind) and not is_mixed(kind):
-            children = [(f"{name}.{field.name}", field.type) for field in kind]
-            for child in children:
-                yield from list(field_names([child])) or [child[0]]
+            for field in kind:
+                path = f"{name}.{field.name}"
+                yield from list(field_names([(path, field.type)])) or [path]
 
 
 def as_object(value: Any) -> Mapping[Any, Any] | None:

@@ -24,7 +24,7 @@ from clickprep_core.arrow_arrays import is_list, is_null, is_text, offsets_of, p
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _PART = "clickprep:"  # begins the name of each part of a mixed column
 _UNREADABLE = "unreadable"  # the part for all other values, which holds the names of their types
-_MOST_INTEGER_BITS = 4096  # Python takes long to spell more
+_MOST_INTEGER_BITS = 4096  # Python is slow to write longer integers as text
 _USUAL_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), NoneType: pa.null()}
 _PART_TYPES = {
     "integer": pa.int64(),
@@ -143,7 +143,7 @@ def _with_part(value: Any, is_item: bool) -> tuple[str, Any]:
 
 
 def _part(name: str, values: list[Any]) -> pa.Array:
-    if name == "text":  # by way of bytes, text that is not UTF-8 reaches the check that names it
+    if name == "text":  # text that is not UTF-8 stays binary, and is refused with its row when it is read
         text = pa.array(values, pa.binary())
         with suppress(pa.ArrowInvalid):
             return text.cast(pa.string())

@@ -10,19 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import to_arrow
-from clickprep_core.text.arrow_keys import key_table
+from clickprep_core.text.arrow_keys import keys_of
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.faults import Fault, label_cause
 from clickprep_core.text.reader import Block
 from preproc.logs.python_values import value_at
-from preproc.logs.values import (
-    Faults,
-    Findings,
-    ValueRules,
-    parse_numbers,
-    read_numbers,
-    read_tokens,
-)
+from preproc.logs.values import Faults, Findings, ValueRules, parse_numbers, read_numbers, read_tokens
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ class RawBlock:
 
     @property
     def clicks(self) -> int:
-        """None are known until a label has been read."""
+        """0, as no label has been read yet. A subclass that has read one counts them."""
         return 0
 
     def findings(self, index: int, faults: Faults) -> Findings:
@@ -55,7 +48,7 @@ class RawBlock:
         return RawBlock(arrays, places, self.lines, self.faults, *reached, self.rules, self.is_parsed)
 
     def without(self, faults: Faults) -> RawBlock:
-        """Move rows to the faults."""
+        """Take out these rows, and add them to the block's faults."""
         if not faults:
             return self
         found = [Fault(int(self.lines[row]), reason, self._shown(row)) for row, reason in faults.items()]
@@ -95,18 +88,20 @@ class RawBlock:
 
     def as_block(self, columns: Columns) -> Block:
         """Convert the arrays to the labels, numbers and keys that the text parser would give."""
-        labels, numbers = len(columns.labels), len(columns.labels) + len(columns.numbers)
+        labels, count = len(columns.labels), len(columns.labels) + len(columns.numbers)
         faults: Faults = {}
-        values = np.empty((numbers, len(self)))
-        for at in range(numbers):
+        values = np.empty((count, len(self)))
+        for at in range(count):
             values[at] = read_numbers(self.arrays[at], self.findings(at, faults), is_label=at < labels)
         tokens = [
-            read_tokens(self.arrays[at], self.findings(at, faults)) for at in range(numbers, len(self.arrays))
+            read_tokens(own, self.findings(at, faults)) for at, own in enumerate(self.arrays[count:], count)
         ]
         if faults:
             return self.without(faults).as_block(columns)
-        table = values[:labels].T, np.ascontiguousarray(values[labels:].T), *key_table(tokens, len(self))
-        return Block(*table, self.lines, self.faults, self.next_line, self.stored_offset)
+        keys, text = keys_of(tokens)
+        numbers, keys = np.ascontiguousarray(values[labels:].T), keys.reshape(len(tokens), len(self))
+        reached = self.next_line, self.stored_offset
+        return Block(values[:labels].T, numbers, keys, text, self.lines, self.faults, *reached)
 
     def _shown(self, row: int) -> bytes:
         """The row's wanted fields."""

@@ -58,9 +58,8 @@ class LogSource:
         day_rows = self.per_day(log_rows)
         for each, rows in zip(self.logs, log_rows, strict=True):
             if not day_rows[each.day] or (not rows and each.day is None and not each.reader.may_be_empty):
-                raise InputError(
-                    f"{each.source.name}: {each.day or 'the file'} is empty: it holds no good rows"
-                )
+                empty = each.day or "the file"
+                raise InputError(f"{each.source.name}: {empty} is empty: it holds no good rows")
         return log_rows
 
     def per_log(self, results: Sequence[ShardResult], figure: str) -> list[int]:

@@ -31,7 +31,7 @@ class SplitRule:
 
     @classmethod
     def by_logs(cls, description: str, counts: Mapping[str, int]) -> SplitRule:
-        """So many whole logs for each split."""
+        """Give each split a number of whole logs."""
         return cls(description, tuple((counts.get(split, 0), _WHOLE[split]) for split in SPLITS))
 
     def sizes(self, log_rows: Sequence[int]) -> dict[str, int]:

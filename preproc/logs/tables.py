@@ -25,17 +25,15 @@ _UNFIT_FOR_ARROW = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def is_table(value: Any) -> bool:
-    """Arrow's stream interface, or a pandas frame from before it."""
+    """Tell whether it has Arrow's stream interface, or is a frame of an older pandas that lacks it."""
     return hasattr(value, "__arrow_c_stream__") or type(value).__module__.startswith("pandas.core.frame")
 
 
 def listed_inputs(inputs: Any) -> list[Any]:
     """Give paths as locations, and tables as they are."""
-    # A mapping would give its keys, and an open file its lines.
-    is_list = (
-        isinstance(inputs, Iterable) and not isinstance(inputs, str | Mapping) and not hasattr(inputs, "read")
-    )
-    listed = list(inputs) if is_list and not is_table(inputs) else [inputs]
+    # Iterating over a mapping would give its keys, and over an open file its lines.
+    is_single = isinstance(inputs, str | Mapping) or hasattr(inputs, "read") or is_table(inputs)
+    listed = list(inputs) if isinstance(inputs, Iterable) and not is_single else [inputs]
     for each in listed:
         if not isinstance(each, str | os.PathLike) and not is_table(each):
             raise InputError(
@@ -54,7 +52,7 @@ def listed_tables(tables: Any) -> dict[str, list[Any]]:
 
 @dataclass
 class SavedTables:
-    folder: Callable[[], Path]  # makes it, if need be
+    folder: Callable[[], Path]  # gives the folder for the files, and makes it on first use
     digests: dict[Location, str] = field(default_factory=dict)  # of each file's content
 
     def locations_of(self, inputs: Iterable[Any]) -> list[Location]:
@@ -89,9 +87,8 @@ def stream_of(table: Any) -> pa.RecordBatchReader:
         return pa.table(arrays, table.columns).to_reader()
     if library == "polars" and hasattr(table, "iter_slices"):
         # Its own stream holds text as views, which Arrow cannot write inside a struct, nor cast before 18.
-        batches = (
-            batch for rows in table.iter_slices(_POLARS_ROWS) for batch in rows.to_arrow().to_batches()
-        )
+        slices = table.iter_slices(_POLARS_ROWS)
+        batches = (batch for rows in slices for batch in rows.to_arrow().to_batches())
         return pa.RecordBatchReader.from_batches(table.head(1).to_arrow().schema, batches)
     if library != "pandas":
         return pa.RecordBatchReader.from_stream(table)
@@ -102,9 +99,8 @@ def stream_of(table: Any) -> pa.RecordBatchReader:
             return pa.Table.from_pandas(table, preserve_index=is_named or None).to_reader()
     indexes = [(name, table.index.get_level_values(name)) for name in table.index.names if name is not None]
     named = [*table.items(), *indexes]
-    return pa.Table.from_arrays(
-        [_from_pandas(own) for _, own in named], [str(name) for name, _ in named]
-    ).to_reader()
+    arrays = [_from_pandas(own) for _, own in named]
+    return pa.Table.from_arrays(arrays, [str(name) for name, _ in named]).to_reader()
 
 
 def _would_be_misread(column: Any) -> bool:
@@ -133,9 +129,8 @@ def _write(stream: pa.RecordBatchReader, path: Path) -> None:
         fields = [field.with_type(array.type) for field, array in zip(batch.schema, arrays, strict=True)]
         return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
-    no_rows = pa.RecordBatch.from_arrays(
-        [pa.nulls(0, kind) for kind in stream.schema.types], schema=stream.schema
-    )
+    empty = [pa.nulls(0, kind) for kind in stream.schema.types]
+    no_rows = pa.RecordBatch.from_arrays(empty, schema=stream.schema)
     with pq.ParquetWriter(path, stored(no_rows).schema, compression="none", use_dictionary=False) as writer:
         held, size = [], 0
         for batch in stream:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import string_buffers
+from clickprep_core.arrow_arrays import string_buffers, strings_of
 from clickprep_core.kernels.intrinsics import bytes_equal, load8, load32, load64, store8, store32, store64
 from clickprep_core.kernels.jit import inlined, kernel
 from clickprep_core.text.keys import ONE_PER_BYTE, is_long, long_length, long_start, low_bytes
@@ -27,9 +27,8 @@ _LOWER_CASE_BIT = 0x20
 def respelled_text(text: str, decimal: str) -> str:
     """Where the decimal mark is a comma, `7,0` is 7 too, but `7.000` may be seven thousand and stays."""
     text = text.strip(" ")
-    if (whole := _WHOLE.fullmatch(text)) and (
-        whole[3] == decimal or (whole[3] == "." and len(whole[4]) != 3)
-    ):
+    whole = _WHOLE.fullmatch(text)
+    if whole and (whole[3] == decimal or (whole[3] == "." and len(whole[4]) != 3)):
         return whole[1] or whole[2]
     return BOOLEANS.get(text, text)
 
@@ -41,9 +40,7 @@ def respelled(strings: pa.Array, decimal: str) -> pa.Array:
         return strings
     new_offsets, new_text = np.zeros_like(offsets), np.empty(offsets[-1] - offsets[0], np.uint8)
     _respell(offsets, text, ord(decimal), new_offsets, new_text)
-    return pa.Array.from_buffers(
-        pa.string(), len(strings), [None, pa.py_buffer(new_offsets), pa.py_buffer(new_text)]
-    )
+    return strings_of(new_offsets, new_text)
 
 
 def has_unusual_key(keys: NDArray[np.int64], text: NDArray[np.uint8], decimal: str) -> bool:

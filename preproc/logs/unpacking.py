@@ -1,4 +1,4 @@
-"""Keeping decompression, which cannot be cut into tasks, from holding up the stage that reads the logs."""
+"""Unpacking logs ahead of the tasks that read them, as decompression cannot be cut into parallel tasks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import partial
 
 from clickprep_core.location import Location
 from clickprep_core.tasks import Runner, Stage, heartbeat
-from clickprep_core.text.archives import Copy, Entry, pass_on
+from clickprep_core.text.archives import Copy, Entry, copy_stream
 from clickprep_core.text.source import Source
 from preproc.logs.log import Log, Shard
 from preproc.work.receipts import ResumableTask, TaskFolder
@@ -51,9 +51,8 @@ def unpacking(
         return replace(shard, log=replace(shard.log, source=source))
 
     try:
-        copies = dict(
-            zip(archives, runner.run(Stage("unpack", tasks, sizes, "B")) if tasks else (), strict=True)
-        )
+        copied = runner.run(Stage("unpack", tasks, sizes, "B")) if tasks else []
+        copies = dict(zip(archives, copied, strict=True))
         yield with_unpacked_source
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -65,7 +64,7 @@ def copied_bytes(logs: Iterable[Log]) -> int:
 
 
 def _wanted_members(logs: Iterable[Log]) -> dict[Location, tuple[Source, _Wanted]]:
-    """Group by location. A sole member is read in one pass as it is, so it is left out."""
+    """Group the logs in compressed tars by archive. A sole member needs no copy, as one pass reads it."""
     archives: dict[Location, Source] = {}
     wanted: dict[Location, _Wanted] = defaultdict(list)
     for log in logs:
@@ -93,8 +92,8 @@ def _copy_members(archive: Source, wanted: _Wanted, task: TaskFolder) -> dict[in
             heartbeat(len(data))
 
         for entry, size in wanted:
-            pass_on(tar, entry.offset - position, lambda data: heartbeat(len(data)))
+            copy_stream(tar, entry.offset - position, lambda data: heartbeat(len(data)))
             copies[entry.offset] = Copy(str((task.final / "members").absolute()), append(b""), size)
-            pass_on(tar, size, write)
+            copy_stream(tar, size, write)
             position = entry.offset + size
     return copies

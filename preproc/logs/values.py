@@ -24,15 +24,15 @@ from clickprep_core.arrow_arrays import (
     plain_type,
     string_buffers,
     string_offsets,
+    strings_of,
     to_arrow,
     to_numpy,
-    validity,
 )
 from clickprep_core.kernels.intrinsics import choose, load8, load64, store64
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.text import number_kernels
 from clickprep_core.text.dialect import MAX_LINE_BYTES
-from clickprep_core.text.faults import label_cause, number_hint
+from clickprep_core.text.faults import label_cause, number_cause
 from clickprep_core.text.number_marks import grouped_pattern
 from preproc.logs.python_values import is_mixed, parts_of, type_name_at, value_at
 from preproc.logs.token_spelling import respelled
@@ -40,7 +40,7 @@ from preproc.logs.token_spelling import respelled
 Numbers = NDArray[np.float64]
 Faults = dict[int, str]  # the first reason for each bad row
 EXACT_WHOLE = 2**53  # float64 holds every whole number below this
-_FLOAT_DIGITS = {16: 11, 32: 24, 64: 53}  # binary ones, by a float's width
+_FLOAT_DIGITS = {16: 11, 32: 24, 64: 53}  # the bits of precision, by a float's width
 _UUID_BYTES = 16
 _NAN_BITS = 0x7FF8 << 48
 _TRAILING_ZEROS = r"(\.\d*[1-9])0+$|\.0+$"  # of a fraction
@@ -94,7 +94,7 @@ class Findings:
                 self.faults[row] = f"{self.place}: {cause(row)}"
 
     def apart(self, **rules: Any) -> Findings:
-        """Give findings for the same values that are kept apart from these, with any of the rules changed."""
+        """Start empty findings for the same values, with any of the rules changed. These stay as they are."""
         own = replace(self.rules, **rules) if rules else self.rules
         return Findings(self.place, own, self.is_parsed, operands=self.operands)
 
@@ -116,7 +116,7 @@ def read_numbers(column: pa.Array, findings: Findings, is_label: bool = False) -
     numbers = parse_numbers(column, findings, is_label)
     if is_label or not pa.types.is_integer(column.type):
         is_bad = (numbers != 0) & (numbers != 1) if is_label else np.isinf(numbers)
-        findings.refuse(is_bad, lambda row: _number_cause(column, row, findings, is_label))
+        findings.refuse(is_bad, lambda row: _cause_at(column, row, findings, is_label))
         numbers[is_bad] = np.nan
     return numbers
 
@@ -153,9 +153,8 @@ def read_tokens(column: pa.Array, findings: Findings) -> pa.Array:
         parts, filled = parts_of(column)
         return chosen([read_tokens(part, findings) for part in parts], filled)
     if not is_readable(kind, as_token=True):
-        findings.refuse(
-            ~is_null(column), lambda row: unreadable_cause(type_name_at(column, row), as_token=True)
-        )
+        is_present = ~is_null(column)
+        findings.refuse(is_present, lambda row: unreadable_cause(type_name_at(column, row), as_token=True))
         return pa.nulls(len(column), pa.string())
     if pa.types.is_floating(kind):
         numbers = _widened(column, is_exact=False)
@@ -171,12 +170,8 @@ def read_tokens(column: pa.Array, findings: Findings) -> pa.Array:
 
 def refuse_rounded(numbers: Numbers, findings: Findings, exact_whole: int = EXACT_WHOLE) -> None:
     """Refuse floats that are to be tokens and may have lost digits, as different ids would become one."""
-    findings.refuse(
-        np.abs(numbers) > exact_whole,
-        lambda row: (
-            f"the token {numbers[row]} is a float too large to be exact; store ids as integers or text"
-        ),
-    )
+    cause = "is a float too large to be exact; store ids as integers or text"
+    findings.refuse(np.abs(numbers) > exact_whole, lambda row: f"the token {numbers[row]} {cause}")
 
 
 def spelled_numbers(numbers: Numbers) -> pa.Array:
@@ -239,24 +234,20 @@ def trimmed(column: pa.Array, findings: Findings) -> pa.Array:
         findings.refuse(np.diff(offsets) > MAX_LINE_BYTES, lambda _: too_long)
     if data.min(initial=127) > ord('"'):  # as signed bytes: no spaces, no quotes, nothing beyond ASCII
         return column.view(pa.string())
-    strings = pc.ascii_trim(
-        column if findings.is_parsed else _valid_text(column.view(pa.binary()), findings), " "
-    )
+    valid = column if findings.is_parsed else _valid_text(column.view(pa.binary()), findings)
+    strings = pc.ascii_trim(valid, " ")
     if not findings.rules.unquotes or not (data == ord('"')).any():
         return strings
     is_quoted = pc.match_substring_regex(strings, '^"([^"]|"")*"$')
-    return pc.if_else(
-        is_quoted, pc.replace_substring(pc.utf8_slice_codeunits(strings, 1, -1), '""', '"'), strings
-    )
+    unquoted = pc.replace_substring(pc.utf8_slice_codeunits(strings, 1, -1), '""', '"')
+    return pc.if_else(is_quoted, unquoted, strings)
 
 
 def _valid_text(binary: pa.Array, findings: Findings) -> pa.Array:
     with suppress(pa.ArrowInvalid):
         return binary.cast(pa.string())
     values = binary.to_pylist()
-    is_bad = np.array(
-        [each is not None and each.decode(errors="replace").encode() != each for each in values]
-    )
+    is_bad = np.array([bool(each) and each.decode(errors="replace").encode() != each for each in values])
     findings.refuse(is_bad, lambda _: "the token is not UTF-8 text")
     return pa.array(values, pa.binary(), mask=is_bad).cast(pa.string())
 
@@ -280,23 +271,21 @@ def _uuids(column: pa.Array) -> pa.Array:
     digits = np.frombuffer(data.hex().encode(), np.uint8).reshape(-1, 2 * _UUID_BYTES)
     is_present = ~is_null(column)
     text = np.insert(digits[is_present], [8, 12, 16, 20], ord("-"), axis=1)
-    buffers = [validity(is_present), pa.py_buffer(offsets_of(36 * is_present)), pa.py_buffer(text.tobytes())]
-    return pa.Array.from_buffers(pa.string(), len(column), buffers)
+    return strings_of(offsets_of(36 * is_present), text.tobytes(), is_present)
 
 
-def _number_cause(column: pa.Array, row: int, findings: Findings, is_label: bool) -> str:
+def _cause_at(column: pa.Array, row: int, findings: Findings, is_label: bool) -> str:
     value, rules = value_at(column, row), findings.rules
     if not isinstance(value, str | int | float | Decimal | None):
         return unreadable_cause(type_name_at(column, row), as_token=False)
     shown = repr("" if findings.is_parsed and value is None else value)[:40]
     if is_label:
         return label_cause(shown, is_signed=False)
-    hint = number_hint(value, rules.decimal, rules.thousands) if isinstance(value, str) else ""
-    return f"{shown} is not a finite number{hint}"
+    return number_cause(shown, value, rules.decimal, rules.thousands)
 
 
 @kernel
 def _blank_nulls(nulls: NDArray[Any], values: NDArray[Any]) -> None:
-    """NumPy would branch on each."""
+    """Set the values at nulls to NaN. NumPy would take a branch for each value."""
     for row in range(len(values)):
         store64(values, 8 * row, choose(load8(nulls, row) != 0, _NAN_BITS, load64(values, 8 * row)))

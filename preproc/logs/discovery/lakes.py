@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -27,7 +28,7 @@ _MARKS = {
     "metadata": ("an Iceberg", re.compile(r"(v\d+|\d+-.+)(\.gz)?\.metadata\.json(\.gz)?")),
     ".hoodie": ("a Hudi", re.compile(r"hoodie\.properties")),
 }
-_EXPORT = {
+_OTHER_WAY = {
     "a Delta": "pass `DeltaTable(path).scan()` to `clickprep.prepare`",
     "an Iceberg": "pass pyiceberg's `table.scan().to_arrow_batch_reader()` to `clickprep.prepare`",
     "a Hudi": "load it with Spark's format `hudi`",
@@ -48,14 +49,12 @@ class DeltaFile:
     @property
     def partition(self) -> str:
         """Its values as `key=value/` folders. Its real folders may have any names."""
-        texts = {
-            key: MISSING_PARTITION if value is None else str(value) for key, value in self.values.items()
-        }
-        return "".join(f"{quote(key)}={quote(text, safe=' :')}/" for key, text in texts.items())
+        texts = ((key, MISSING_PARTITION if own is None else str(own)) for key, own in self.values.items())
+        return "".join(f"{quote(key)}={quote(text, safe=' :')}/" for key, text in texts)
 
     @property
     def path(self) -> str:
-        """A path that tells its day and its place in the order, as its own random name does not."""
+        """A made-up path that shows its day and its place in the order. Its real name is random."""
         return str(self.table / f"{self.partition}file {self.number}")
 
     def stored_name(self, column: pa.Field) -> str:
@@ -92,7 +91,7 @@ def refuse_packed_table(archive: str, members: Iterable[str]) -> None:
 def _refusal(table: Location, format: str, feature: str = "") -> InputError:
     return InputError(
         f"{table}: is {format} table{feature}, whose files do not tell its rows; "
-        f"export it to plain Parquet, as with Spark's `write.parquet`, or {_EXPORT[format]}"
+        f"export it to plain Parquet, as with Spark's `write.parquet`, or {_OTHER_WAY[format]}"
     )
 
 
@@ -109,9 +108,8 @@ def _open_delta(table: Location) -> DeltaTable:
     if any(_PHYSICAL_NAME in (column.metadata or {}) and "struct<" in str(column.type) for column in schema):
         raise _refusal(table, "a Delta", " with column mapping and nested columns")
     files, folders = {}, defaultdict[str, dict[str, bool]](dict)
-    for number, action in enumerate(
-        sorted(actions, key=lambda own: (own["modification_time"], own["path"])), 1
-    ):
+    actions.sort(key=itemgetter("modification_time", "path"))
+    for number, action in enumerate(actions, 1):
         path = unquote(action["path"])
         files[path] = DeltaFile(table, version, schema, action.get("partition") or {}, number)
         parts = path.split("/")
@@ -144,7 +142,7 @@ def _read_log(table: Location) -> tuple[int, pa.Schema, list[dict[str, Any]]]:
 
 
 def _download_log(objects: Objects, folder: Path) -> None:
-    """Leave out the commits that the last checkpoint stands for."""
+    """Download the log from its last checkpoint on, which replaces all earlier commits."""
     first = re.search(rb'"version"\s*:\s*(\d+)', objects.read("_last_checkpoint") or b"")
     names = [name for name in objects.sizes() if not first or name >= f"{int(first[1]):020}"]
 

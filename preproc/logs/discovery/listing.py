@@ -17,7 +17,7 @@ from clickprep_core.remote import forget_listings
 from clickprep_core.tasks import Stage, run_on_threads
 from clickprep_core.text.archives import Listing
 from clickprep_core.text.source import Source
-from preproc.logs.discovery.days import Day, day_of, natural_order
+from preproc.logs.discovery.chronology import Day, day_of, natural_order
 from preproc.logs.discovery.lakes import DeltaFile, refuse_packed_table
 from preproc.logs.discovery.patterns import BOOKKEEPING, DESCRIPTION, PROSE_OR_CODE, TABLE_NAME
 from preproc.logs.discovery.tree import Expanded, Tree
@@ -37,11 +37,11 @@ class Found:
 
     @property
     def path(self) -> str:
-        """What its day, its split and its place in the order are read from."""
+        """The path from which its day, its split and its place in the order are read."""
         return self.in_table.path if self.in_table else self.source.name
 
 
-Look = Callable[[], Source]
+Look = Callable[[], Source]  # opens a file that was passed over, once a check wants to see it
 
 
 class _Chosen(NamedTuple):
@@ -53,14 +53,14 @@ class _Chosen(NamedTuple):
 
 
 def list_files(inputs: Sequence[Location], tree: Tree, passed_over: list[Look]) -> list[Found]:
-    """In the order given; within a folder, glob or archive, in natural order.
+    """List the logs in the order given, and within a folder, glob or archive in natural order.
 
     Files that are left out for their names, though they may hold data, are added to `passed_over`.
     """
     expanded = _without_datasets([tree.expand(given) for given in inputs], tree)
     files = [file for each in expanded for file in _logs_of(each, tree, passed_over)]
     files = list(_with_current_files(files))
-    forget_listings()  # a listing may give other details of a file than are compared after the run
+    forget_listings()  # a listing may give other details of a file than the check after the run will get
     looks = [partial(Source.at, file.location) for file in files]
     sources = run_on_threads(Stage("look", looks, [1] * len(looks), "files"), LOOKING_THREADS)
     found = []
@@ -80,7 +80,7 @@ def list_files(inputs: Sequence[Location], tree: Tree, passed_over: list[Look]) 
 
 
 def _without_datasets(inputs: list[Expanded], tree: Tree) -> list[Expanded]:
-    """Leave out the files of clickprep's datasets. Inputs that name a dataset and no other logs do mean its files."""
+    """Leave out the files of clickprep's datasets, unless the inputs name a dataset and hold no other logs."""
     owners = [{name: tree.dataset_of(each.location_of(name)) for name in each.names} for each in inputs]
     has_logs = [any(not dataset and _may_be_log(name) for name, dataset in own.items()) for own in owners]
     kept, has_any_logs = [], any(has_logs)
@@ -91,16 +91,15 @@ def _without_datasets(inputs: list[Expanded], tree: Tree) -> list[Expanded]:
         if has_any_logs and any(dataset in named and _may_be_log(name) for name, dataset in own.items()):
             log.info(f"{each.given}: left out the files that clickprep wrote")
         if has_own_logs or not has_any_logs or not datasets:
-            kept.append(
-                each._replace(names=[name for name, dataset in own.items() if dataset not in left_out])
-            )
+            names = [name for name, dataset in own.items() if dataset not in left_out]
+            kept.append(each._replace(names=names))
     return kept
 
 
 def _logs_of(expanded: Expanded, tree: Tree, passed_over: list[Look]) -> list[_Chosen]:
-    """Of a table, all current files are logs, whatever their names."""
+    """Choose the logs among one input's files. All current files of a table are logs, whatever their names."""
     given, root, names, was_listed, exists = expanded
-    # Every kind of table names its files so, which spares the search for a table around any other file.
+    # A table's files end in .parquet, so there is no need to search for a table around any other named file.
     candidates = (name for name in names if was_listed or (exists and name.endswith(".parquet")))
     in_tables = {name: found for name in candidates if (found := tree.table_of(expanded.location_of(name)))}
     names = [name for name in names if name not in in_tables]
@@ -114,16 +113,14 @@ def _logs_of(expanded: Expanded, tree: Tree, passed_over: list[Look]) -> list[_C
     files = []
     for name in (*in_tables, *names):
         table, path = in_tables.get(name, (None, ""))
-        part = table.files.get(path) if table else None
+        folder, part = (table.location, table.files.get(path)) if table else (None, None)
         day = (part and day_of(part.partition, str(part.table))) or day_of(name, top) or day_of_root
-        files.append(
-            _Chosen(expanded.location_of(name), day, was_listed, table.location if table else None, part)
-        )
+        files.append(_Chosen(expanded.location_of(name), day, was_listed, folder, part))
     return files
 
 
 def _with_current_files(files: list[_Chosen]) -> Iterator[_Chosen]:
-    """A shell's glob also lists the files that a table has dropped, and not in the order in which they were written."""
+    """Keep only a table's current files, in the order written. A shell's glob also lists the dropped ones."""
     for table, group in itertools.groupby(files, lambda file: file.table):
         own = list(group)
         current = [(natural_order(file.in_table.path), file) for file in own if file.in_table]
@@ -139,7 +136,7 @@ def _with_current_files(files: list[_Chosen]) -> Iterator[_Chosen]:
 
 def _may_be_log(name: str) -> bool:
     parts = _parts(name)
-    is_file = bool(parts) and not name.endswith("/") and not any(map(BOOKKEEPING.fullmatch, parts))
+    is_file = bool(parts) and not name.endswith("/") and not _is_hidden(parts)
     return is_file and not PROSE_OR_CODE.fullmatch(parts[-1]) and not DESCRIPTION.fullmatch(parts[-1])
 
 
@@ -150,31 +147,32 @@ def _day_of_folder(folder: str) -> Day | None:
 
 def _choose(names: Sequence[str], container: str) -> tuple[list[str], list[str]]:
     """Give the logs among a container's files, and the others that may hold data. An empty folder ends in a slash."""
-    visible = [name for name in names if not any(map(BOOKKEEPING.fullmatch, _parts(name)))]
-    files = [name for name in visible if name and not name.endswith("/")]
+    files = [name for name in names if name and not name.endswith("/") and not _is_hidden(_parts(name))]
     data = [name for name in files if not PROSE_OR_CODE.fullmatch(_parts(name)[-1])]
     chosen = list(filter(_may_be_log, data))
     days = {name: day for name in chosen if (day := day_of(name, container))}
     entries = {day.entry for day in days.values()}
     for name in names:
         day = day_of(name, container)
-        if day and day.is_folder and day.entry not in entries and _is_empty(name):
+        if day and day.is_folder and day.entry not in entries and not _is_hidden(_folders(name)):
             raise InputError(f"{day.entry}: the day is empty: its folder holds no log files")
     chosen = list(days) or chosen
     if not chosen:
         raise InputError(f"{container}: found no log files")
     if left_out := sorted(set(files) - set(chosen), key=natural_order):
         log.info(f"{container}: left out, as not {'days' if days else 'logs'}: {first_few(left_out)}")
-    in_sight = (name for name in names if not any(map(BOOKKEEPING.fullmatch, _parts(name)[:-1])))
-    others = {*data, *(name for name in in_sight if TABLE_NAME.fullmatch(name.rpartition("/")[2]))} - set(
-        chosen
-    )
+    # A name such as _clicks.csv looks like bookkeeping, but may hold data.
+    tables = (name for name in names if TABLE_NAME.fullmatch(name.rpartition("/")[2]))
+    others = {*data, *(name for name in tables if not _is_hidden(_folders(name)))} - set(chosen)
     return sorted(chosen, key=natural_order), sorted(others, key=natural_order)
 
 
-def _is_empty(name: str) -> bool:
-    """Not, for instance, a day's folder inside a hidden one."""
-    return not any(map(BOOKKEEPING.fullmatch, _parts(name)[: None if name.endswith("/") else -1]))
+def _is_hidden(parts: Sequence[str]) -> bool:
+    return any(map(BOOKKEEPING.fullmatch, parts))
+
+
+def _folders(name: str) -> tuple[str, ...]:
+    return _parts(name.rpartition("/")[0])
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -15,17 +15,19 @@ from clickprep_core.errors import InputError, first_few
 from clickprep_core.location import Location
 from clickprep_core.progress import log
 from clickprep_core.text.source import Source
-from preproc.logs.discovery.days import (
+from preproc.logs.discovery.chronology import (
     Day,
     as_dates,
     check_days,
     dated_days,
+    is_alphabetical,
+    outside_the_series,
+    series_order,
     undated,
     warn_of_gaps,
 )
 from preproc.logs.discovery.listing import Found, Look, list_files
 from preproc.logs.discovery.patterns import FORM_SUFFIXES, HOUR, SAVED_TABLE, SPLIT_WORDS, SUBMISSION, WORD
-from preproc.logs.discovery.series import is_alphabetical, outside_the_series, series_order
 from preproc.logs.discovery.tree import Tree
 from transcode.batch import SPLITS
 
@@ -35,11 +37,11 @@ SPLIT_FLAGS = "--train, --test and --validation"
 
 @dataclass(frozen=True)
 class NameRules:
-    """What the setting `split` leaves to the files' names. `day_<N>` and `day=<date>` are always days."""
+    """What the files' names may decide, given the setting `split`. `day_<N>` and `day=<date>` are always days."""
 
-    gives_splits: bool  # names such as train.csv do
-    gives_days: bool  # dates such as dt=20310301 do; if not, they only give the order
-    order_decides: bool  # which rows are train
+    gives_splits: bool  # whether names such as train.csv give splits
+    gives_days: bool  # whether dates such as dt=20310301 give days, or only the order
+    order_decides: bool  # whether the files' order decides which rows are train
     pattern: str | None = None  # of the logs' names, if other files lie among them
     tables: Collection[Source] = ()  # files that are no logs
 
@@ -50,15 +52,10 @@ def find_logs(
     """List the job's files in row order, and those passed over. `inputs` has paths by split, or under None."""
     passed_over: list[Look] = []
     tree = Tree()  # one for all splits, so that a table's log is read once
-    groups = {
-        split: _without_contest_files(
-            _logs_among(list_files(paths, tree, passed_over), rules, passed_over),
-            lacks_label,
-            split is None,
-            passed_over,
-        )
-        for split, paths in inputs.items()
-    }
+    groups = {}
+    for split, paths in inputs.items():
+        logs = _logs_among(list_files(paths, tree, passed_over), rules, passed_over)
+        groups[split] = _without_contest_files(logs, lacks_label, split is None, passed_over)
     if None in groups and rules.gives_splits:
         groups = _by_split_name(groups[None])
     files = []
@@ -80,9 +77,8 @@ def is_named_like(path: str, pattern: str) -> bool:
 def _logs_among(files: list[Found], rules: NameRules, passed_over: list[Look]) -> list[Found]:
     """Leave out side tables, and files that the pattern does not name. Neither rule leaves out all."""
     tables = {(source.location.identity, source.member) for source in rules.tables}
-    files = [
-        each for each in files if (each.source.location.identity, each.source.member) not in tables
-    ] or files
+    logs = [each for each in files if (each.source.location.identity, each.source.member) not in tables]
+    files = logs or files
     others = [each for each in files if rules.pattern and not is_named_like(each.source.name, rules.pattern)]
     if not others or len(others) == len(files):
         return files
@@ -94,7 +90,7 @@ def _logs_among(files: list[Found], rules: NameRules, passed_over: list[Look]) -
 def _without_contest_files(
     files: list[Found], lacks_label: LacksLabel, may_be_a_glob: bool, passed_over: list[Look]
 ) -> list[Found]:
-    """A contest's download has a sample submission and an unlabelled test file beside the train file."""
+    """Leave out the sample submission and any unlabelled test file that lie beside a contest's train file."""
     names = split_names([found.path for found in files])
     if "train" not in names:
         return files
@@ -115,9 +111,17 @@ def _without_contest_files(
 
 
 def _by_split_name(files: list[Found]) -> dict[str | None, list[Found]]:
-    paths = [found.path for found in files]
-    if (splits := choose_splits(paths, split_names(paths))) is None:
+    """Group the files by split, if their names show train and another one. `eval` takes a split that is free."""
+    names = split_names([found.path for found in files])
+    if "train" not in names or not set(names) - {"train", None}:
         return {None: files}
+    free = next((split for split in ("test", "validation") if split not in names), None)
+    splits = [free if name == "eval" else name for name in names]
+    if None in splits:
+        raise InputError(
+            f"{files[splits.index(None)].path}: cannot tell its split, though {files[names.index('train')].path} "
+            f"and others are named as splits; name the files with {SPLIT_FLAGS}"
+        )
     groups: dict[str | None, list[Found]] = {}
     for split in SPLITS:
         if own := [found for found, its in zip(files, splits, strict=True) if its == split]:
@@ -133,8 +137,8 @@ def _as_days(files: list[Found]) -> list[Found] | None:
         return None
     _require_distinct(files)
     days = as_dates(days, [found.path for found in files])
-    check_days(sorted(days, key=lambda day: day.number))
     order = sorted(range(len(files)), key=lambda at: days[at].number)
+    check_days([days[at] for at in order])
     warn_of_gaps([days[at] for at in order])
     return [replace(files[at], day=days[at]) for at in order]
 
@@ -155,7 +159,7 @@ def _in_order(files: list[Found], rules: NameRules) -> list[Found]:
     is_by_hand = not any(found.was_listed for found in files) and not is_alphabetical(paths)
     if is_by_hand or not (unplaced := set(odd or undated(paths) or outside_the_series(paths))):
         return [replace(files[at], day=None) for at in series_order(paths)]
-    # If that is allowed, they come first, where they cannot be test.
+    # Files without a place stop the run. If the user allows them, they come first, where they cannot be test.
     first = [replace(found, is_placed=not rules.order_decides) for found in files if found.path in unplaced]
     others = [found for found in files if found.path not in unplaced]
     return _without_days(first + (_as_days(others) or _in_order(others, replace(rules, gives_days=False))))
@@ -173,11 +177,8 @@ def _require_distinct(files: Sequence[Found]) -> None:
         location = source.location
         identity = f"{(location.parent or location).identity}/{location.name}/{source.member or ''}"
         if (stem := FORM_SUFFIXES.sub("", identity)) in seen:
-            twice = (
-                "is given twice"
-                if seen[stem][0] == identity
-                else f"looks like {seen[stem][1]} in another form"
-            )
+            earlier, name = seen[stem]
+            twice = "is given twice" if earlier == identity else f"looks like {name} in another form"
             raise InputError(f"{source.name}: {twice}; keep one of the two, or name the files to read")
         seen[stem] = identity, source.name
 
@@ -195,22 +196,6 @@ def split_names(paths: Sequence[str]) -> list[str | None]:
         outermost = next((list(part & own) for part in parts if part & own), [])
         names.append(outermost[0] if len(outermost) == 1 else None)
     return names
-
-
-def choose_splits(paths: Sequence[str], names: Sequence[str | None]) -> list[str] | None:
-    """Give each path its split, if the names show train and another one."""
-    if "train" not in names or not set(names) - {"train", None}:
-        return None
-    free = [split for split in ("test", "validation") if split not in names]
-    splits = []
-    for path, name in zip(paths, names, strict=True):
-        if name is None or (name == "eval" and not free):
-            raise InputError(
-                f"{path}: cannot tell its split, though {paths[names.index('train')]} and others are named "
-                f"as splits; name the files with {SPLIT_FLAGS}"
-            )
-        splits.append(free[0] if name == "eval" else name)
-    return splits
 
 
 def _splits_in(name: str) -> Counter[str]:

@@ -52,19 +52,19 @@ class Expanded(NamedTuple):
 class _Dataset(NamedTuple):
     folder: Location
     listed: frozenset[str]
-    is_sound: bool  # if not, it may have files that no manifest lists
+    is_complete: bool  # if not, it may have files that no manifest lists
 
     def owns(self, name: str) -> bool:
-        is_usual = not self.is_sound and USUAL_FILES.fullmatch(name)
+        is_usual = not self.is_complete and USUAL_FILES.fullmatch(name)
         return name in self.listed or bool(is_usual or _SET_ASIDE.fullmatch(name))
 
 
 class Tree:
-    """Lists folder by folder, as fsspec's `glob` and `find` pass over a folder whose listing fails."""
+    """Lists folders one by one, and caches them. fsspec's `glob` and `find` would skip one whose listing fails."""
 
     def __init__(self) -> None:
         forget_listings()
-        # All by absolute folder.
+        # Each is keyed by the absolute folder.
         self._listings: dict[Location, dict[str, bool]] = {}
         self._tables: dict[Location, _InTable | InputError | None] = {}
         self._datasets: dict[tuple[Location, int], list[tuple[_Dataset, str]]] = {}
@@ -76,9 +76,8 @@ class Tree:
             return Expanded(given, root, list(self._walk(root, "", set())), True)
         is_pattern = kind is None and glob.has_magic(given.path)
         fixed = list(itertools.takewhile(lambda part: not (is_pattern and glob.has_magic(part)), parts[:-1]))
-        root = replace(
-            given, path="/".join(fixed) or ("" if given.is_url else "/" if fixed else "."), alias=""
-        )
+        top = "" if given.is_url else "/" if fixed else "."
+        root = replace(given, path="/".join(fixed) or top, alias="")
         if not is_pattern:
             return Expanded(given, root, [given.name], False, kind is not None)
         names = dict.fromkeys(self._matches(root, "", parts[len(fixed) :], set()))
@@ -118,7 +117,7 @@ class Tree:
         return self._datasets[folder, depth]
 
     def _names_in(self, folder: Location, name: str) -> Collection[str]:
-        """List a folder that may not be there. Keys may permit nothing above the input."""
+        """List a folder that may not be there. Access keys may permit no listing above the input."""
         if folder in self._listings:
             return self._listing(folder / name) if self._listings[folder].get(name) else ()
         with suppress(InputError):
@@ -126,7 +125,7 @@ class Tree:
         return ()
 
     def _dataset_in(self, folder: Location) -> _Dataset | None:
-        """A store is not asked about folders that were not listed. Raw logs that `synth` wrote are no dataset."""
+        """Of URLs, only listed folders are looked at. Raw logs that `synth` wrote do not belong to a dataset."""
         if folder.is_url and folder not in self._listings:
             return None
         is_in_commit = self._has(folder, WORK_FOLDER) and any(
@@ -137,31 +136,32 @@ class Tree:
                 with open_stored(folder / MANIFEST_NAME) as file:
                     manifest = Manifest.parse(file.read(), folder / MANIFEST_NAME)
             except DamagedManifestError:
-                return _Dataset(folder, frozenset(), is_sound=False)
+                return _Dataset(folder, frozenset(), is_complete=False)
             except (InputError, OSError):
                 pass  # it is another program's
             else:
                 names = () if manifest.format in RAW_LOG_FORMATS else manifest.files
                 return _Dataset(folder, frozenset((MANIFEST_NAME, *names)), not is_in_commit)
-        return _Dataset(folder, frozenset(), is_sound=False) if is_in_commit else None
+        return _Dataset(folder, frozenset(), is_complete=False) if is_in_commit else None
 
     def _matches(self, root: Location, folder: str, parts: list[str], above: set[str]) -> Iterator[str]:
-        """Give the files in `folder` of `root` that the pattern's parts match, or that lie in a folder that they do."""
+        """Give the files under `root / folder` that match the pattern's `parts`, or lie in a folder that does."""
         if parts in ([], [""], ["**"]):
             yield from self._walk(root, folder, set())
             return
         part, rest = parts[0], parts[1:]
-        if part == "**" and (root / folder).identity in above:
+        if part == "**":
+            if (identity := (root / folder).identity) in above:
+                return
+            yield from self._matches(root, folder, rest, set())
+            for name, is_folder in self._entries(root / folder).items():
+                if is_folder:
+                    yield from self._matches(root, f"{folder}{name}/", parts, above | {identity})
             return
-        if part in ("**", ".", ""):
+        if part in (".", ""):
             yield from self._matches(root, folder, rest, set())
         for name, is_folder in self._entries(root / folder).items():
-            if part == "**":
-                if is_folder:
-                    yield from self._matches(
-                        root, f"{folder}{name}/", parts, above | {(root / folder).identity}
-                    )
-            elif name == part or fnmatchcase(name, part):
+            if name == part or fnmatchcase(name, part):
                 if is_folder:
                     yield from self._matches(root, f"{folder}{name}/", rest, set())
                 elif not rest:
@@ -187,9 +187,8 @@ class Tree:
         with suppress(InputError):  # a table is refused only if a glob takes any of its files
             if found := self._table_at(folder):
                 return found[0].folders.get(found[1], {})
-        return {
-            name: is_one for name, is_one in listing.items() if not (is_one and BOOKKEEPING.fullmatch(name))
-        }
+        hidden = {name for name, is_folder in listing.items() if is_folder and BOOKKEEPING.fullmatch(name)}
+        return {name: is_folder for name, is_folder in listing.items() if name not in hidden}
 
     def _has(self, folder: Location, name: str) -> bool:
         return name in self._listings[folder] if folder in self._listings else bool(_kind(folder / name))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from clickprep_core.text.number_marks import OTHER_MARK
 from clickprep_core.text.sniff import QUICK_BYTES, Sample, take_sample
 from clickprep_core.text.source import Source
 from preproc.logs.header import Column, Header
-from preproc.logs.log import Log, LogReader, Shard
+from preproc.logs.log import Log, LogReader
 from preproc.logs.values import ValueRules, parse_numbers
 
 _COMPRESSION_RATIO = 3  # about what gzip makes of click logs
@@ -30,12 +29,12 @@ class NewFile:
 
     @cached_property
     def sample(self) -> Sample:
-        """Of text. All the readers that look at it share one."""
+        """Lines of a text file, read once for all the readers that try it."""
         return take_sample(self.source, QUICK_BYTES)
 
     @property
     def first_look(self) -> int:
-        """Of text: see LogFile."""
+        """`LogFile.first_look` for a text file."""
         return hash(tuple(self.sample.head))
 
     def log_of(self, reader: LogReader, rows: int) -> Log:
@@ -51,14 +50,14 @@ class LogFile:
     header: Header
     log: Log  # with no columns
     types: Sequence[pa.DataType]  # of the file's own columns
-    first_look: int  # a hash of what opening it has read anyway, which is equal for files with equal content
+    first_look: int  # a hash of what was read to open it, as a cheap first test for copies
 
     def log_of(self, columns: Columns, numbers: Sequence[int]) -> Log:
         """Choose the columns to read. Those at `numbers` are read as numbers."""
         return replace(self.log, columns=columns)
 
     def with_columns(self, names: Iterable[Column]) -> LogFile:
-        """Add the named columns as missing in every row, if the form takes an absent one for that."""
+        """Add the named columns, in a form such as JSON in which an absent column is a missing value."""
         return self
 
     def with_nested(self, names: Iterable[str]) -> LogFile:
@@ -71,14 +70,12 @@ class LogFile:
 
     def distinct_labels(self, position: int) -> set[float]:
         """Sample a column that may be a label."""
-        log = replace(self.log, columns=Columns(tokens=(position,)))
-        with closing(log.reader.arrays(Shard(log, 0), [position])) as blocks:
-            first = next(blocks, None)
+        first = self.log.first_block(position)
         return set(parse_numbers(first.arrays[0], first.findings(0, {}), True).tolist()) if first else set()
 
 
 def stated_rules(options: TextOptions, usual_marks: tuple[str, str] | None = None) -> ValueRules:
-    """Give the rules of a log that shows nothing of its own. As in text, one mark implies the other."""
+    """Give the rules that the settings alone imply. As in text, either mark implies the other."""
     decimal, thousands = usual_marks or (".", "")
     if options.decimal or options.thousands:
         decimal = options.decimal or OTHER_MARK.get(options.thousands or "", ".")

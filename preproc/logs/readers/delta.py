@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -39,10 +38,9 @@ class DeltaReader(ParquetReader):
         row = pa.ipc.open_stream(bytes.fromhex(self.constant_row)).read_all()
         constants = {self.names.index(name): row[name][0] for name in row.column_names}
         stored = [at for at in positions if at not in constants]
-        # Any column tells how many rows there are.
-        blocks = super().stored_arrays(
-            shard, stored or [min(set(range(len(self.table_names))) - constants.keys())]
-        )
+        # If only constants are wanted, any stored column tells how many rows there are.
+        stored = stored or [min(set(range(len(self.table_names))) - constants.keys())]
+        blocks = super().stored_arrays(shard, stored)
         return with_constants(blocks, shard.log, positions, constants)
 
 
@@ -79,7 +77,7 @@ def in_delta_table(file: LogFile, part: DeltaFile) -> LogFile:
 
 
 def _as_hex(table: pa.Table) -> str:
-    stream = io.BytesIO()
+    stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table)
-    return stream.getvalue().hex()
+    return bytes(stream.getvalue()).hex()

@@ -94,10 +94,9 @@ class JsonReader(LogReader):
         known = {column.path for column in self.columns} if self.refuses_new_keys else None
         with open_text(log.source, self.encoding, False) as (stream, stored):
             offset = seek_line(stream, shard.start) if shard.start else 0
+            size = None if shard.stop is None else shard.stop - offset
             try:
-                for window in read_windows(
-                    stream, buffer, None if shard.stop is None else shard.stop - offset
-                ):
+                for window in read_windows(stream, buffer, size):
                     text = bytes(buffer[MARGIN : window.stop]).removeprefix(_BOM)
                     next_line = line + text.count(b"\n")
                     lines, faults = np.arange(line, next_line), list[Fault]()
@@ -128,7 +127,7 @@ class _JsonFile(LogFile):
     @classmethod
     def of(cls, log: Log, reader: JsonReader, first_look: int) -> _JsonFile:
         def sample(positions: Sequence[int]) -> list[ColumnSample]:
-            rows = _sampled_rows(take_sample(log.source, THOROUGH_BYTES))
+            rows = _many_rows(log.source)
             return [_sample_of(reader.columns[at], rows) for at in positions]
 
         header = Header.of(log.source.name, reader.width, reader.names, sampler=sample)
@@ -137,8 +136,7 @@ class _JsonFile(LogFile):
 
     def with_columns(self, names: Iterable[Column]) -> LogFile:
         absent = [name for name in names if isinstance(name, str) and self.header.find(name) is None]
-        added = (JsonColumn(tuple(name.split(".")), "null") for name in absent)
-        return self.with_keys(_merged([*self.reader.columns, *added])) if absent else self
+        return self.with_added([JsonColumn(tuple(name.split(".")), "null") for name in absent])
 
     def with_nested(self, names: Iterable[str]) -> LogFile:
         """Keys inside objects are columns already. This adds those inside lists of objects."""
@@ -149,15 +147,17 @@ class _JsonFile(LogFile):
             for at, rest in find_parent([each.name for each in lists], name)
             if rest
         ]
-        rows = _sampled_rows(take_sample(self.log.source, THOROUGH_BYTES)) if wanted else []
-        added = [_column_in_list(parent, name, rows) for parent, name in wanted]
-        return self.with_keys(_merged([*self.reader.columns, *added])) if added else self
+        rows = _many_rows(self.log.source) if wanted else []
+        return self.with_added([_column_in_list(parent, name, rows) for parent, name in wanted])
 
     def with_all_columns_wanted(self) -> LogFile:
         return self.of(self.log, replace(self.reader, refuses_new_keys=True), self.first_look)
 
-    def with_keys(self, columns: tuple[JsonColumn, ...]) -> _JsonFile:
-        return self.of(self.log, replace(self.reader, columns=columns), self.first_look)
+    def with_added(self, columns: Sequence[JsonColumn]) -> _JsonFile:
+        return self.with_keys(_merged([*self.reader.columns, *columns])) if columns else self
+
+    def with_keys(self, columns: Iterable[JsonColumn]) -> _JsonFile:
+        return self.of(self.log, replace(self.reader, columns=tuple(columns)), self.first_look)
 
 
 def open_json_log(file: NewFile) -> LogFile | None:
@@ -166,29 +166,22 @@ def open_json_log(file: NewFile) -> LogFile | None:
         return None
     rows = _sampled_rows(sample)
     if len({frozenset(path for path, value in row.items() if value not in (None, [])) for row in rows}) > 1:
-        rows = _sampled_rows(take_sample(file.source, THOROUGH_BYTES))  # keys vary, so some may be rare
+        rows = _many_rows(file.source)  # keys vary, so some may be rare
     lines = sample.head + sample.probes
     reader = JsonReader(_find_columns(name, rows, file.clues), sample.encoding)
-    return _JsonFile.of(
-        file.log_of(reader, file.estimated_rows(1 + sum(map(len, lines)) / len(lines))),
-        reader,
-        file.first_look,
-    )
+    log = file.log_of(reader, file.estimated_rows(1 + sum(map(len, lines)) / len(lines)))
+    return _JsonFile.of(log, reader, file.first_look)
 
 
 def with_shared_keys(files: Sequence[LogFile]) -> list[LogFile]:
     """Give all JSON files the same columns: a key that a file's sample lacks is just missing there."""
-    columns = _merged(
-        [column for each in files if isinstance(each, _JsonFile) for column in each.reader.columns]
-    )
+    columns = _merged(key for each in files if isinstance(each, _JsonFile) for key in each.reader.columns)
 
     def completed(file: _JsonFile) -> _JsonFile:
         """A file's own key stands for the others' keys that differ from it only in case."""
         own = set(file.reader.names)
         lowered = {name.lower() for name in own}
-        return file.with_keys(
-            tuple(key for key in columns if key.name in own or key.name.lower() not in lowered)
-        )
+        return file.with_keys(key for key in columns if key.name in own or key.name.lower() not in lowered)
 
     return [completed(each) if isinstance(each, _JsonFile) else each for each in files]
 
@@ -200,12 +193,7 @@ def with_named_keys(files: Sequence[LogFile], names: Iterable[str]) -> list[LogF
         if name and not name.isdigit() and json_files[0].header.find(name) is None:
             found = (_column_named(name, each.log.source, each.reader.encoding) for each in json_files)
             if column := next(filter(None, found), None):
-                files = [
-                    each.with_keys(_merged([*each.reader.columns, column]))
-                    if isinstance(each, _JsonFile)
-                    else each
-                    for each in files
-                ]
+                files = [each.with_added([column]) if isinstance(each, _JsonFile) else each for each in files]
     return list(files)
 
 
@@ -223,7 +211,7 @@ def _column_named(name: str, source: Source, encoding: str) -> JsonColumn | None
 
 
 def _is_json_lines(name: str, sample: Sample) -> bool:
-    """It is if the first line looks like an object, or most lines are objects. Other JSON is an error."""
+    """Tell whether the first line looks like an object, or most lines are objects. Other JSON is an error."""
     lines = [line for line in decoded(sample.head[:20]) if line.strip()]
     if _DOCUMENT.match("\n".join(lines[:3])) and "\t" not in lines[0].strip():
         raise InputError(
@@ -235,6 +223,10 @@ def _is_json_lines(name: str, sample: Sample) -> bool:
 
 def _sampled_rows(sample: Sample) -> list[dict[KeyPath, Any]]:
     return [_flattened(row) for row in _objects(decoded(sample.head + sample.probes))]
+
+
+def _many_rows(source: Source) -> list[dict[KeyPath, Any]]:
+    return _sampled_rows(take_sample(source, THOROUGH_BYTES))
 
 
 def _find_columns(name: str, rows: Sequence[Mapping[KeyPath, Any]], clues: Clues) -> tuple[JsonColumn, ...]:
@@ -250,7 +242,7 @@ def _find_columns(name: str, rows: Sequence[Mapping[KeyPath, Any]], clues: Clues
     return _merged([_column(path, own) for path, own in values.items()])
 
 
-def _merged(columns: Sequence[JsonColumn]) -> tuple[JsonColumn, ...]:
+def _merged(columns: Iterable[JsonColumn]) -> tuple[JsonColumn, ...]:
     """Keep one column for each key. Nulls say nothing of a type, nor of whether the key holds an object."""
     found: dict[KeyPath, JsonColumn] = {}
     for column in columns:
@@ -307,7 +299,7 @@ def _column_in_list(parent: KeyPath, name: str, rows: Sequence[Mapping[KeyPath, 
 def _read_by_arrow(
     text: bytes, lines: int, columns: Sequence[JsonColumn], known: Set[KeyPath] | None
 ) -> list[pa.Array] | None:
-    """Arrow does not tell where a row came from, so each line must be one object. `known` are the only keys allowed."""
+    """Give None if a key is not `known`, or a line is not one object: Arrow does not tell a row's line."""
     is_one_a_line = text.startswith(b"{") and text.count(b"\n{") == lines - 1
     if not is_one_a_line or any(column.kind == "other" for column in columns):
         return None
@@ -330,7 +322,7 @@ def _filled_paths(fields: Iterable[pa.Field], parent: KeyPath = ()) -> Iterator[
 
 
 def _new_key(paths: Iterable[KeyPath], known: Set[KeyPath]) -> str | None:
-    """What lies inside a known key is that key's value."""
+    """Name the first path that is neither a known key nor inside one."""
     new = (path for path in paths if all(path[:length] not in known for length in range(len(path), 0, -1)))
     return next(map(".".join, new), None)
 

@@ -18,13 +18,13 @@ from clickprep_core.text.reader import Block, read_blocks
 from clickprep_core.text.sniff import Sniffed, decoded, sniff_dialect
 from clickprep_core.text.source import Source
 from preproc.logs.header import SAMPLE_ROWS, ColumnSample, Header
-from preproc.logs.log import Log, LogReader, Shard
+from preproc.logs.log import Log, LogReader, Shard, map_blocks
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile, NewFile
 from preproc.logs.token_spelling import has_unusual_key
 from preproc.logs.values import Findings, ValueRules, read_tokens
 
-_TELLING_LINES = 200
+_FORMAT_SAMPLE_LINES = 200  # enough to recognise libsvm and its like
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,8 @@ class DelimitedReader(LogReader):
         return self.dialect.describe()
 
     def extent(self, source: Source) -> range:
-        return range(
-            self.dialect.first_byte, source.size if self.dialect.can_be_cut and not source.packing else 0
-        )
+        can_be_cut = self.dialect.can_be_cut and not source.packing
+        return range(self.dialect.first_byte, source.size if can_be_cut else 0)
 
     def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
         log = shard.log
@@ -59,9 +58,8 @@ class DelimitedReader(LogReader):
 
     def blocks(self, shard: Shard) -> Generator[Block]:
         log = shard.log
-        with closing(read_blocks(log.source, self.dialect, log.columns, shard.start, shard.stop)) as blocks:
-            for block in blocks:
-                yield with_rules_applied(block, log)
+        blocks = read_blocks(log.source, self.dialect, log.columns, shard.start, shard.stop)
+        return map_blocks(partial(with_rules_applied, log=log), blocks)
 
 
 @dataclass(frozen=True)
@@ -76,9 +74,8 @@ class _TextFile(LogFile):
             log.warning(
                 f"{self.header.place}: trailing separators were stripped; short rows are padded with missing tokens"
             )
-        rules = ValueRules(
-            dialect.decimal, dialect.thousands, dialect.missing, unquotes=dialect.quoting != "none"
-        )
+        unquotes = dialect.quoting != "none"
+        rules = ValueRules(dialect.decimal, dialect.thousands, dialect.missing, unquotes)
         return replace(self.log, reader=DelimitedReader(dialect), rules=rules, columns=columns)
 
     def distinct_labels(self, position: int) -> set[float]:
@@ -91,10 +88,10 @@ class _TextFile(LogFile):
 
 def open_text_log(file: NewFile) -> LogFile:
     source, options, clues = file.source, file.options, file.clues
-    refuse_sparse_text(source.name, decoded(file.sample.head[:_TELLING_LINES]), options.separator)
+    refuse_sparse_text(source.name, decoded(file.sample.head[:_FORMAT_SAMPLE_LINES]), options.separator)
     sniffed = sniff_dialect(source, options, clues, sample=file.sample)
     dialect = sniffed.dialect
-    sample = cache(partial(sample_text, sniffed.lines, dialect))
+    sample = cache(partial(_sample_columns, sniffed.lines, dialect))
     is_known = any(name.lower() in clues.names | clues.likely_names for name in dialect.header or ())
     header = Header.of(
         source.name,
@@ -103,9 +100,8 @@ def open_text_log(file: NewFile) -> LogFile:
         sampler=lambda positions: [sample()[at] for at in positions],
         likely_fault=_likely_fault(source, dialect),
     )
-    header = replace(
-        header, has_guessed_header=bool(header.names) and options.header is None and not is_known
-    )
+    is_guessed = bool(header.names) and options.header is None and not is_known
+    header = replace(header, has_guessed_header=is_guessed)
     found = file.log_of(DelimitedReader(dialect), file.estimated_rows(sniffed.line_bytes))
     return _TextFile(header, found, [pa.string()] * dialect.fields, file.first_look, sniffed, clues.marks)
 
@@ -125,7 +121,7 @@ def plain_dialect(log: Log) -> Dialect | None:
 
 
 def with_rules_applied(block: Block, log: Log) -> Block:
-    """Complete what the parser made of some lines, which knows only how the file is written."""
+    """Apply the value rules, which the parser does not know: missing numbers, and the spelling of tokens."""
     if log.rules.is_exact:
         return block
     log.rules.blank_missing(block.numbers)
@@ -147,12 +143,10 @@ def _likely_fault(source: Source, dialect: Dialect) -> str | None:
     return None
 
 
-def sample_text(lines: Sequence[str], dialect: Dialect) -> list[ColumnSample]:
+def _sample_columns(lines: Sequence[str], dialect: Dialect) -> list[ColumnSample]:
     """Take sampled lines apart into columns. Rows of another width would be out of step."""
-    rows = [
-        split_line(line, dialect.separator, dialect.quoting)
-        for line in lines[:: 1 + len(lines) // SAMPLE_ROWS]
-    ]
+    spread = lines[:: 1 + len(lines) // SAMPLE_ROWS]
+    rows = (split_line(line, dialect.separator, dialect.quoting) for line in spread)
     whole = [row for row in rows if len(row) == dialect.fields]
     whole = [["" if field in dialect.missing else field for field in row] for row in whole]
     return [ColumnSample([row[at] for row in whole]) for at in range(dialect.fields)]

@@ -20,9 +20,9 @@ from clickprep_core.text.source import Source
 from preproc.guessing import sample as sampling
 from preproc.logs.header import SAMPLE_ROWS
 from preproc.logs.log import ReadBudget, Shard
-from preproc.logs.readers.parquet import batches, polars_batches, reader
+from preproc.logs.readers.parquet import batches, reader
 from preproc.logs.readers.parquet.file import open_parquet
-from preproc.logs.readers.parquet.views import is_view
+from preproc.logs.readers.parquet.tokens import is_view
 from preproc.logs.readers.registry import open_log
 
 ROWS, BUDGET, ROOMY = 2000, 100_000, ReadBudget(500_000_000)
@@ -266,8 +266,8 @@ def test_a_wrong_checksum_is_damage(shard):
 
 
 def test_arrow_goes_on_where_polars_fails(written, monkeypatch):
-    monkeypatch.setattr(polars_batches, "_JOINED_BYTES", 1)
-    monkeypatch.setattr(polars_batches, "_SLICE_BYTES", 4000)
+    monkeypatch.setattr(batches, "_JOINED_BYTES", 1)
+    monkeypatch.setattr(batches, "_SLICE_BYTES", 4000)
     tokens = [b"\xff" if row == 900 else b"%d" % row for row in range(ROWS)]
     shard = written(
         {"a": pa.array(tokens).view(pa.string())},
@@ -284,6 +284,6 @@ def test_arrow_goes_on_where_polars_fails(written, monkeypatch):
 @pytest.mark.parametrize(("room", "by_polars"), [(10**6, 1500), (60_000, 1500), (10_000, 0)])
 def test_polars_reads_what_fits_in_its_budget(written, room, by_polars):
     columns = {"a": [[row] for row in range(ROWS)], "b": list(map(str, range(ROWS)))}
-    whole = written(columns, ReadBudget(polars_batches._POLARS_BYTES + room), row_group_size=500)
+    whole = written(columns, ReadBudget(batches._POLARS_BYTES + room), row_group_size=500)
     assert rows_by_polars(part := replace(whole, start=1)) == by_polars
     assert [own.to_pylist() for own in table_of(part).columns] == [own[500:] for own in columns.values()]

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,7 +21,7 @@ _PARSED_PER_STORED_BYTE = 10
 _HEADER_WITH_CHECKSUM = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
 _one_large_footer = threading.Lock()
 
-Chunks = dict[int, pq.ColumnChunkMetaData]  # a row group's, by leaf
+ColumnChunk: TypeAlias = pq.ColumnChunkMetaData  # one leaf of one row group
 
 
 class ParquetLog:
@@ -30,7 +30,7 @@ class ParquetLog:
     def __init__(self, stream: Any, buffer_size: int) -> None:
         self._stream = stream
         self._settings: dict[str, Any] = {"buffer_size": buffer_size, "pre_buffer": False, **PAGE_CHECKS}
-        # Spark's timestamps, which as nanoseconds would wrap around after the year 2262.
+        # As nanoseconds, Spark's timestamps would wrap around after the year 2262.
         self._settings["coerce_int96_timestamp_unit"] = "us"
         self._metadata = pq.ParquetFile(stream).metadata
         self._files: dict[tuple[int, ...], pq.ParquetFile] = {}
@@ -47,12 +47,12 @@ class ParquetLog:
         wanted = set(names)
         return [leaf for leaf, path in enumerate(self.leaf_paths) if path[0] in wanted]
 
-    def chunks(self, group: int, leaves: Iterable[int]) -> Chunks:
+    def chunks(self, group: int, leaves: Iterable[int]) -> dict[int, ColumnChunk]:
         metadata = self._metadata.row_group(group)
         return {leaf: metadata.column(leaf) for leaf in leaves}
 
-    def has_checksums(self, chunk: pq.ColumnChunkMetaData) -> bool:
-        """The footer does not say. A writer gives one to every page or to none."""
+    def has_checksums(self, chunk: ColumnChunk) -> bool:
+        """Look at the first page, as the footer does not say. A writer gives one to every page or to none."""
         self._stream.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
         return bool(_HEADER_WITH_CHECKSUM.match(self._stream.read(20)))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
@@ -12,7 +11,6 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import is_list, plain_type, to_numpy
 from clickprep_core.errors import InputError
@@ -21,22 +19,20 @@ from clickprep_core.text.reader import Block, block_rows
 from clickprep_core.text.source import Source
 from preproc.logs.header import SAMPLE_ROWS, ColumnSample, Header
 from preproc.logs.lists import holds_lists
-from preproc.logs.log import Log, LogReader, Shard
+from preproc.logs.log import Log, LogReader, Shard, map_blocks
 from preproc.logs.nested import find_parent, inside
 from preproc.logs.python_values import is_mixed
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile, NewFile
-from preproc.logs.readers.parquet.batches import first_batches, joined
+from preproc.logs.readers.parquet.batches import first_batches, joined, read_row_groups
 from preproc.logs.readers.parquet.file import open_parquet
-from preproc.logs.readers.parquet.keys import BlockMaker, plain_block
-from preproc.logs.readers.parquet.polars_batches import read_row_groups
-from preproc.logs.readers.parquet.views import is_view, spelled_bytes
+from preproc.logs.readers.parquet.tokens import BlockMaker, is_view, plain_block, spelled_bytes
 from preproc.logs.values import Findings, ValueRules, is_readable, read_tokens
 from preproc.work.sizing import cut_by_size
 
 _BUFFER_BYTES = 16 << 20  # for all columns together; without buffers, Arrow reads whole row groups
 _BLOCK_BYTES = 8 << 20  # with all text spelled out
-_ROOMY_GROWTH = 3  # of blocks, where there is memory to spare; each costs some milliseconds of Python
+_ROOMY_GROWTH = 3  # times larger blocks where there is memory to spare, as each costs milliseconds of Python
 _SHORT_TOKEN_BYTES = 32  # a dictionary of such tokens is not worth sizing row by row
 
 
@@ -71,27 +67,27 @@ class ParquetReader(LogReader):
             return file.rows_in(range(shard.start))
 
     def arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
-        with closing(self._with_nested(shard, positions)) as blocks:
-            yield from map(plain_block, blocks)
+        return map_blocks(plain_block, self._with_nested(shard, positions))
 
     def blocks(self, shard: Shard) -> Generator[Block]:
-        with closing(self._with_nested(shard, shard.log.positions)) as blocks:
-            yield from map(BlockMaker(shard.log.columns, shard.log.rules).block_of, blocks)
+        maker = BlockMaker(shard.log.columns, shard.log.rules)
+        return map_blocks(maker.block_of, self._with_nested(shard, shard.log.positions))
 
     def _with_nested(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
         first = len(self.outer_names)
         if max(positions) < first:
-            yield from self.stored_arrays(shard, positions)
-            return
+            return self.stored_arrays(shard, positions)
         paths = [(at, "") if at < first else self.nested[at - first] for at in positions]
         outer, places = list(dict(paths)), list(map(shard.log.column_name, positions))
-        with closing(self.stored_arrays(shard, outer)) as blocks:
-            for block in blocks:
-                arrays = [inside(block.arrays[outer.index(at)], name) for at, name in paths]
-                yield block.with_arrays(arrays, places)
+
+        def taken_apart(block: RawBlock) -> RawBlock:
+            arrays = [inside(block.arrays[outer.index(at)], name) for at, name in paths]
+            return block.with_arrays(arrays, places)
+
+        return map_blocks(taken_apart, self.stored_arrays(shard, outer))
 
     def stored_arrays(self, shard: Shard, positions: Sequence[int]) -> Generator[RawBlock]:
-        """Their text may be dictionaries or views."""
+        """Read the file's outer columns, with text left in dictionaries or views."""
         log, names = shard.log, [self.column_names[at] for at in positions]
         places, line = list(map(log.column_name, positions)), 1
         growth = _ROOMY_GROWTH if log.read_budget.bytes else 1
@@ -100,13 +96,14 @@ class ParquetReader(LogReader):
             groups = file.groups[shard.start : shard.stop]
             rows = file.rows_in(groups)
             for batch in joined(read_row_groups(file, log, groups, names), most_rows):
-                for own in cut_by_size(_spelled_sizes(batch), growth * _BLOCK_BYTES, most_rows):
+                sizes = np.broadcast_to(sum(map(_row_bytes, batch.columns)), len(batch))
+                for own in cut_by_size(sizes, growth * _BLOCK_BYTES, most_rows):
                     lines, line = np.arange(line, line + own.stop - own.start), line + own.stop - own.start
                     offset = shard.start + shard.stored_bytes * line // rows
                     arrays = [batch[name][own] for name in names]
                     yield RawBlock(arrays, places, lines, [], line, offset, log.rules)
                     del arrays
-                del batch  # or it would stay while the next is read
+                del batch, sizes  # or they would stay while the next is read
         if line - 1 != rows:
             raise InputError(
                 f"{log.source.name}: the Parquet data is damaged: it holds {line - 1} of its {rows} rows"
@@ -159,13 +156,12 @@ def open_parquet_log(file: NewFile) -> LogFile | None:
 
 
 def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
-    """Take the first rows. Of a nested column, which may be long, the type says all."""
+    """Take the first rows. A nested column, whose rows may be long, is not read: its type is enough."""
     with open_parquet(source, _BUFFER_BYTES // MAX_COLUMNS) as file:
         types = file.schema.types
         flat = [at for at, kind in enumerate(types) if not getattr(kind, "storage_type", kind).num_fields]
-        leaves = dict(
-            zip(flat, (leaf for leaf, path in enumerate(file.leaf_paths) if len(path) == 1), strict=True)
-        )
+        flat_leaves = (leaf for leaf, path in enumerate(file.leaf_paths) if len(path) == 1)
+        leaves = dict(zip(flat, flat_leaves, strict=True))
         wanted = sorted(leaves.keys() & set(positions))
         batches = first_batches(file, file.groups, [leaves[at] for at in wanted], SAMPLE_ROWS)
         first = next(joined(batches, 2 * SAMPLE_ROWS), None) if wanted else None
@@ -174,9 +170,8 @@ def _sample(source: Source, positions: Sequence[int]) -> list[ColumnSample]:
 
 
 def _sample_nested(log: Log, position: int, kind: pa.DataType) -> ColumnSample:
-    log = replace(log, columns=Columns(tokens=(position,)), max_rows=SAMPLE_ROWS)
-    with closing(log.reader.arrays(Shard(log, 0), [position])) as blocks:
-        return sample_of(next((block.arrays[0] for block in blocks), pa.nulls(0, kind)))
+    first = replace(log, max_rows=SAMPLE_ROWS).first_block(position)
+    return sample_of(pa.nulls(0, kind) if first is None else first.arrays[0])
 
 
 def sample_of(array: pa.Array) -> ColumnSample:
@@ -186,13 +181,8 @@ def sample_of(array: pa.Array) -> ColumnSample:
     return ColumnSample([token or "" for token in tokens.to_pylist()])
 
 
-def _spelled_sizes(batch: pa.RecordBatch) -> NDArray[np.int64]:
-    """Bound each row's bytes, once its dictionaries and views are spelled out."""
-    return np.broadcast_to(sum(map(_row_bytes, batch.columns)), len(batch))
-
-
 def _row_bytes(array: pa.Array) -> Any:
-    """One number may stand for all rows."""
+    """Bound each row's bytes once dictionaries and views are spelled out. One number may stand for all rows."""
     if is_view(array.type.value_type if is_list(array.type) else array.type):
         return spelled_bytes(array)
     if not pa.types.is_dictionary(array.type):
