@@ -235,7 +235,7 @@ def carry_files(dataset: Dataset, rows: dict[str, int], staging: Path) -> dict[s
     if (manifest := dataset.manifest) is None or not _has_all_features(dataset):
         return {}
     sources = {name: name for name in manifest.files if name.startswith(_CARRIED)}  # by their new names
-    if _has_all_rows(rows, manifest):
+    if _has_all_rows(rows, manifest) and all(map(dataset.has_written_rows, dataset.splits)):
         sources |= {carry_name(split): name for split in rows if (name := manifest.carried_file(split))}
     for name, old_name in sources.items():
         if not (source := dataset.folder / old_name).is_file():

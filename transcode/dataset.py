@@ -137,13 +137,17 @@ class Dataset:
         digest = self.manifest and self.manifest.plan_digest
         return (replace(batch, digest=digest) for batch in batches) if digest else batches
 
-    def _carried_file(self, split: str) -> Path | None:
-        """The file with the split's carried columns, unless a file list has left out or moved some of its rows."""
-        if not (self.manifest and (name := self.manifest.carried_file(split))):
-            return None
+    def has_written_rows(self, split: str) -> bool:
+        """Whether the split has the manifest's rows, in their order. A file list may drop, repeat or move files."""
+        if self.manifest is None or self.rows(split) != self.manifest.rows.get(split, 0):
+            return False
         files = self.files(split)
-        is_in_order = not FORMATS[self.format].has_file_list or files == sorted(files)
-        return self.folder / name if is_in_order and self.rows(split) == self.manifest.rows[split] else None
+        return not FORMATS[self.format].has_file_list or files == sorted(set(files))
+
+    def _carried_file(self, split: str) -> Path | None:
+        """Find the split's carried columns, which are matched to its rows by position."""
+        name = self.manifest.carried_file(split) if self.manifest else None
+        return self.folder / name if name and self.has_written_rows(split) else None
 
     def carried_fields(self, split: str) -> list[pa.Field]:
         from transcode.formats.parquet import opened  # only now is PyArrow needed

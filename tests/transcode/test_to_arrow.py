@@ -51,6 +51,21 @@ def test_a_part_of_a_split_has_no_carried_columns(shop, tmp_path):
     )
 
 
+@pytest.mark.parametrize(("order", "is_carried"), [([0, 1], True), ([1, 0], False), ([0, 0], False)])
+def test_carried_columns_never_stand_beside_other_rows(tmp_path, order, is_carried):
+    log = pa.table({"click": [0, 1, 1, 0], "price": [1, 2, 3, 4], "request": [1, 2, 3, 4]})
+    recipe = {"labels": ["click"], "features": {"price": ["number"]}, "carry": ["request"]}
+    options = {"format": "parquet", "format_options": clickprep.FormatOptions(part_files=2)}
+    clickprep.prepare(log, tmp_path / "data", recipe=recipe, split="none", **options)
+    files = clickprep.open_dataset(tmp_path / "data").files("train")
+    listed = tmp_path / "data/train/own_file_list.txt"
+    listed.write_text("2\n" + "".join(f"{files[at]}\n" for at in order))
+    clickprep.transcode(listed, tmp_path / "copy", format="parquet")
+    for path in (listed, tmp_path / "copy"):
+        columns = clickprep.open_dataset(path).to_arrow().read_all().to_pydict()
+        assert columns.get("request") == (columns["price"] if is_carried else None)
+
+
 @pytest.mark.parametrize("format", ["split-binary", "norm", "parquet"])
 def test_the_role_flags_give_the_log_s_names_and_one_type_of_ids(tmp_path, format):
     log = pa.table({"site": ["a", "b", "a"], "price": [1, 2, 3], "bought": [0, 1, 0]})
