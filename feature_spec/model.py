@@ -12,9 +12,10 @@ from typing import Any, Literal
 from clickprep_core.errors import InputError
 
 SPEC_NAME = "feature_spec.yaml"
+SPEC_SUFFIXES = (".yaml", ".yml")
 AUTO: Literal["auto"] = "auto"
 WEIGHT_CHANNEL = "weight"
-# By role, the words that make a channel's name plain.
+# The words in a channel's name that give away its role.
 _WORDS = {
     "label": {"label", "labels", "target", "targets"},
     "numerical": {"numerical", "numeric", "num", "dense", "continuous", "cont", "conts"},
@@ -27,7 +28,7 @@ class Feature:
     dtype: str | None = None  # NumPy's name for it
     cardinality: int | Literal["auto"] | None = None
     hotness: tuple[int, int] | Literal["auto"] = (1, 1)  # fewest and most ids that a row holds
-    vocabulary: str | None = None  # features that give one name share their ids
+    vocabulary: str | None = None  # features with the same name here share their ids
 
 
 @dataclass(frozen=True)

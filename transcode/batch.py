@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from feature_spec.model import is_fixed_list
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -23,7 +25,7 @@ class Slot:
     cardinality: int
     min_hot: int = 1  # fewest and most ids that a row holds
     max_hot: int = 1
-    vocabulary: str | None = None  # slots that give one name share their ids
+    vocabulary: str | None = None  # slots with the same name here share their ids
 
     @property
     def is_one_hot(self) -> bool:
@@ -31,8 +33,8 @@ class Slot:
 
     @property
     def is_padded(self) -> bool:
-        """Whether it holds lists of a fixed length, in which id 0 is taken for no item."""
-        return self.min_hot == self.max_hot > 1
+        """Whether it holds lists of a fixed length, in which id 0 stands for padding."""
+        return is_fixed_list(self.min_hot, self.max_hot)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,20 @@ class Schema:
     def hotness(self) -> list[tuple[int, int]]:
         """The fewest and most ids of each slot."""
         return [(slot.min_hot, slot.max_hot) for slot in self.slots]
+
+    @property
+    def is_one_hot(self) -> bool:
+        return all(slot.is_one_hot for slot in self.slots)
+
+    @property
+    def most_ids(self) -> int:
+        """The most ids that a row holds, in all slots together."""
+        return sum(slot.max_hot for slot in self.slots)
+
+    @property
+    def id_type(self) -> np.dtype[np.signedinteger[Any]]:
+        """int32 if that holds the ids of all slots, and otherwise int64."""
+        return np.dtype(np.int32 if all(slot.cardinality <= 2**31 for slot in self.slots) else np.int64)
 
     def renamed(self, labels: Sequence[str], dense: Sequence[str], slots: Sequence[str]) -> Schema:
         own = (replace(slot, name=name) for slot, name in zip(self.slots, slots, strict=True))
@@ -94,10 +110,10 @@ Ids = NDArray[np.integer[Any]] | MultiHot
 class PlanDigest:
     """What the values of a dataset or a served batch stand for. A model takes only those of its own plan."""
 
-    vocabulary: str | None = None  # None, and no digests of steps, where they are not on record
+    vocabulary: str | None = None  # its digest; None if none is on record
     extends: tuple[str, ...] = ()  # earlier vocabularies, whose ids mean the same in this one
-    labels: tuple[str, ...] = ()  # the digest of each one's columns and steps
-    features: tuple[str, ...] = ()  # the same, with the dense ones first
+    labels: tuple[str, ...] = ()  # the digest of each label's columns and steps, if they are on record
+    features: tuple[str, ...] = ()  # the same for the features, with the dense ones first
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,13 +124,15 @@ class Batch:
     dense: NDArray[np.float32]  # [rows, dense features]; there may be none
     ids: tuple[Ids, ...]  # per slot: [rows] of any integer type if one-hot, else MultiHot
     weights: NDArray[np.float32] | None = None  # [rows]
-    digest: PlanDigest | None = None  # where a dataset or a transform gave it
+    digest: PlanDigest | None = None  # set in the batches of a dataset or a transform
 
     @classmethod
     def empty(cls, schema: Schema) -> Batch:
-        none, lists = np.zeros(0, np.int32), MultiHot(np.zeros(0, np.int32), np.zeros(1, np.int64))
+        none = np.zeros(0, np.int32)
         labels, dense = (np.zeros((0, len(names)), np.float32) for names in (schema.labels, schema.dense))
-        ids = tuple(none if slot.is_one_hot else lists for slot in schema.slots)
+        ids = tuple(
+            none if slot.is_one_hot else MultiHot(none, np.zeros(1, np.int64)) for slot in schema.slots
+        )
         return cls(labels, dense, ids, None if schema.weight is None else np.zeros(0, np.float32))
 
     def __len__(self) -> int:

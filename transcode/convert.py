@@ -17,7 +17,7 @@ from clickprep_core.machine import format_size, worker_count
 from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, heartbeat, run_on_threads
 from feature_spec.document import MAIN_MAPPINGS
-from feature_spec.model import AUTO, SPEC_NAME
+from feature_spec.model import AUTO, SPEC_NAME, SPEC_SUFFIXES
 from transcode.batch import Batch, Schema
 from transcode.checks import CONVERSION_CHECKS, OUTPUT_CHECKS, Conversion, Output
 from transcode.dataset import Dataset
@@ -25,6 +25,7 @@ from transcode.fingerprint import fingerprint_of, layout_changes, spelled_spec
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, sync_pieces
 from transcode.formats.options import FormatOptions, InputOptions, spelled_options
+from transcode.formats.ragged import in_runs
 from transcode.formats.registry import DEFAULT_FORMAT, FORMATS
 from transcode.formats.side_files import METADATA_NAME
 from transcode.locate import FILE_LIST_CHECKS, LocatedDataset, locate, locate_copy
@@ -70,7 +71,7 @@ def transcode(
     target.require_apart(_read_files(source))
     path, contents = _identity(source)
     contents += layout_changes(format, _declared_hotness(source))
-    settings = {"path": path, "default_names": default_names} | input_options.given(vars(input_options))
+    settings = {"path": path, "default_names": default_names} | input_options.given()
     listed = resolved.listed_folder(format, target)
     fingerprint = fingerprint_of(
         _OUTPUT_VERSION, format, spelled_options(resolved), listed, spec_name, settings, *contents
@@ -104,7 +105,7 @@ def transcode(
 
 
 def _require_plain_name(spec_name: str) -> None:
-    if Path(spec_name).name != spec_name or not spec_name.endswith((".yaml", ".yml")):
+    if Path(spec_name).name != spec_name or not spec_name.endswith(SPEC_SUFFIXES):
         raise InputError(f"the output's spec needs a plain file name that ends in .yaml, not {spec_name!r}")
 
 
@@ -129,7 +130,7 @@ def _identity(source: LocatedDataset | Mirror) -> tuple[str, tuple[object, ...]]
 def _declared_hotness(source: LocatedDataset | Mirror) -> Iterator[tuple[int, int] | str]:
     """It is lazy, so that a spec is downloaded only for a format that asks."""
     if isinstance(source, Mirror):
-        with source.fresh_copy(lambda name: name.endswith((".yaml", ".yml"))) as copy:
+        with source.fresh_copy(lambda name: name.endswith(SPEC_SUFFIXES)) as copy:
             source = locate(copy.folder, InputOptions())
     yield from (feature.hotness for feature in source.spec.features.values())
 
@@ -198,22 +199,17 @@ def _task_rows(dataset: Dataset, split: str, workers: int) -> int:
 
 def _write_parts(dataset: Dataset, writer: DatasetWriter, parts: Sequence[Part], sync: bool) -> list[Piece]:
     batches = dataset.batches(parts[0].split, None, parts[0].start, parts[-1].stop)
-    held = next(batches)
-
-    def take(rows: int) -> Iterator[Batch]:
-        nonlocal held
-        while rows:
-            held = held if len(held) else next(batches)
-            batch, held = held.rows(0, rows), held.rows(min(rows, len(held)), len(held))
-            rows -= len(batch)
-            yield batch
-            heartbeat(len(batch))
-
-    pieces = [piece for part in parts for piece in writer.write_part(part, take(part.rows))]
-    next(batches, None)  # lets the reader check that nothing follows a file's last record
+    runs = zip(parts, in_runs(batches, [part.rows for part in parts]), strict=True)
+    pieces = [piece for part, run in runs for piece in writer.write_part(part, _with_progress(run))]
     if sync:
         sync_pieces(writer.staging, pieces)
     return pieces
+
+
+def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        yield batch
+        heartbeat(len(batch))
 
 
 def require_intact(dataset: Dataset, workers: int) -> None:

@@ -52,7 +52,7 @@ class Dataset:
         spec = located.spec
         format, layout = _format_of(spec)
         if format.has_metadata:
-            from transcode.formats.parquet_columns import with_listed_columns  # only now is PyArrow needed
+            from transcode.formats.parquet import with_listed_columns  # only now is PyArrow needed
 
             spec = with_listed_columns(spec)
         schema = _declared_schema(spec, layout, options)

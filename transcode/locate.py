@@ -10,15 +10,15 @@ from pathlib import Path
 from clickprep_core.checks import Checks, Facts
 from clickprep_core.errors import InputError
 from feature_spec.document import load_spec
-from feature_spec.model import SPEC_NAME, FeatureSpec
+from feature_spec.model import SPEC_NAME, SPEC_SUFFIXES, FeatureSpec
 from transcode.formats import inferred_spec
-from transcode.formats.fuxictr_config import CONFIG_NAME
 from transcode.formats.options import ROLES, TEXT_OPTIONS, InputOptions
 from transcode.formats.registry import format_of_chunk
 from transcode.formats.side_files import (
+    CONFIG_NAME,
     FILE_LIST_NAME,
     METADATA_NAME,
-    locate_entries,
+    listed_files,
     read_entries,
     read_file_list,
 )
@@ -26,7 +26,6 @@ from transcode.manifest import FIT_COMMAND, MANIFEST_NAME, Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import Folder, OpenedVersion, require_finished
 
-_SPEC_SUFFIXES = (".yaml", ".yml")
 _SPLIT_WORDS = {"train": "train", "test": "test", "eval": "test"}
 _SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 
@@ -38,7 +37,7 @@ class LocatedDataset:
     manifest: Manifest | None = None
     file_lists: dict[str, Path] = field(default_factory=dict)  # by split
     url: str | None = None  # what `folder` is a copy of
-    followed_lists: tuple[Path, ...] = ()  # those that said which files there are, in place of a spec
+    followed_lists: tuple[Path, ...] = ()  # the file lists that named its files, where no spec did
     version: OpenedVersion = field(default_factory=OpenedVersion)
 
 
@@ -64,7 +63,7 @@ def locate(path: Path, options: InputOptions) -> LocatedDataset:
         raise InputError(f"{path}: no such file or folder")
     folder = path if path.is_dir() else path.parent
     require_finished(folder)
-    if path.suffix.lower() in _SPEC_SUFFIXES and not path.is_dir():
+    if path.suffix.lower() in SPEC_SUFFIXES and not path.is_dir():
         return _with_spec(path, options)
     if (path.is_dir() or path.name == MANIFEST_NAME) and (spec_path := _spec_in(folder)):
         return _with_spec(spec_path, options)
@@ -91,7 +90,7 @@ def _spec_in(folder: Path) -> Path | None:
     if (folder / SPEC_NAME).exists():
         return folder / SPEC_NAME
     manifest = Manifest.find(folder)
-    names = [name for name in manifest.files if name.endswith(_SPEC_SUFFIXES)] if manifest else []
+    names = [name for name in manifest.files if name.endswith(SPEC_SUFFIXES)] if manifest else []
     names.sort(key=lambda name: name == CONFIG_NAME)  # FuxiCTR's config is no spec
     return folder / names[0] if names else None
 
@@ -148,7 +147,7 @@ def _in_folder(folder: Path, options: InputOptions) -> LocatedDataset:
         raise InputError(
             f"{folder}: `clickprep {manifest.command}` wrote it, so it has no rows; name a prepared dataset"
         )
-    specs = [path.name for path in sorted(folder.iterdir()) if path.suffix.lower() in _SPEC_SUFFIXES]
+    specs = [path.name for path in sorted(folder.iterdir()) if path.suffix.lower() in SPEC_SUFFIXES]
     hint = f"to use {specs[0]}, give its path" if specs else "raw logs are encoded by `clickprep prepare`"
     raise InputError(f"{folder}: holds no {SPEC_NAME}, file list or {METADATA_NAME}; {hint}")
 
@@ -173,12 +172,8 @@ def _listed(path: Path, lists: list[Path], options: InputOptions) -> LocatedData
             raise InputError(
                 f"{by_split[split]} and {file} both look like the list of {split}; give one's path"
             )
-    files = {
-        split: inferred_spec.files_in_metadata(file)
-        if file.name == METADATA_NAME
-        else locate_entries(file, read_entries(file))
-        for split, file in sorted(by_split.items(), key=lambda item: item[0] != "train")
-    }
+    train_first = sorted(by_split, key=lambda split: split != "train")
+    files = {split: listed_files(by_split[split]) for split in train_first}
     file_lists = {split: file for split, file in by_split.items() if file.name != METADATA_NAME}
     spec = inferred_spec.listed_spec(path, files, options)
     return LocatedDataset(folder, spec, file_lists=file_lists, followed_lists=tuple(file_lists.values()))

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from clickprep_core.errors import printable
 from clickprep_core.location import Location, local_path
+from feature_spec.model import SPEC_SUFFIXES
 from transcode.batch import table_owners
 from transcode.dataset import Dataset, open_dataset
-from transcode.formats.fuxictr_config import CONFIG_NAME, FEATURE_MAP_NAME
 from transcode.formats.registry import FORMATS
+from transcode.formats.side_files import CONFIG_NAME, FEATURE_MAP_NAME
 from transcode.manifest import Manifest
 from transcode.mirror import Mirror
 
@@ -26,7 +27,7 @@ def trainer_hint(output: str | Path) -> str:
     """Word the flags or settings for the trainer of a dataset's folder or URL, as lines for a terminal."""
     if (location := Location.of(output)).is_url:
         mirror = Mirror.of(location)
-        with mirror.fresh_copy(lambda name: name.endswith((".yaml", ".yml", FEATURE_MAP_NAME))) as copy:
+        with mirror.fresh_copy(lambda name: name.endswith((*SPEC_SUFFIXES, FEATURE_MAP_NAME))) as copy:
             lines = _hint(copy.folder, str(copy.url))
         lines += ["if it reads only local files, copy or mount the dataset first"] if lines else []
     else:

@@ -44,8 +44,8 @@ class DatasetWriter:
     rows: dict[str, int]  # per split; the spec has train and test even if they are not named here
 
     def __post_init__(self) -> None:
-        is_multi_hot = not all(slot.is_one_hot for slot in self.schema.slots)
-        object.__setattr__(self, "options", self.options.resolved(self.format, is_multi_hot=is_multi_hot))
+        resolved = self.options.resolved(self.format, is_multi_hot=not self.schema.is_one_hot)
+        object.__setattr__(self, "options", resolved)
         for split in self.rows:
             if not _FOLDER_NAME.fullmatch(split) or split in _TAKEN_NAMES:
                 raise InputError(f"the mapping {split!r} cannot be a folder of the dataset; rename it")

@@ -1,1 +1,1 @@
-"""The dataset formats. registry.py lists them, and names the module of each one's `Writer` and `Reader`."""
+"""The dataset formats. registry.py lists them, and each has a module with its `Writer` and `Reader`."""

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError
 from clickprep_core.progress import progress
 from feature_spec.model import WEIGHT_CHANNEL, Chunk, FeatureSpec
-from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
+from transcode.batch import Batch, Ids, MultiHot, Schema
 from transcode.formats.files import Part, Piece
 from transcode.formats.options import FormatOptions
 from transcode.formats.registry import Format, Holds, suggest_formats
@@ -69,7 +70,7 @@ class FormatWriter(ABC):
     @property
     @abstractmethod
     def bytes_per_row(self) -> int:
-        """An upper bound."""
+        """The most bytes that a row takes on the disk."""
 
     @property
     def key_type(self) -> np.dtype[Any]:
@@ -126,16 +127,15 @@ class FormatWriter(ABC):
                 raise InputError(f"{cause}; {remedy}" if self.key_type.itemsize == 4 else cause)
 
     def require_ids_below_2_53(self) -> None:
-        """For a format whose reader takes ids as float64."""
+        """Refuse ids that would be rounded by a reader that takes them as float64."""
         for slot in self.schema.slots:
             if (largest := slot.cardinality - 1) >= 2**53:
-                raise InputError(
-                    f"{slot.name}: {self.format.name} holds ids below 2^53, not up to {largest:,}"
-                )
+                cause = f"{self.format.name} holds ids below 2^53, not up to {largest:,}"
+                raise InputError(f"{slot.name}: {cause}")
 
     def advice(self, needed: Holds) -> str:
         """Suggest the other formats that hold this schema, and `needed` too."""
-        return suggest_formats(needs_of(self.schema) | needed, self.format)
+        return suggest_formats(_needs_of(self.schema) | needed, self.format)
 
 
 class FormatReader(ABC):
@@ -170,6 +170,7 @@ class FormatReader(ABC):
         return found
 
     def with_schema(self, schema: Schema) -> FormatReader:
+        """Give a reader of the same files, once their `extents` have completed the schema."""
         return type(self)(self.spec, self.split, schema, self.options)
 
     def require_one_chunk(self) -> None:
@@ -180,16 +181,16 @@ class FormatReader(ABC):
 
 
 def writer_class(format: Format) -> type[FormatWriter]:
-    writer: type[FormatWriter] = import_module(format.module).Writer
+    writer: type[FormatWriter] = import_module(f"{__package__}.{format.chunk_type}").Writer
     return writer
 
 
 def reader_class(format: Format) -> type[FormatReader]:
-    reader: type[FormatReader] = import_module(format.module).Reader
+    reader: type[FormatReader] = import_module(f"{__package__}.{format.chunk_type}").Reader
     return reader
 
 
-def needs_of(schema: Schema) -> Holds:
+def _needs_of(schema: Schema) -> Holds:
     needs = Holds.SEVERAL_LABELS if len(schema.labels) != 1 else Holds.NOTHING_MORE
     if schema.weight is not None:
         needs |= Holds.WEIGHTS
@@ -201,9 +202,9 @@ def needs_of(schema: Schema) -> Holds:
 
 def require_held(format: Format, schema: Schema) -> None:
     """Refuse a schema that `format` cannot hold, and suggest the formats that can."""
-    if needs_of(schema) in format.holds:
+    if (needs := _needs_of(schema)) in format.holds:
         return
-    advice = suggest_formats(needs_of(schema), format)
+    advice = suggest_formats(needs, format)
     for slot in schema.slots:
         if not slot.is_one_hot and Holds.FIXED_MULTI_HOT not in format.holds:
             raise InputError(f"{slot.name} is multi-hot, which {format.name} cannot hold; {advice}")
@@ -253,28 +254,8 @@ def channels_of(schema: Schema) -> dict[str, tuple[str, ...]]:
 
 def key_offsets(schema: Schema, options: FormatOptions) -> list[int]:
     """What is added to each slot's ids to give the keys in a file."""
-    offsets, total = [], 0
-    for slot in schema.slots:
-        offsets.append(total)
-        if options.slot_offsets:
-            total += slot.cardinality
-    return offsets
-
-
-def first_outside(ids: NDArray[np.integer[Any]], cardinality: int) -> int | None:
-    """The position of the first id that is not in [0, cardinality)."""
-    # Seen as unsigned, negative ids are the largest, so one pass checks both ends.
-    limit = min(cardinality - 1, np.iinfo(ids.dtype).max)
-    unsigned = ids.view(f"u{ids.itemsize}")
-    if len(ids) == 0 or int(unsigned.max()) <= limit:
-        return None
-    return int(np.argmax(unsigned > unsigned.dtype.type(limit)))
-
-
-def outside_cause(slot: Slot, value: Any) -> str:
-    if slot.cardinality == UNKNOWN_CARDINALITY:
-        return f"{slot.name} holds id {value}; ids lie between 0 and 2^63 - 2"
-    return f"{slot.name} holds id {value}, outside its cardinality of {slot.cardinality}"
+    sizes = [slot.cardinality if options.slot_offsets else 0 for slot in schema.slots]
+    return list(accumulate(sizes, initial=0))[:-1]
 
 
 def refuse_values(
@@ -285,12 +266,3 @@ def refuse_values(
         row, column = np.argwhere(bad)[0]
         value = values[row, column]
         raise InputError(f"{split}, row {first_row + row + 1}: {names[column]} holds {value!s}, {cause}")
-
-
-def in_steps(part: Part, batches: Iterable[Batch], size: int) -> Iterator[tuple[int, Batch]]:
-    """Cut batches to at most `size` rows, and give each with the position of its first row in the split."""
-    position = part.start
-    for batch in batches:
-        for start in range(0, len(batch), size):
-            yield position + start, batch if len(batch) <= size else batch.rows(start, start + size)
-        position += len(batch)

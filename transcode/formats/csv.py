@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -29,17 +30,17 @@ from feature_spec.model import Chunk, FeatureSpec
 from transcode.batch import Batch, Schema
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, whole_file
-from transcode.formats.ragged import rebatched, values_of
+from transcode.formats.ragged import in_steps, outside_cause, rebatched, values_of
 from transcode.formats.ranges import file_size, overlaps
 
 DIALECT = {"separator": ",", "header": False, "decimal": "."}  # of what is written, as keys of a chunk
 _FLOAT_CHARACTERS = 22
 _STEP_FIELDS = 1 << 18
-# A segment is counted by one task and can be read by itself; each pays for fresh buffers.
+# A segment is counted by one task and can be read by itself. Each one allocates its own buffers.
 SEGMENT_BYTES, _MOST_SEGMENT_BYTES = 16 << 20, 64 << 20
 _USUAL_SEGMENTS = 48  # per file
 _OPTION_TYPES = {"separator": str, "header": bool, "decimal": str}
-ID_LIMIT = 2**53  # fields are read as float64, which is exact below this
+_ID_LIMIT = 2**53  # fields are read as float64, which is exact below this
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on, numbers round to infinity
 
 
@@ -73,7 +74,7 @@ class Writer(base.FormatWriter):
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
         step = _STEP_FIELDS // len(base.feature_names(self.schema)) + 1
         with whole_file(self.folder, part.file_name(self.suffix)) as file:
-            for row, batch in base.in_steps(part, batches, step):
+            for row, batch in in_steps(batches, step, part.start):
                 floats = [(batch.labels, self.schema.labels), (batch.dense, self.schema.dense)]
                 if batch.weights is not None:
                     floats.append((batch.weights[:, None], base.weight_names(self.schema)))
@@ -111,7 +112,7 @@ class Reader(base.FormatReader):
 
     @cached_property
     def _chunks(self) -> list[CsvChunk]:
-        return index_chunks(self.spec, self.split, self.schema)
+        return _counted_chunks(self.spec, self.split, self.schema)
 
     def _side_by_side(self, batches: tuple[Batch, ...]) -> Batch:
         columns: dict[str, Any] = {}
@@ -130,6 +131,8 @@ def _stacked(columns: dict[str, Any], names: Sequence[str], rows: int) -> NDArra
 
 @dataclass(frozen=True)
 class CsvChunk:
+    """Some columns of a split, whose rows run on through the segments of its files."""
+
     schema: Schema  # of the features that this chunk holds
     segments: Sequence[CsvSegment]
     counts: Sequence[int] = ()  # rows per segment
@@ -175,11 +178,11 @@ class CsvChunk:
                 raise InputError(f"{segment.file.source.name}: the file was cut while it was being read")
 
 
-def index_chunks(spec: FeatureSpec, split: str, schema: Schema) -> list[CsvChunk]:
+def _counted_chunks(spec: FeatureSpec, split: str, schema: Schema) -> list[CsvChunk]:
     """Count the rows of the split's chunks that hold a feature of `schema`. They must be of one length."""
     chunks, paths = [], []
     for number, chunk in enumerate(spec.sources[split]):
-        options = text_options(spec, f"source_spec.{split}[{number}]", chunk)
+        options = _text_options(spec, f"source_spec.{split}[{number}]", chunk)
         held = schema.only(chunk.features)
         if names := base.feature_names(held):
             files = [CsvFile.at(path, chunk.features, names, options) for path in spec.files_of(chunk)]
@@ -198,13 +201,13 @@ def _segments(file: CsvFile) -> list[CsvSegment]:
         return [CsvSegment(file)]
     step = min(max(SEGMENT_BYTES, file.source.size // _USUAL_SEGMENTS), _MOST_SEGMENT_BYTES)
     edges = [0, *range(file.dialect.first_byte + step, file.source.size, step), file.source.size]
-    return [CsvSegment(file, edges[index], edges[index + 1]) for index in range(len(edges) - 1)]
+    return [CsvSegment(file, start, stop) for start, stop in pairwise(edges)]
 
 
 def _count(segment: CsvSegment, schema: Schema) -> tuple[int, dict[str, int]]:
     """Count the rows, and find the largest id of each slot whose cardinality is unknown."""
     largest = {slot.name: 0 for slot in schema.slots if slot.cardinality == base.UNKNOWN_CARDINALITY}
-    # Only when it reads some feature does the reader pass over the rows of separators that spreadsheets save.
+    # At least one feature is read, or the rows of bare separators that spreadsheets save would be counted.
     wanted = schema.only(list(largest) or base.feature_names(schema)[:1])
     rows, reported = 0, segment.start
     for block in segment.blocks(wanted):
@@ -257,7 +260,7 @@ class CsvFile:
         return cls(sniffed.source, dialect, positions)
 
 
-def text_options(spec: FeatureSpec, key: str, chunk: Chunk) -> TextOptions:
+def _text_options(spec: FeatureSpec, key: str, chunk: Chunk) -> TextOptions:
     for name, value in chunk.options.items():
         if name not in _OPTION_TYPES:
             raise spec.fault(f"{key}.{name}", f"unknown key; a csv chunk may give {', '.join(_OPTION_TYPES)}")
@@ -276,11 +279,10 @@ def _text_source(path: Path) -> Source:
     source = Source.at(path)
     if source.form == "archive" and len(members := source.members()) == 1:
         source = next(iter(members.values())).with_packing_found()
+    if source.form == "parquet":
+        raise InputError(f"{path}: is Parquet; give its chunk `type: parquet`")
     if source.form != "text":
-        what = (
-            "Parquet; give its chunk `type: parquet`" if source.form == "parquet" else "an archive; unpack it"
-        )
-        raise InputError(f"{path}: is {what}")
+        raise InputError(f"{path}: is an archive; unpack it")
     return source
 
 
@@ -336,7 +338,7 @@ class CsvSegment:
 
     def blocks(self, schema: Schema) -> Iterator[Block]:
         """Read the features of `schema`, in its order, into each block's `labels`."""
-        # The reader's rule for labels is the one for every feature here: a number, true or false, never missing.
+        # Every feature is read as a label is: it is a number, true or false, and never missing.
         names = {self.file.positions[name]: name for name in base.feature_names(schema)}
         columns = Columns(labels=tuple(names), binary_labels=False)
         for block in read_blocks(self.file.source, self.file.dialect, columns, self.start, self.stop):
@@ -346,10 +348,9 @@ class CsvSegment:
 
     def batch(self, block: Block, schema: Schema) -> Batch:
         labels, numbers = len(schema.labels), len(schema.labels) + len(schema.dense)
-        id_type = np.int32 if all(slot.cardinality <= 2**31 for slot in schema.slots) else np.int64
         floats = np.empty((len(block), len(base.float_names(schema))), np.float32)
-        ids = np.empty((len(schema.slots), len(block)), id_type)
-        limits = np.array([min(slot.cardinality, ID_LIMIT) for slot in schema.slots], np.float64)
+        ids = np.empty((len(schema.slots), len(block)), schema.id_type)
+        limits = np.array([min(slot.cardinality, _ID_LIMIT) for slot in schema.slots], np.float64)
         row, column = narrow(block.labels, limits, floats, ids)
         if row < len(block):
             cause = _misfit_cause(float(block.labels[row, column]), schema, column)
@@ -377,9 +378,9 @@ def _misfit_cause(value: float, schema: Schema, column: int) -> str:
         return f"{name} holds {value}, which is beyond float32"
     if not value.is_integer():
         return f"{name} holds {value}, but an id is a whole number"
-    if value >= ID_LIMIT:
+    if value >= _ID_LIMIT:
         return f"{name} holds an id of 2^53 or more; encode raw tokens with `clickprep prepare`"
-    return base.outside_cause(slot, int(value))
+    return outside_cause(slot, int(value))
 
 
 @kernel

@@ -19,7 +19,7 @@ import numpy as np
 from clickprep_core.checksum import Checksum
 from clickprep_core.durable import sync_file
 
-# For all threads: a file per column on each of many would exhaust descriptors, of which macOS allows 256.
+# All threads share these. If each kept a file open per column, they would exceed the 256 that macOS allows.
 _spare_descriptors = threading.Semaphore(128)
 # For each file, the stretches that are being written at this moment.
 _writing: weakref.WeakValueDictionary[Path, set[SharedRange]] = weakref.WeakValueDictionary()
@@ -118,10 +118,10 @@ def _write_at(descriptor: int, data: memoryview, position: int) -> None:
 
 
 def _write_mapped(descriptor: int, data: memoryview, position: int) -> bool:
-    """False if that is not worth it or fails. A plain write then does the work, or names the fault."""
+    """Write through a mapping. Returns False if that is not worth it or fails, and a plain write has to follow."""
     if len(data) < _LEAST_MAPPED_BYTES:
         return False
-    # Only whole pages are mapped, as a network filesystem would send all of one that is partly another machine's.
+    # Only whole pages are mapped. A network filesystem sends a page whole, over any bytes of another machine.
     head, tail = -position % mmap.PAGESIZE, len(data) - 1 - (position + len(data) - 1) % mmap.PAGESIZE
     _write_at(descriptor, data[:head], position)
     _write_at(descriptor, data[tail:], position + tail)  # never empty, so the file now reaches past the pages
@@ -129,7 +129,7 @@ def _write_mapped(descriptor: int, data: memoryview, position: int) -> bool:
         pages = np.frombuffer(mmap.mmap(descriptor, tail - head, offset=position + head), np.uint8)
     except OSError:
         return False
-    # Touching a page of a full disk would kill the process; this fails instead. Python's own call holds the GIL.
+    # On a full disk, touching a page kills the process, but this only fails. `mmap.madvise` would hold the GIL.
     if ctypes.CDLL(None).madvise(pages.ctypes, ctypes.c_size_t(len(pages)), _MADV_POPULATE_WRITE):
         return False
     pages[:] = data[head:tail]

@@ -1,4 +1,7 @@
-"""Making a FeatureSpec for files that came without one, so that they open like any other dataset."""
+"""Making a FeatureSpec for files that came without one, so that they open like any other dataset.
+
+A format's module is imported only for its own files, as each loads Numba or PyArrow.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
 from feature_spec.model import AUTO, Chunk, Feature, FeatureSpec
@@ -16,13 +17,10 @@ from transcode.batch import Schema, Slot
 from transcode.formats import base
 from transcode.formats.options import RECORD_OPTIONS, FormatOptions, InputOptions
 from transcode.formats.ranges import file_size
-from transcode.formats.raw import SMALLEST_FLOAT_BITS
-from transcode.formats.side_files import METADATA_NAME, Metadata
+from transcode.formats.side_files import METADATA_NAME
 from transcode.manifest import MODEL_SIZE_NAME, read_model_sizes
 
 Splits = dict[str, list[Path]]
-
-_SAMPLE_ROWS = 4096
 
 
 def listed_spec(path: Path, splits: Splits, options: InputOptions) -> FeatureSpec:
@@ -30,13 +28,16 @@ def listed_spec(path: Path, splits: Splits, options: InputOptions) -> FeatureSpe
     first = next((files[0] for files in splits.values() if files), None)
     if first is None:
         raise InputError(f"{path}: lists no files")
-    file_size(first)
+    file_size(first)  # names a file that is missing
     with first.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1" or first.suffix == ".parquet"
     return _parquet_spec(path, splits, options) if is_parquet else _norm_spec(path, splits, first, options)
 
 
 def raw_spec(path: Path, options: InputOptions) -> FeatureSpec:
+    """Make the spec of a Raw file from the dimensions that the user gives."""
+    from transcode.formats.raw import guessed_layout
+
     dimensions = "slot_sizes", "label_dim", "dense_dim", "num_slots", "nnz"
     options.allow_only((*dimensions, *RECORD_OPTIONS), "a Raw file")
     counts = {len(given) for given in (options.slot_sizes, options.nnz) if given is not None}
@@ -53,7 +54,7 @@ def raw_spec(path: Path, options: InputOptions) -> FeatureSpec:
     nnz = options.nnz or [1] * min(counts)
     names = Schema.with_default_names(options.dense_dim, [1] * len(nnz), options.label_dim or 1)
     layout = options.given(RECORD_OPTIONS)
-    layout.setdefault("raw_layout", _raw_layout(path, names, sum(nnz) * (options.key_bits or 32) // 32))
+    layout.setdefault("raw_layout", guessed_layout(path, names, sum(nnz) * (options.key_bits or 32) // 32))
     return _spec(path, "raw", {"train": [path]}, names, options, layout, [(n, n) for n in nnz])
 
 
@@ -113,7 +114,7 @@ def _norm_spec(path: Path, splits: Splits, first: Path, options: InputOptions) -
 
 
 def _parquet_spec(path: Path, splits: Splits, options: InputOptions) -> FeatureSpec:
-    from transcode.formats.parquet_columns import hugectr_columns
+    from transcode.formats.parquet import hugectr_columns
 
     options.allow_only(("slot_sizes",), "Parquet")
     columns = hugectr_columns(splits)
@@ -124,14 +125,6 @@ def _parquet_spec(path: Path, splits: Splits, options: InputOptions) -> FeatureS
         )
     hotness = [(1, 1) if slot.is_one_hot else AUTO for slot in columns.schema.slots]
     return _spec(path, "parquet", splits, columns.schema, options, {"key_bits": columns.key_bits}, hotness)
-
-
-def files_in_metadata(path: Path) -> list[Path]:
-    """List the files of a _metadata.json. HugeCTR 3.7's generator records gen_K.parquet as K.parquet."""
-    names = list(Metadata.load(path).rows)
-    if not any((path.parent / name).exists() for name in names) and any(path.parent.glob("gen_*")):
-        names = [f"gen_{name}" for name in names]
-    return [path.parent / name for name in names]
 
 
 def _spec(
@@ -160,18 +153,3 @@ def _cardinalities(path: Path, slots: int, sizes: Sequence[int] | None) -> Seque
     if sizes is not None and len(sizes) != slots:
         raise InputError(f"{path}: has {slots} slots, but {len(sizes)} slot sizes are given")
     return sizes or [AUTO] * slots
-
-
-def _raw_layout(path: Path, names: Schema, key_words: int) -> str:
-    """Guess the layout from the first records: small integers would be absurdly tiny as floats."""
-    labels, numbers = len(names.labels), len(names.labels) + len(names.dense)
-    width = numbers + key_words
-    rows = min(file_size(path) // (4 * width), _SAMPLE_ROWS, 1 + (1 << 22) // width)
-    words = np.fromfile(path, np.int32, rows * width).reshape(rows, width)
-
-    def holds_integers(values: Any) -> bool:
-        return bool(2 * ((values != 0) & (np.abs(values) < SMALLEST_FLOAT_BITS)).sum() > (values != 0).sum())
-
-    if holds_integers(words[:, labels:numbers]):
-        return "int"
-    return "int-label" if holds_integers(words[:, :labels]) else "float"

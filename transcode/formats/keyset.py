@@ -73,9 +73,8 @@ class Keyset:
         spill_folder = self.folder / split / _SPILL_FOLDER
         for path in files:
             if not path.exists():
-                raise ClickprepError(
-                    f"{path} is gone, so the keyset cannot be written; run the command again"
-                )
+                cause = f"{path} is gone, so the keyset cannot be written"
+                raise ClickprepError(f"{cause}; run the command again")
         with whole_file(self.folder, f"{split}/{KEYSET_NAME}") as file:
             for keys in self._merged(files, 0, self.key_count, spill_folder):
                 file.write(keys.astype(np.uint32 if key_bits == 32 else np.int64))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from io import BufferedIOBase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +14,11 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError
 from clickprep_core.kernels.intrinsics import load8, load32, load64, store32
 from clickprep_core.kernels.jit import kernel
-from transcode.batch import Batch, Ids, Slot
+from transcode.batch import Batch, Ids
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.keyset import Keyset
-from transcode.formats.ragged import column_of, first_fault
+from transcode.formats.ragged import column_of, first_fault, in_steps
 from transcode.formats.ranges import file_size, overlaps
 from transcode.formats.records import (
     BAD_CHECK_BYTE,
@@ -30,8 +29,6 @@ from transcode.formats.records import (
     RecordColumns,
     RecordShape,
     check_byte,
-    record_bytes,
-    record_shape,
     scan_records,
     unpack_records,
 )
@@ -40,8 +37,8 @@ from transcode.formats.side_files import require_listable, write_file_list
 _HEADER = struct.Struct("<8q")
 _HEADER_FRAME = struct.pack("<i", _HEADER.size)
 _MOST_COLUMNS = 1 << 16  # more than a feature spec can list
-_MOST_BUFFER_BYTES = 32 << 20  # so also the longest record that is read
-_BUFFER_BYTES = 1 << 18
+_MOST_BUFFER_BYTES = 32 << 20  # a longer record is taken for damage
+_BUFFER_BYTES = 1 << 18  # for one-hot records
 _TILE_ROWS = 64  # each slot is taken while these records are in the first cache
 
 
@@ -55,10 +52,6 @@ class NormHeader(NamedTuple):
     labels: int
     dense: int
     slots: int
-
-    @property
-    def size(self) -> int:
-        return _header_bytes(bool(self.checksum))
 
     def packed(self) -> bytes:
         payload = _HEADER.pack(*self, 0, 0, 0)
@@ -93,8 +86,8 @@ class Writer(base.FormatWriter):
 
     @property
     def bytes_per_row(self) -> int:
-        keys = sum(slot.max_hot for slot in self.schema.slots)
-        record = record_bytes(record_shape(self.schema, self.options, is_counted=True), keys)
+        keys = self.schema.most_ids
+        record = RecordShape.of(self.schema, self.options, is_counted=True).size(keys)
         return record + keys * self.key_type.itemsize  # every key might be new to the keyset
 
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
@@ -105,7 +98,7 @@ class Writer(base.FormatWriter):
             self._keyset.collecting(part) as seen,
         ):
             file.write(NormHeader(bool(self.options.checksum), part.rows, *sizes).packed())
-            for _, batch in base.in_steps(part, batches, packer.step):
+            for _, batch in in_steps(batches, packer.step, part.start):
                 records, keys = packer.pack(batch.labels, batch.dense, batch.ids)
                 file.write(records)
                 seen.add(keys)
@@ -137,29 +130,46 @@ class Reader(base.FormatReader):
 
     def read(self, start: int, stop: int, size: int) -> Iterator[Batch]:
         for index, first, last in overlaps(self._counts, start, stop):
-            for batch in self._read_one_hot(self.files[index], first, last, size):
-                first += len(batch)
-                yield batch
+            if self.schema.is_one_hot:
+                for batch in self._read_one_hot(self.files[index], first, last, size):
+                    first += len(batch)
+                    yield batch
             if first < last:  # slots are multi-hot, or there is a fault to find and name
                 yield from self._read_file(self.files[index], self._counts[index], first, last, size)
 
     def _read_one_hot(self, path: Path, first: int, last: int, size: int) -> Iterator[Batch]:
-        if self._record_bytes and all(slot.is_one_hot for slot in self.schema.slots):
-            offsets = base.key_offsets(self.schema, self.options)
-            with path.open("rb") as file:
-                file.seek(_header_bytes(self._shape.is_framed) + first * self._record_bytes)
-                yield from one_hot_batches(file, self._shape, self.schema.slots, offsets, last - first, size)
+        """Read records of one key a slot, which is quicker. Stops before a batch with any fault."""
+        shape, id_type = self._shape, self.schema.id_type
+        stride = shape.size(shape.slots)
+        held = _BUFFER_BYTES // stride + 1
+        data = np.empty(held * stride, np.uint8)
+        offsets = np.array(base.key_offsets(self.schema, self.options), np.int64)
+        cardinalities = np.array([slot.cardinality for slot in self.schema.slots], np.int64)
+        with path.open("rb") as file:
+            file.seek(_header_bytes(shape.is_framed) + first * stride)
+            for start in range(first, last, size):
+                count = min(size, last - start)
+                labels = np.empty((count, shape.labels), np.float32)
+                dense = np.empty((count, shape.dense), np.float32)
+                ids = np.empty((shape.slots, count + 16), id_type)  # so that slots do not share cache sets
+                columns = _OneHotColumns(labels, dense, ids, offsets, cardinalities)
+                for row in range(0, count, held):
+                    wanted = min(held, count - row)
+                    is_whole = file.readinto(data[: wanted * stride].data) == wanted * stride
+                    if not (is_whole and _unpack_one_hot(data, wanted, stride, shape, row, columns)):
+                        return
+                yield Batch(labels, dense, tuple(ids[:, :count]))
 
     @cached_property
     def _shape(self) -> RecordShape:
-        return record_shape(self.schema, self.options, is_counted=True)
+        return RecordShape.of(self.schema, self.options, is_counted=True)
 
     @cached_property
     def _record_bytes(self) -> int | None:
         """The size of every record; None if sizes vary."""
         if any(slot.min_hot != slot.max_hot for slot in self.schema.slots):
             return None
-        return record_bytes(self._shape, sum(slot.max_hot for slot in self.schema.slots))
+        return self._shape.size(self.schema.most_ids)
 
     @cached_property
     def _counts(self) -> list[int]:
@@ -172,18 +182,19 @@ class Reader(base.FormatReader):
         for name, found, wanted in zip(NormHeader._fields, header, expected, strict=True):
             if found != wanted:
                 raise InputError(f"{path}: header: gives {name} as {found}, but the dataset has {wanted}")
+        held = file_size(path) - _header_bytes(shape.is_framed)
         if self._record_bytes:
-            excess = file_size(path) - header.size - header.records * self._record_bytes
-            if excess:
+            if excess := held - header.records * self._record_bytes:
                 whole_records = header.records + min(excess // self._record_bytes, 0)
                 raise _size_fault(path, whole_records + 1, header.records)
-        elif header.records > (room := (file_size(path) - header.size) // record_bytes(shape, 0)):
+        elif header.records > (room := held // shape.size(0)):
             cause = f"gives {header.records} records, but the file has room for {room} at most; it is cut"
             raise InputError(f"{path}: header: {cause}")
         return header
 
     def _read_file(self, path: Path, count: int, first: int, last: int, size: int) -> Iterator[Batch]:
-        usual_bytes = record_bytes(self._shape, base.usual_ids(self.schema))
+        """Read records [first, last) of a file's `count`. If their sizes vary, those before are scanned too."""
+        usual_bytes = self._shape.size(base.usual_ids(self.schema))
         size = max(1, min(size, last, _MOST_BUFFER_BYTES // usual_bytes))
         data = np.empty(min(size * usual_bytes, _MOST_BUFFER_BYTES), np.uint8)
         counts = np.empty((len(self.schema.slots), size), np.int32)
@@ -240,12 +251,9 @@ class Reader(base.FormatReader):
 class RecordError(InputError):
     """A damaged record and its number. When key widths are tried, the right one fails latest."""
 
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-    @property
-    def record(self) -> int:
-        return int(self.args[1])
+    def __init__(self, message: str, record: int = 0) -> None:
+        super().__init__(message)
+        self.record = record
 
 
 def _size_fault(path: Path, record: int, count: int) -> InputError:
@@ -255,7 +263,7 @@ def _size_fault(path: Path, record: int, count: int) -> InputError:
     return RecordError(f"{path}: record {record}: {cause}", record)
 
 
-class _Columns(NamedTuple):
+class _OneHotColumns(NamedTuple):
     labels: NDArray[Any]  # float32 [rows, labels]
     dense: NDArray[Any]  # float32 [rows, dense features]
     ids: NDArray[Any]  # [slots, at least rows]
@@ -263,36 +271,9 @@ class _Columns(NamedTuple):
     cardinalities: NDArray[Any]
 
 
-def one_hot_batches(
-    file: BufferedIOBase,
-    shape: RecordShape,
-    slots: Sequence[Slot],
-    offsets: Sequence[int],
-    rows: int,
-    size: int,
-) -> Iterator[Batch]:
-    """Read `rows` records from where the file stands, `size` at a time. Stops before a batch with any fault."""
-    stride = record_bytes(shape, shape.slots)
-    held = _BUFFER_BYTES // stride + 1
-    data = np.empty(held * stride, np.uint8)
-    id_type = np.int32 if all(slot.cardinality <= 2**31 for slot in slots) else np.int64
-    bounds = np.array(offsets, np.int64), np.array([slot.cardinality for slot in slots], np.int64)
-    for start in range(0, rows, size):
-        count = min(size, rows - start)
-        labels, dense = (np.empty((count, width), np.float32) for width in (shape.labels, shape.dense))
-        ids = np.empty((shape.slots, count + 16), id_type)  # so that slots do not share cache sets
-        columns = _Columns(labels, dense, ids, *bounds)
-        for first in range(0, count, held):
-            wanted = min(held, count - first)
-            is_whole = file.readinto(data[: wanted * stride].data) == wanted * stride
-            if not (is_whole and _unpack(data, wanted, stride, shape, first, columns)):
-                return
-        yield Batch(labels, dense, tuple(ids[:, :count]))
-
-
 @kernel
-def _unpack(
-    data: NDArray[Any], rows: int, stride: int, shape: RecordShape, first: int, columns: _Columns
+def _unpack_one_hot(
+    data: NDArray[Any], rows: int, stride: int, shape: RecordShape, first: int, columns: _OneHotColumns
 ) -> bool:
     """Fill the columns from row `first` on. False if a frame, a count or a key is wrong."""
     length_bytes, wrong = 4 if shape.is_framed else 0, 0
@@ -304,14 +285,12 @@ def _unpack(
                 wrong |= load32(data, at - 4) ^ (last - at)
                 wrong |= load8(data, last) ^ check_byte(data, at, last)
             for index in range(shape.labels):
-                store32(
-                    columns.labels, 4 * ((first + row) * shape.labels + index), load32(data, at + 4 * index)
-                )
+                bits = load32(data, at + 4 * index)
+                store32(columns.labels, 4 * ((first + row) * shape.labels + index), bits)
             at += 4 * shape.labels
             for index in range(shape.dense):
-                store32(
-                    columns.dense, 4 * ((first + row) * shape.dense + index), load32(data, at + 4 * index)
-                )
+                bits = load32(data, at + 4 * index)
+                store32(columns.dense, 4 * ((first + row) * shape.dense + index), bits)
         for slot in range(shape.slots):
             place = length_bytes + 4 * (shape.labels + shape.dense) + slot * (4 + shape.key_bytes)
             offset, cardinality = columns.offsets[slot], np.uint64(columns.cardinalities[slot])

@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -29,7 +29,7 @@ from feature_spec.model import Chunk
 from transcode.batch import SPLITS, Batch, Slot
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
-from transcode.formats.ragged import values_of
+from transcode.formats.ragged import in_runs, in_steps, values_of
 from transcode.formats.ranges import FixedRecords, TablesReader, file_size, overlaps
 
 _STEP_VALUES = 1 << 17  # ids are transposed while they are in cache
@@ -43,17 +43,15 @@ _MOST_THREADS = 4  # each holds about 35 MB
 class Writer(base.FormatWriter):
     def check_schema(self) -> None:
         self.require_keys_fit()
-        for split in (name for name, rows in self.rows.items() if rows and name not in SPLITS):
-            raise InputError(
-                f"npy has days for train, validation and test only; rename the mapping {split!r}"
-            )
+        if others := [name for name, rows in self.rows.items() if rows and name not in SPLITS]:
+            remedy = f"rename the mapping {others[0]!r}"
+            raise InputError(f"npy has days for train, validation and test only; {remedy}")
         if self._multi_hot_sizes:
-            require_expandable(self.schema.slots, self._multi_hot_sizes)
+            _require_expandable(self.schema.slots, self._multi_hot_sizes)
 
     @property
     def key_type(self) -> np.dtype[Any]:
-        is_narrow = all(slot.cardinality <= 2**31 for slot in self.schema.slots)
-        return np.dtype(np.int32 if is_narrow else np.int64)
+        return self.schema.id_type
 
     @property
     def bytes_per_row(self) -> int:
@@ -64,39 +62,37 @@ class Writer(base.FormatWriter):
         return "int32", *super().dtypes()[1:]
 
     def chunks(self, split: str, parts: Sequence[Part]) -> tuple[Chunk, ...]:
-        days, rows = Days(self.rows).of_split(split)
+        days, rows = self._days.of_split(split)
         options = {} if rows is None else {"rows": list(rows)}
         return tuple(
-            Chunk(self.format.chunk_type, names, tuple(day_file(day, kind) for day in days), options)
+            Chunk(self.format.chunk_type, names, tuple(_day_file(day, kind) for day in days), options)
             for kind, (_, names) in self._arrays.items()
         )
 
     def files_of(self, part: Part) -> list[str]:
-        return [day_file(day, kind) for day, _, _ in Days(self.rows).of_part(part) for kind in self._arrays]
+        return [_day_file(day, kind) for day, _, _ in self._days.of_part(part) for kind in self._arrays]
 
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
         step = _STEP_VALUES // max(len(self.schema.slots), 1) + 1
         ids = np.empty((step, len(self.schema.slots)), self.key_type)
-        steps = (self._converted(b, ids, part.split, row) for row, b in base.in_steps(part, batches, step))
-        held, pieces = next(steps), []
-        for day, first, last in Days(self.rows).of_part(part):
+        days, row, pieces = list(self._days.of_part(part)), part.start, []
+        runs = in_runs(batches, [last - first for _, first, last in days])
+        for (day, first, last), run in zip(days, runs, strict=True):
             with ExitStack() as stack:
                 files = {k: stack.enter_context(self._range(day, k, first).kept_open()) for k in self._arrays}
-                while first < last:
-                    held = held if len(held["labels"]) else next(steps)
-                    taken = min(last - first, len(held["labels"]))
+                for at, batch in in_steps(run, step, row):
+                    arrays = self._converted(batch, ids, part.split, at)
                     for kind, file in files.items():
-                        file.write(held[kind][:taken])
-                    held, first = {kind: rows[taken:] for kind, rows in held.items()}, first + taken
+                        file.write(arrays[kind])
             pieces += [file.piece for file in files.values()]
-        next(steps, None)  # lets the caller check that no rows are left
+            row += last - first
         return pieces
 
     def write_headers(self) -> list[Piece]:
         pieces = []
         for day in range(DAYS):
             for kind in self._arrays:
-                file = SharedRange(self.folder, day_file(day, kind), 0)
+                file = SharedRange(self.folder, _day_file(day, kind), 0)
                 file.write(self._header(day, kind))
                 pieces.append(file.piece)
         return pieces
@@ -104,11 +100,15 @@ class Writer(base.FormatWriter):
     def dataset_files(self) -> list[Piece]:
         if not self._multi_hot_sizes:
             return []
-        return write_days(self.folder, self.schema.slots, self._multi_hot_sizes)
+        return _write_multi_hot_days(self.folder, self.schema.slots, self._multi_hot_sizes)
 
     @property
     def _multi_hot_sizes(self) -> list[int]:
         return [int(size) for size in self.options.multi_hot_sizes or ()]
+
+    @cached_property
+    def _days(self) -> Days:
+        return Days(*(int(self.rows.get(split, 0)) for split in ("train", "validation", "test")))
 
     @cached_property
     def _arrays(self) -> dict[str, tuple[np.dtype[Any], tuple[str, ...]]]:
@@ -122,12 +122,12 @@ class Writer(base.FormatWriter):
 
     def _header(self, day: int, kind: str) -> bytes:
         dtype, names = self._arrays[kind]
-        return npy_header(dtype, Days(self.rows).sizes[day], len(names))
+        return _header_for(dtype, self._days.sizes[day], len(names))
 
     def _range(self, day: int, kind: str, row: int) -> SharedRange:
         dtype, names = self._arrays[kind]
         offset = len(self._header(day, kind)) + row * len(names) * dtype.itemsize
-        return SharedRange(self.folder, day_file(day, kind), offset)
+        return SharedRange(self.folder, _day_file(day, kind), offset)
 
     def _converted(self, batch: Batch, ids: NDArray[Any], split: str, row: int) -> dict[str, NDArray[Any]]:
         for index, column in enumerate(batch.ids):
@@ -147,10 +147,8 @@ class Reader(TablesReader):
 
     @cached_property
     def _records(self) -> list[NpyRecords]:
+        self._require_one_hot("npy")
         slots = {slot.name for slot in self.schema.slots}
-        for slot in self.schema.slots:
-            if not slot.is_one_hot:
-                raise self.spec.fault(f"feature_spec.{slot.name}.hotness", "npy holds one id per row")
         records = [
             NpyRecords(self.spec.files_of(chunk), len(chunk.features), bool(slots & set(chunk.features)))
             for chunk in self.chunks
@@ -174,48 +172,45 @@ class Reader(TablesReader):
         )
 
 
-def day_file(day: int, kind: str) -> str:
+def _day_file(day: int, kind: str) -> str:
     return f"day_{day}_{kind}.npy"
 
 
 @dataclass(frozen=True)
 class Days:
-    rows: Mapping[str, int]  # per split
+    """How the splits' rows are spread over the days. The last day holds validation, and then test."""
 
-    @property
+    train: int
+    validation: int
+    test: int
+
+    @cached_property
     def sizes(self) -> list[int]:
         """Each day's rows. Edges are rounded up, as TorchRec cannot shuffle if day 0 is empty."""
-        edges = [-(-self._rows("train") * day // _TRAIN_DAYS) for day in range(_TRAIN_DAYS + 1)]
-        return [
-            *(stop - start for start, stop in pairwise(edges)),
-            self._rows("validation") + self._rows("test"),
-        ]
+        edges = [-(-self.train * day // _TRAIN_DAYS) for day in range(_TRAIN_DAYS + 1)]
+        return [*(stop - start for start, stop in pairwise(edges)), self.validation + self.test]
 
-    def of_split(self, split: str) -> tuple[range, tuple[int, int] | None]:
+    def of_split(self, split: str) -> tuple[range, list[int] | None]:
         """Give the split's days and, if it shares them, the range of their rows that it takes."""
         if split == "train":
             return range(_TRAIN_DAYS), None
-        start = self._rows("validation") if split == "test" else 0
-        return range(_TRAIN_DAYS, DAYS), (start, start + self._rows(split))
+        ranges = {"validation": [0, self.validation], "test": [self.validation, self.sizes[-1]]}
+        return range(_TRAIN_DAYS, DAYS), ranges.get(split, [0, 0])  # any other split is empty
 
     def of_part(self, part: Part) -> Iterator[tuple[int, int, int]]:
         """Give each day that holds some of the part, with that range of the day's rows."""
-        before = {"train": 0, "validation": self._rows("train")}
-        before["test"] = before["validation"] + self._rows("validation")
-        return overlaps(self.sizes, before[part.split] + part.start, before[part.split] + part.stop)
-
-    def _rows(self, split: str) -> int:
-        return int(self.rows.get(split, 0))
+        before = {"train": 0, "validation": self.train, "test": self.train + self.validation}[part.split]
+        return overlaps(self.sizes, before + part.start, before + part.stop)
 
 
-def npy_header(dtype: np.dtype[Any], rows: int, width: int) -> bytes:
+def _header_for(dtype: np.dtype[Any], rows: int, width: int) -> bytes:
     header, fields = io.BytesIO(), {"descr": dtype.str, "fortran_order": False, "shape": (rows, width)}
     np.lib.format.write_array_header_1_0(header, fields)
     return header.getvalue()
 
 
-class Array(NamedTuple):
-    """What a file's header gives."""
+class NpyHeader(NamedTuple):
+    """What a file's header says of its array."""
 
     dtype: np.dtype[Any]
     rows: int
@@ -223,8 +218,8 @@ class Array(NamedTuple):
     header_bytes: int
 
     @classmethod
-    def of_file(cls, path: Path) -> Array:
-        """Read the header, and hold it against the file's size."""
+    def of_file(cls, path: Path) -> NpyHeader:
+        """Read the header, and check it against the file's size."""
         size = file_size(path)
         with path.open("rb") as file:
             try:
@@ -232,16 +227,10 @@ class Array(NamedTuple):
                 shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(file)
             except (ValueError, TypeError, SyntaxError, TokenError) as error:
                 raise InputError(f"{path}: header: cut, damaged or not .npy ({error!s:.80})") from None
-            if (
-                version != (1, 0)
-                or is_by_column
-                or len(shape) != 2
-                or dtype.kind not in "fi"
-                or min(shape) < 0
-            ):
-                raise InputError(
-                    f"{path}: header: expected numbers in rows and columns, in version 1.0 and C order"
-                )
+            is_table = len(shape) == 2 and min(shape) >= 0 and dtype.kind in "fi"
+            if version != (1, 0) or is_by_column or not is_table:
+                cause = "expected numbers in rows and columns, in version 1.0 and C order"
+                raise InputError(f"{path}: header: {cause}")
             array = cls(dtype, shape[0], shape[1], file.tell())
         held = size - array.header_bytes
         if held != (expected := array.rows * array.width * dtype.itemsize):
@@ -252,26 +241,23 @@ class Array(NamedTuple):
 
 
 class NpyRecords(FixedRecords):
-    """The rows of files that follow one another."""
+    """The rows of several .npy files, one after another."""
 
     def __init__(self, paths: Sequence[Path], width: int, holds_ids: bool = False) -> None:
-        arrays = [Array.of_file(path) for path in paths]
+        arrays = [NpyHeader.of_file(path) for path in paths]
         dtype = arrays[0].dtype if arrays else np.dtype(np.int32)
         for path, array in zip(paths, arrays, strict=True):
             if (array.width, array.dtype) != (width, dtype):
-                cause = (
-                    f"gives {array.width} columns of {array.dtype}, but the dataset has {width} of {dtype}"
-                )
-                raise InputError(f"{path}: header: {cause}")
+                found = f"{array.width} columns of {array.dtype}"
+                raise InputError(f"{path}: header: gives {found}, but the dataset has {width} of {dtype}")
             if holds_ids and (dtype.kind != "i" or not dtype.isnative):
                 raise InputError(f"{path}: holds {dtype} values, but ids are little-endian integers")
         super().__init__(paths, dtype, width, headers=[array.header_bytes for array in arrays])
 
     def require_rows_of(self, other: NpyRecords) -> None:
         """Refuse files that do not pair up, row for row, with those of `other`."""
-        for path, count, partner, wanted in zip(
-            self.paths, self.counts, other.paths, other.counts, strict=False
-        ):
+        pairs = zip(self.paths, self.counts, other.paths, other.counts, strict=False)
+        for path, count, partner, wanted in pairs:
             if count != wanted:
                 raise InputError(f"{path}: holds {count} rows, but {partner} holds {wanted}")
         if self.rows != other.rows:
@@ -279,7 +265,7 @@ class NpyRecords(FixedRecords):
             raise InputError(f"{longer[-1]}: the day's other files are not in the spec")
 
 
-def require_expandable(slots: Sequence[Slot], sizes: Sequence[int]) -> None:
+def _require_expandable(slots: Sequence[Slot], sizes: Sequence[int]) -> None:
     if len(sizes) != len(slots):
         raise InputError(f"--multi-hot-sizes gives {len(sizes)} sizes for {len(slots)} categorical features")
     for slot in slots:
@@ -289,7 +275,7 @@ def require_expandable(slots: Sequence[Slot], sizes: Sequence[int]) -> None:
             )
 
 
-def write_days(folder: Path, slots: Sequence[Slot], sizes: Sequence[int]) -> list[Piece]:
+def _write_multi_hot_days(folder: Path, slots: Sequence[Slot], sizes: Sequence[int]) -> list[Piece]:
     """Expand each day's finished file of ids to an .npz file with an array per slot."""
     random = np.random.RandomState(0)  # one for all tables, in order, as in MLPerf's reference
     with tempfile.TemporaryDirectory(dir=folder, prefix=".tables") as scratch:
@@ -299,9 +285,11 @@ def write_days(folder: Path, slots: Sequence[Slot], sizes: Sequence[int]) -> lis
         ]
         for table in tables:
             table.draw(random)
-        days = [NpyRecords([folder / day_file(day, "sparse")], len(slots)) for day in range(DAYS)]
+        days = [NpyRecords([folder / _day_file(day, "sparse")], len(slots)) for day in range(DAYS)]
         names = [f"day_{day}_sparse_multi_hot.npz" for day in range(DAYS)]
-        tasks = [partial(_write_day, folder, *each, tables) for each in zip(names, days, strict=True)]
+        tasks = [
+            partial(_write_multi_hot_day, folder, *each, tables) for each in zip(names, days, strict=True)
+        ]
         stage = Stage("multi-hot", tasks, [day.rows * sum(sizes) for day in days], "ids")
         return run_on_threads(stage, min(usable_cores(), _MOST_THREADS))
 
@@ -335,13 +323,13 @@ class _Followers:
         return expanded
 
 
-def _write_day(folder: Path, name: str, day: NpyRecords, tables: Sequence[_Followers]) -> Piece:
+def _write_multi_hot_day(folder: Path, name: str, day: NpyRecords, tables: Sequence[_Followers]) -> Piece:
     # Members are stored, not deflated, and have ZIP64 headers: the trainer maps them at a fixed offset.
     with zipfile.ZipFile(folder / name, "w") as archive:
         for index, table in enumerate(tables):
             step = BLOCK_IDS // max(len(tables), 1 + table.width) + 1
             with archive.open(zipfile.ZipInfo(f"{index}.npy"), "w", force_zip64=True) as member:
-                member.write(npy_header(np.dtype(np.int32), day.rows, 1 + table.width))
+                member.write(_header_for(np.dtype(np.int32), day.rows, 1 + table.width))
                 for start in range(0, day.rows, step):
                     expanded = table.expanded(day.read(start, min(start + step, day.rows))[:, index])
                     member.write(expanded.data.cast("B"))

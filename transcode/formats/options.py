@@ -51,7 +51,7 @@ class FormatOptions:
 
     def __post_init__(self) -> None:
         for name, value in self.as_dict().items():
-            object.__setattr__(self, name, as_builtin(value))
+            object.__setattr__(self, name, _as_builtin(value))
         if self.multi_hot_sizes == "mlperf":
             object.__setattr__(self, "multi_hot_sizes", MLPERF_MULTI_HOT_SIZES)
         check_fields(self, flag_of)
@@ -78,20 +78,20 @@ class FormatOptions:
         return FormatOptions(**(defaults | self.as_dict()))
 
 
-def as_builtin(value: Any) -> Any:
+def _as_builtin(value: Any) -> Any:
     """Convert paths to text, NumPy's numbers to Python's, and collections to tuples."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
-        return tuple(map(as_builtin, value))
+        return tuple(map(_as_builtin, value))
     return value
 
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions:
-    """Whatever is None comes from the dataset itself."""
+    """How to read a dataset. Whatever is None comes from the dataset itself."""
 
     label: Sequence[str] | None = None  # a spec's channels, by role
     numerical: Sequence[str] | None = None
@@ -110,17 +110,19 @@ class InputOptions:
     nnz: Sequence[_Positive] | None = None  # keys per slot
 
     def __post_init__(self) -> None:
-        for name, given in self.given(vars(self)).items():
-            value = as_builtin(given)
+        for name, given in self.given().items():
+            value = _as_builtin(given)
             is_single = name in _LISTS and not isinstance(value, tuple)
             object.__setattr__(self, name, (value,) if is_single else value)
         check_fields(self, _flag)
 
-    def given(self, names: Collection[str]) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    def given(self, names: Collection[str] | None = None) -> dict[str, Any]:
+        """Pick the options that are set, among `names` or else among all."""
+        asked = vars(self) if names is None else names
+        return {name: value for name in asked if (value := getattr(self, name)) is not None}
 
     def allow_only(self, names: Collection[str], what: str) -> None:
-        for name in self.given(vars(self)):
+        for name in self.given():
             if name not in names:
                 raise InputError(f"{_flag(name)} does not apply to {what}")
 

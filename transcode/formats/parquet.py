@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,16 +16,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import PAGE_CHECKS, is_list, to_arrow, to_numpy
+from clickprep_core.arrow_arrays import PAGE_CHECKS, is_list, is_null, to_arrow, to_numpy
 from clickprep_core.errors import InputError
+from feature_spec.model import WEIGHT_CHANNEL, FeatureSpec
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
 from transcode.formats import base
-from transcode.formats.base import float_columns, float_names
 from transcode.formats.files import Part, Piece, whole_file
 from transcode.formats.options import FormatOptions
 from transcode.formats.ragged import column_of, first_fault, values_of
 from transcode.formats.ranges import file_size, overlaps
-from transcode.formats.side_files import require_listable, write_file_list, write_metadata
+from transcode.formats.side_files import (
+    METADATA_NAME,
+    Metadata,
+    require_listable,
+    write_file_list,
+    write_metadata,
+)
 
 if TYPE_CHECKING:
     from transcode.formats.keyset import Keyset
@@ -35,7 +41,7 @@ _STEP_ROWS = 8192  # dense values are transposed while they are in cache
 
 
 def column_names(features: Sequence[str]) -> dict[str, str]:
-    """Map features to columns, less NVIDIA's .bin, as many Parquet readers take a dot for nesting."""
+    """Map features to columns, less NVIDIA's .bin, since many Parquet readers take a dot for nesting."""
     short = {name: name.removesuffix(".bin") for name in features}
     is_clear = all(short.values()) and len(set(short.values())) == len(short)
     return short if is_clear else {name: name for name in features}
@@ -48,26 +54,6 @@ def row_bytes(schema: Schema, key_type: np.dtype[Any]) -> int:
     return 4 * len(base.float_names(schema)) + keys + 1
 
 
-def row_group_for(
-    part: Part, schema: Schema, columns: Iterable[str], key_type: np.dtype[Any]
-) -> RowGroupBuffer:
-    # Row groups depend on the part alone, so a part that is written twice has the same checksum.
-    groups = min(part.rows, -(-part.rows * row_bytes(schema, key_type) // ROW_GROUP_BYTES))
-    return RowGroupBuffer(schema, list(columns), key_type, -(-part.rows // groups))
-
-
-def write_tables(folder: Path, name: str, columns: pa.Schema, tables: Iterable[pa.Table]) -> Piece:
-    """Write a file with a row group per table."""
-    settings = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with (
-        whole_file(folder, name) as file,
-        pq.ParquetWriter(file, columns, write_batch_size=8192, **settings) as writer,
-    ):
-        for table in tables:
-            writer.write_table(table, row_group_size=len(table))
-    return file.piece
-
-
 class Writer(base.FormatWriter):
     suffix = "parquet"
 
@@ -77,25 +63,19 @@ class Writer(base.FormatWriter):
 
     @property
     def bytes_per_row(self) -> int:
-        keys = sum(slot.max_hot for slot in self.schema.slots)  # every one might be new to the keyset
-        return row_bytes(self.schema, self.key_type) + keys * self.key_type.itemsize
+        keyset_bytes = self.schema.most_ids * self.key_type.itemsize  # every key might be new to it
+        return row_bytes(self.schema, self.key_type) + keyset_bytes
 
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
         columns = column_names(base.feature_names(self.schema)).values()
-        group, name = row_group_for(part, self.schema, columns, self.key_type), part.file_name(self.suffix)
+        groups = RowGroups(self.schema, columns, self.key_type, part.rows)
+        name = part.file_name(self.suffix)
         if (keyset := self._keyset()) is None:
-            return [write_tables(self.folder, name, group.columns, group.tables(batches))]
+            return [groups.write(self.folder, name, batches)]
         # HugeCTR's Parquet reader adds the slot offsets, so the keyset has them and the files do not.
         offsets = base.key_offsets(self.schema, FormatOptions(slot_offsets=True))
-
-        def tables() -> Iterator[pa.Table]:
-            for table in group.tables(batches):
-                for keys, offset in zip(group.keys(len(table)), offsets, strict=True):
-                    seen.add(keys, offset)
-                yield table
-
         with keyset.collecting(part) as seen:
-            piece = write_tables(self.folder, name, group.columns, tables())
+            piece = groups.write(self.folder, name, batches, lambda at, ids: seen.add(ids, offsets[at]))
         return [piece, seen.file.piece]
 
     def side_files(self, split: str, parts: Sequence[Part]) -> list[Piece]:
@@ -116,6 +96,81 @@ class Writer(base.FormatWriter):
         key_count = sum(slot.cardinality for slot in self.schema.slots)
         fits = key_count <= (2**32 if self.options.key_bits == 32 else 2**63)
         return Keyset(self.folder, key_count) if fits else None
+
+
+class RowGroups:
+    """Writes a file of `rows` rows in row groups, which it collects in column buffers that it reuses."""
+
+    def __init__(self, schema: Schema, names: Iterable[str], key_type: np.dtype[Any], rows: int) -> None:
+        # The size depends on the rows alone, so a part that is written twice has the same checksum.
+        groups = min(rows, -(-rows * row_bytes(schema, key_type) // ROW_GROUP_BYTES))
+        capacity = -(-rows // groups)
+        self._capacity, self._rows = capacity, 0
+        self._floats = np.empty((len(base.float_names(schema)), capacity), np.float32)
+        self._keys = [np.empty(capacity * slot.max_hot, key_type) for slot in schema.slots]
+        self._offsets = [
+            None if slot.is_one_hot else np.zeros(capacity + 1, np.int32) for slot in schema.slots
+        ]
+        key = pa.from_numpy_dtype(key_type)
+        self._list_type = pa.list_(pa.field("element", key, nullable=False))
+        kinds = [pa.float32()] * len(self._floats)
+        kinds += [key if slot.is_one_hot else self._list_type for slot in schema.slots]
+        fields = [pa.field(*column, nullable=False) for column in zip(names, kinds, strict=True)]
+        self._columns = pa.schema(fields)
+
+    def write(
+        self,
+        folder: Path,
+        name: str,
+        batches: Iterable[Batch],
+        note_ids: Callable[[int, NDArray[Any]], None] = lambda slot, ids: None,
+    ) -> Piece:
+        """Write the file. For each row group, `note_ids` is given each slot's position and its ids."""
+        settings = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+        with (
+            whole_file(folder, name) as file,
+            pq.ParquetWriter(file, self._columns, write_batch_size=8192, **settings) as writer,
+        ):
+            for table in self._tables(batches):
+                rows = len(table)
+                for slot, (keys, offsets) in enumerate(zip(self._keys, self._offsets, strict=True)):
+                    note_ids(slot, keys[: rows if offsets is None else offsets[rows]])
+                writer.write_table(table, row_group_size=rows)
+        return file.piece
+
+    def _tables(self, batches: Iterable[Batch]) -> Iterator[pa.Table]:
+        for batch in batches:
+            start = 0
+            while start < len(batch):
+                stop = min(len(batch), start + _STEP_ROWS, start + self._capacity - self._rows)
+                self._add(batch.rows(start, stop))
+                start = stop
+                if self._rows == self._capacity:
+                    yield self._take()
+        if self._rows:
+            yield self._take()
+
+    def _add(self, batch: Batch) -> None:
+        start, self._rows = self._rows, self._rows + len(batch)
+        for floats, column in zip(self._floats, base.float_columns(batch), strict=True):
+            floats[start : self._rows] = column
+        for keys, offsets, ids in zip(self._keys, self._offsets, batch.ids, strict=True):
+            at, values = start, values_of(ids)
+            if offsets is not None and isinstance(ids, MultiHot):
+                at = int(offsets[start])
+                offsets[start : self._rows + 1] = ids.offsets + at
+            keys[at : at + len(values)] = values
+
+    def _take(self) -> pa.Table:
+        rows, self._rows = self._rows, 0
+        arrays = [to_arrow(column[:rows]) for column in self._floats]
+        for keys, offsets in zip(self._keys, self._offsets, strict=True):
+            if offsets is None:
+                arrays.append(to_arrow(keys[:rows]))
+            else:
+                buffers, values = [None, pa.py_buffer(offsets)], to_arrow(keys[: offsets[rows]])
+                arrays.append(pa.Array.from_buffers(self._list_type, rows, buffers, children=[values]))
+        return pa.Table.from_arrays(arrays, schema=self._columns)
 
 
 class Reader(base.FormatReader):
@@ -146,6 +201,7 @@ class Reader(base.FormatReader):
         return column_names(self.chunks[0].features)
 
     def batch_of(self, rows: ArrowRows) -> Batch:
+        """Convert stored rows. FuxiCTR's reader also takes off their padding."""
         return rows.batch(self.schema)
 
     @cached_property
@@ -179,7 +235,7 @@ class Reader(base.FormatReader):
 @contextmanager
 def opened(path: Path) -> Iterator[pq.ParquetFile]:
     """Open a Parquet file, and turn any damage that reading it meets into an InputError."""
-    file_size(path)
+    file_size(path)  # names a file that is missing
     settings = {"buffer_size": 1 << 16, "pre_buffer": False, **PAGE_CHECKS}
     with _damage_named(str(path)), pa.OSFile(os.fsencode(path)) as stored:
         yield pq.ParquetFile(stored, **settings)
@@ -205,77 +261,22 @@ def _within(tables: Iterable[pa.RecordBatch], start: int, stop: int) -> Iterator
     raise EOFError(f"the row group ends after {row} rows")
 
 
-class RowGroupBuffer:
-    """Collects batches into row groups, in column buffers that it reuses."""
-
-    def __init__(self, schema: Schema, names: Sequence[str], key_type: np.dtype[Any], capacity: int) -> None:
-        self._capacity, self._rows = capacity, 0
-        self._floats = np.empty((len(float_names(schema)), capacity), np.float32)
-        self._keys = [np.empty(capacity * slot.max_hot, key_type) for slot in schema.slots]
-        self._offsets = [
-            None if slot.is_one_hot else np.zeros(capacity + 1, np.int32) for slot in schema.slots
-        ]
-        key = pa.from_numpy_dtype(key_type)
-        self._list_type = pa.list_(pa.field("element", key, nullable=False))
-        kinds = [pa.float32()] * len(self._floats)
-        kinds += [key if slot.is_one_hot else self._list_type for slot in schema.slots]
-        self.columns = pa.schema(
-            [pa.field(*column, nullable=False) for column in zip(names, kinds, strict=True)]
-        )
-
-    def tables(self, batches: Iterable[Batch]) -> Iterator[pa.Table]:
-        for batch in batches:
-            start = 0
-            while start < len(batch):
-                stop = min(len(batch), start + _STEP_ROWS, start + self._capacity - self._rows)
-                self._add(batch.rows(start, stop))
-                start = stop
-                if self._rows == self._capacity:
-                    yield self._take()
-        if self._rows:
-            yield self._take()
-
-    def keys(self, rows: int) -> Iterator[NDArray[np.integer[Any]]]:
-        """Give each slot's keys in the table of `rows` rows that was yielded last."""
-        for keys, offsets in zip(self._keys, self._offsets, strict=True):
-            yield keys[: rows if offsets is None else offsets[rows]]
-
-    def _add(self, batch: Batch) -> None:
-        start, self._rows = self._rows, self._rows + len(batch)
-        for floats, column in zip(self._floats, float_columns(batch), strict=True):
-            floats[start : self._rows] = column
-        for keys, offsets, ids in zip(self._keys, self._offsets, batch.ids, strict=True):
-            at, values = start, values_of(ids)
-            if offsets is not None and isinstance(ids, MultiHot):
-                at = int(offsets[start])
-                offsets[start : self._rows + 1] = ids.offsets + at
-            keys[at : at + len(values)] = values
-
-    def _take(self) -> pa.Table:
-        rows, self._rows = self._rows, 0
-        arrays = [to_arrow(column[:rows]) for column in self._floats]
-        for keys, offsets in zip(self._keys, self._offsets, strict=True):
-            if offsets is None:
-                arrays.append(to_arrow(keys[:rows]))
-            else:
-                buffers, values = [None, pa.py_buffer(offsets)], to_arrow(keys[: offsets[rows]])
-                arrays.append(pa.Array.from_buffers(self._list_type, rows, buffers, children=[values]))
-        return pa.Table.from_arrays(arrays, schema=self.columns)
-
-
 @dataclass(frozen=True)
 class ArrowRows:
     """Some records of a file, as Arrow read them."""
 
     table: pa.RecordBatch
-    places: dict[str, tuple[str, int | None]]
+    places: dict[str, tuple[str, int | None]]  # each feature's column, and its element if that holds lists
     path: Path
-    first: int
+    first: int  # the position of the table's first record in the file
 
     def batch(self, schema: Schema) -> Batch:
         weights = None if schema.weight is None else self._floats([schema.weight]).reshape(-1)
         ids = tuple(map(self._ids, schema.slots))
         return Batch(self._floats(schema.labels), self._floats(schema.dense), ids, weights)
+
+    def fault(self, row: int, cause: str) -> InputError:
+        return InputError(f"{self.path}: record {self.first + row + 1}: {cause}")
 
     def _floats(self, names: Sequence[str]) -> NDArray[np.float32]:
         floats = np.empty((len(names), len(self.table)), np.float32)
@@ -302,19 +303,18 @@ class ArrowRows:
             counts = np.ones(len(values), np.int64)
         ids = values if counts is None else column_of(slot, values, counts)
         if fault := first_fault(slot, ids):
-            raise InputError(f"{self.path}: record {self.first + fault[0] + 1}: {fault[1]}")
+            raise self.fault(*fault)
         return ids
 
     def _column(self, name: str) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """A feature's values and, if its column holds lists, how many each row has."""
         column, counts = self.table.column(self.places[name][0]), None
         if column.null_count:
-            self._refuse(to_numpy(column.is_null().cast(pa.uint8())) > 0, f"{name} is null")
+            self._refuse(is_null(column), f"{name} is null")
         if is_list(column.type):
             column, counts = column.flatten(), to_numpy(column.value_lengths())
             if column.null_count:
-                position = to_numpy(column.is_null().cast(pa.uint8())).argmax()
-                self._refuse(np.cumsum(counts) > position, f"{name} holds a null")
+                self._refuse(np.cumsum(counts) > is_null(column).argmax(), f"{name} holds a null")
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if pa.types.is_boolean(column.type):
@@ -327,4 +327,65 @@ class ArrowRows:
 
     def _refuse(self, bad: NDArray[np.bool_], cause: str) -> None:
         if bad.any():
-            raise InputError(f"{self.path}: record {self.first + int(bad.argmax()) + 1}: {cause}")
+            raise self.fault(int(bad.argmax()), cause)
+
+
+@dataclass(frozen=True)
+class HugeCtrColumns:
+    """The columns that HugeCTR would read from some files: those that their _metadata.json lists."""
+
+    schema: Schema  # cardinalities and the hotness of lists are unknown
+    key_bits: int
+
+
+def hugectr_columns(splits: Mapping[str, Sequence[Path]]) -> HugeCtrColumns | None:
+    """Read the columns that the splits' _metadata.json files list; None if there are none."""
+    firsts = [files[0] for files in splits.values() if files and (files[0].parent / METADATA_NAME).exists()]
+    found = [_columns_of(first) for first in firsts]
+    for first, columns in zip(firsts, found, strict=True):
+        if columns.schema != found[0].schema:
+            paths = f"{first.parent / METADATA_NAME} and {firsts[0].parent / METADATA_NAME}"
+            raise InputError(
+                f"{paths} list different columns; make them agree, or open one split's file list"
+            )
+    return found[0] if found else None
+
+
+def with_listed_columns(spec: FeatureSpec) -> FeatureSpec:
+    """Drop from the spec's channels the columns that a user has taken out of _metadata.json."""
+    columns = hugectr_columns({split: spec.files_of(chunks[0]) for split, chunks in spec.sources.items()})
+    if columns is None:
+        return spec
+    listed = set(base.feature_names(columns.schema))
+    stored = column_names(list(spec.features))
+    kept = {name for name, column in stored.items() if {name, column} & listed}
+    kept.update(spec.channels.get(WEIGHT_CHANNEL, ()))  # HugeCTR has no list for it
+    channels = {
+        channel: tuple(name for name in names if name in kept) for channel, names in spec.channels.items()
+    }
+    for role, in_role in base.channels_of(columns.schema).items():
+        for name in channels.get(role, ()):
+            if not {name, name.removesuffix(".bin")} & set(in_role):
+                raise spec.fault(f"channel_spec.{role}", f"{METADATA_NAME} gives {name} another role")
+    return replace(spec, channels=channels)
+
+
+def _columns_of(path: Path) -> HugeCtrColumns:
+    metadata = Metadata.load(path.parent / METADATA_NAME)
+    with opened(path) as file:
+        kinds = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
+        labels, dense, keys = metadata.columns(file.schema_arrow.names)
+        lists = [name for name in (*labels, *dense) if is_list(kinds[name])]
+        row = next(file.iter_batches(1, columns=lists), None) if lists else None
+    if not labels:
+        raise InputError(f"{metadata.path}: labels: lists no column")
+    widths = {name: len(row[name][0].as_py() or [0]) for name in lists} if row else {}
+
+    def features(names: list[str]) -> tuple[str, ...]:
+        spread = ([f"{n}[{i}]" for i in range(widths[n])] if n in widths else [n] for n in names)
+        return tuple(feature for column in spread for feature in column)
+
+    hotness = {name: base.UNKNOWN_HOTNESS if is_list(kinds[name]) else (1, 1) for name in keys}
+    slots = tuple(Slot(name, base.UNKNOWN_CARDINALITY, *hotness[name]) for name in keys)
+    is_narrow = keys and str(getattr(kinds[keys[0]], "value_type", kinds[keys[0]])).endswith("int32")
+    return HugeCtrColumns(Schema(features(labels), features(dense), slots), 32 if is_narrow else 64)

@@ -1,4 +1,4 @@
-"""Working on batches whose slots may be one-hot or multi-hot."""
+"""Padding, checking, joining and cutting batches, whose slots may be one-hot or multi-hot."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError
 from transcode.batch import Batch, Ids, MultiHot, Schema, Slot
-from transcode.formats.base import first_outside, outside_cause
+from transcode.formats.base import UNKNOWN_CARDINALITY
 from transcode.formats.registry import Format
 
 MOST_PADDED_IDS = 1 << 16  # in a row
@@ -46,7 +46,7 @@ def unpadded(table: NDArray[np.integer[Any]]) -> MultiHot:
 
 
 def require_paddable(format: Format, schema: Schema) -> None:
-    if (total := sum(slot.max_hot for slot in schema.slots)) > MOST_PADDED_IDS:
+    if (total := schema.most_ids) > MOST_PADDED_IDS:
         longest = max(schema.slots, key=lambda slot: slot.max_hot)
         raise InputError(
             f"{format.name} pads lists to their full length, and a row of {total:,} ids is over its limit of "
@@ -69,6 +69,22 @@ def first_fault(slot: Slot, ids: Ids) -> tuple[int, str] | None:
     return row, outside_cause(slot, values[position])
 
 
+def first_outside(ids: NDArray[np.integer[Any]], cardinality: int) -> int | None:
+    """The position of the first id that is not in [0, cardinality)."""
+    # Seen as unsigned, negative ids are the largest, so one pass checks both ends.
+    limit = min(cardinality - 1, np.iinfo(ids.dtype).max)
+    unsigned = ids.view(f"u{ids.itemsize}")
+    if len(ids) == 0 or int(unsigned.max()) <= limit:
+        return None
+    return int(np.argmax(unsigned > unsigned.dtype.type(limit)))
+
+
+def outside_cause(slot: Slot, value: Any) -> str:
+    if slot.cardinality == UNKNOWN_CARDINALITY:
+        return f"{slot.name} holds id {value}; ids lie between 0 and 2^63 - 2"
+    return f"{slot.name} holds id {value}, outside its cardinality of {slot.cardinality}"
+
+
 def concatenated(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
@@ -77,6 +93,12 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
     dense = np.concatenate([batch.dense for batch in batches])
     weights = [batch.weights for batch in batches if batch.weights is not None]
     return Batch(labels, dense, slots, np.concatenate(weights) if weights else None)
+
+
+def _joined(column: Sequence[Ids]) -> Ids:
+    values = np.concatenate([values_of(ids) for ids in column])
+    counts = [np.diff(ids.offsets) for ids in column if isinstance(ids, MultiHot)]
+    return from_counts(values, np.concatenate(counts)) if counts else values
 
 
 def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
@@ -96,7 +118,26 @@ def rebatched(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
         yield concatenated(held)
 
 
-def _joined(column: Sequence[Ids]) -> Ids:
-    values = np.concatenate([values_of(ids) for ids in column])
-    counts = [np.diff(ids.offsets) for ids in column if isinstance(ids, MultiHot)]
-    return from_counts(values, np.concatenate(counts)) if counts else values
+def in_steps(batches: Iterable[Batch], size: int, position: int) -> Iterator[tuple[int, Batch]]:
+    """Cut batches to at most `size` rows. Each comes with the position of its first row, from `position` on."""
+    for batch in batches:
+        for start in range(0, len(batch), size):
+            yield position + start, batch if len(batch) <= size else batch.rows(start, start + size)
+        position += len(batch)
+
+
+def in_runs(batches: Iterable[Batch], lengths: Iterable[int]) -> Iterator[Iterator[Batch]]:
+    """Cut a stream of batches into streams of so many rows each. Read each to its end before the next."""
+    source = iter(batches)
+    held = next(source)
+
+    def take(rows: int) -> Iterator[Batch]:
+        nonlocal held
+        while rows:
+            held = held if len(held) else next(source)
+            batch, held = held.rows(0, rows), held.rows(min(rows, len(held)), len(held))
+            rows -= len(batch)
+            yield batch
+
+    yield from map(take, lengths)
+    next(source, None)  # lets the source check that no rows are left

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError
 from transcode.batch import Batch
 from transcode.formats import base
+from transcode.formats.ragged import first_fault, first_outside
 
 _LOOK_UPS = 1 << 14  # NumPy widens the indices first, so this many at a time stay in cache
 
@@ -31,6 +32,7 @@ def overlaps(counts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int
 
 
 def file_size(path: Path) -> int:
+    """Give a file's size, or raise an InputError if it is missing or not a regular file."""
     try:
         status = path.stat()
     except OSError as error:
@@ -82,12 +84,17 @@ class FixedRecords:
 
 
 class TablesReader(base.FormatReader):
-    """For a format in which each chunk is a table of numbers of one type."""
+    """Reads a format in which each chunk is a table of numbers of one type."""
 
     @property
     @abstractmethod
     def _records(self) -> Sequence[FixedRecords]:
-        """For each chunk."""
+        """The records of each chunk."""
+
+    def _require_one_hot(self, format: str) -> None:
+        for slot in self.schema.slots:
+            if not slot.is_one_hot:
+                raise self.spec.fault(f"feature_spec.{slot.name}.hotness", f"{format} holds one id per row")
 
     def read(self, start: int, stop: int, size: int) -> Iterator[Batch]:
         places = {name: (i, j) for i, c in enumerate(self.chunks) for j, name in enumerate(c.features)}
@@ -101,14 +108,13 @@ class TablesReader(base.FormatReader):
         for slot in schema.slots:
             chunk, column = places[slot.name]
             ids.append(np.ascontiguousarray(tables[chunk][:, column]))
-            if (bad := base.first_outside(ids[-1], slot.cardinality)) is not None:
-                raise self._records[chunk].fault(first + bad, base.outside_cause(slot, ids[-1][bad]))
+            if fault := first_fault(slot, ids[-1]):
+                raise self._records[chunk].fault(first + fault[0], fault[1])
         for records, table in zip(self._records, tables, strict=True):
             stored = table.view(np.uint8).ravel()
-            if table.dtype == bool and (bad := base.first_outside(stored, 2)) is not None:
-                raise records.fault(
-                    first + bad // table.shape[1], f"byte {stored[bad]} is not a bool (0 or 1)"
-                )
+            if table.dtype == bool and (bad := first_outside(stored, 2)) is not None:
+                cause = f"byte {stored[bad]} is not a bool (0 or 1)"
+                raise records.fault(first + bad // table.shape[1], cause)
         labels = _floats(tables, [places[name] for name in schema.labels])
         return Batch(labels, _floats(tables, [places[name] for name in schema.dense]), tuple(ids))
 

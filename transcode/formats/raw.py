@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,27 +15,27 @@ from transcode.batch import Batch, Ids, MultiHot, Schema
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.options import FormatOptions
-from transcode.formats.ragged import first_fault
-from transcode.formats.ranges import FixedRecords
-from transcode.formats.records import Packer
+from transcode.formats.ragged import first_fault, in_steps
+from transcode.formats.ranges import FixedRecords, file_size
+from transcode.formats.records import Packer, RecordShape
 from transcode.formats.registry import FORMATS, Holds
 
 _INT32_MAX = 2**31 - 1
 _MOST_LABEL = 2**24  # larger integers are not exact as float32
-SMALLEST_FLOAT_BITS = 1 << 23  # of a normal float32; smaller words, but for 0, are surely integers
+_SMALLEST_FLOAT_BITS = 1 << 23  # of a normal float32; smaller words other than 0 are integers
 _TILE_WORDS = 1 << 16
+_SAMPLE_ROWS = 4096
 
 
-def key_type(options: FormatOptions) -> np.dtype[Any]:
-    """Only the multi-hot reader, which takes the int-label layout, has unsigned keys."""
+def _key_type(options: FormatOptions) -> np.dtype[Any]:
+    """Only HugeCTR's multi-hot reader, which takes the int-label layout, has unsigned keys."""
     if options.key_bits == 64:
         return np.dtype(np.int64)
     return np.dtype(np.uint32 if options.raw_layout == "int-label" else np.int32)
 
 
-def _record_words(schema: Schema, options: FormatOptions) -> int:
-    keys = sum(slot.max_hot for slot in schema.slots)
-    return len(schema.labels) + len(schema.dense) + keys * key_type(options).itemsize // 4
+def _record_bytes(schema: Schema, options: FormatOptions) -> int:
+    return RecordShape.of(schema, options, is_counted=False).size(schema.most_ids)
 
 
 def _logged(counts: NDArray[Any]) -> NDArray[np.float32]:
@@ -57,11 +58,11 @@ class Writer(base.FormatWriter):
 
     @property
     def key_type(self) -> np.dtype[Any]:
-        return key_type(self.options)
+        return _key_type(self.options)
 
     @property
     def bytes_per_row(self) -> int:
-        return 4 * _record_words(self.schema, self.options)
+        return _record_bytes(self.schema, self.options)
 
     def dtypes(self) -> tuple[str, str, Sequence[str]]:
         labels = "float32" if self.options.raw_layout == "float" else "int32"
@@ -75,7 +76,7 @@ class Writer(base.FormatWriter):
         packer = Packer(self.schema, self.options, is_counted=False)
         file = SharedRange(self.folder, f"{part.split}/data.bin", part.start * self.bytes_per_row)
         layout = self.options.raw_layout
-        for row, batch in base.in_steps(part, batches, packer.step):
+        for row, batch in in_steps(batches, packer.step, part.start):
             labels = batch.labels if layout == "float" else self._integer_labels(batch, part.split, row)
             dense = self._integer_dense(batch, part.split, row) if layout == "int" else batch.dense
             file.write(packer.pack(labels, dense, batch.ids)[0])
@@ -111,11 +112,11 @@ class Reader(base.FormatReader):
 
     def read(self, start: int, stop: int, size: int) -> Iterator[Batch]:
         labels, numbers = len(self.schema.labels), len(self.schema.labels) + len(self.schema.dense)
-        kind = key_type(self.options)
+        kind = _key_type(self.options)
         for first in range(start, stop, size):
             words = self._records.read(first, min(first + size, stop))
             # Before 1.23, NumPy cannot view a slice of the columns as a wider type.
-            shape = len(words), sum(slot.max_hot for slot in self.schema.slots)
+            shape = len(words), self.schema.most_ids
             keys = np.ndarray(shape, kind, words, numbers * words.itemsize, (words.strides[0], kind.itemsize))
             ids = self._ids(keys, first)
             label_words, dense_words = words[:, :labels], words[:, labels:numbers]
@@ -125,13 +126,13 @@ class Reader(base.FormatReader):
     def _records(self) -> FixedRecords:
         self.require_one_chunk()
         base.require_held(FORMATS["raw"], self.schema)
-        words = _record_words(self.schema, self.options)
+        words = _record_bytes(self.schema, self.options) // 4
         return FixedRecords(self.files, np.dtype(np.int32), words, ", or its dimensions are others")
 
     def _labels(self, stored: NDArray[np.int32], first: int) -> NDArray[np.float32]:
         words = stored.copy()
         is_float = self.options.raw_layout == "float"
-        bad = (words > 0) & (words < SMALLEST_FLOAT_BITS) if is_float else np.abs(words) > _MOST_LABEL
+        bad = (words > 0) & (words < _SMALLEST_FLOAT_BITS) if is_float else np.abs(words) > _MOST_LABEL
         if bad.any():
             kind = "a float32" if is_float else "an int32"
             cause = f"the label is not {kind}; the file is damaged, or has another layout or other dimensions"
@@ -164,3 +165,18 @@ class Reader(base.FormatReader):
             if fault := first_fault(slot, ids[-1]):
                 raise self._records.fault(first + fault[0], fault[1])
         return tuple(ids)
+
+
+def guessed_layout(path: Path, names: Schema, key_words: int) -> str:
+    """Guess the layout from the first records: small integers would be absurdly tiny as floats."""
+    labels, numbers = len(names.labels), len(names.labels) + len(names.dense)
+    width = numbers + key_words
+    rows = min(file_size(path) // (4 * width), _SAMPLE_ROWS, 1 + (1 << 22) // width)
+    words = np.fromfile(path, np.int32, rows * width).reshape(rows, width)
+
+    def holds_integers(values: Any) -> bool:
+        return bool(2 * ((values != 0) & (np.abs(values) < _SMALLEST_FLOAT_BITS)).sum() > (values != 0).sum())
+
+    if holds_integers(words[:, labels:numbers]):
+        return "int"
+    return "int-label" if holds_integers(words[:, :labels]) else "float"

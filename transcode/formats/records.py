@@ -20,32 +20,48 @@ from transcode.formats.ragged import values_of
 FRAME_BYTES = 5  # an int32 length and a check byte
 _STEP_BYTES = 1 << 20
 _SPARE_BYTES = 16  # the kernel stores whole words past a record's end
-INCOMPLETE, BAD_CHECK_BYTE, BAD_COUNTS = range(1, 4)
+INCOMPLETE, BAD_CHECK_BYTE, BAD_COUNTS = range(1, 4)  # the faults that `scan_records` finds
 
 
-def record_shape(schema: Schema, options: FormatOptions, *, is_counted: bool) -> RecordShape:
-    sizes = len(schema.labels), len(schema.dense), len(schema.slots), (options.key_bits or 32) // 8
-    return RecordShape(*sizes, is_counted, bool(options.checksum))
+class RecordShape(NamedTuple):
+    labels: int
+    dense: int
+    slots: int
+    key_bytes: int
+    is_counted: bool  # Norm: an int32 count stands before each slot's keys
+    is_framed: bool  # Norm with checksums: an int32 length before the record, a check byte after it
+
+    @classmethod
+    def of(cls, schema: Schema, options: FormatOptions, *, is_counted: bool) -> RecordShape:
+        sizes = len(schema.labels), len(schema.dense), len(schema.slots), (options.key_bits or 32) // 8
+        return cls(*sizes, is_counted, bool(options.checksum))
+
+    def size(self, keys: int) -> int:
+        """The bytes of a record with so many keys."""
+        size = 4 * (self.labels + self.dense) + keys * self.key_bytes
+        if self.is_counted:
+            size += 4 * self.slots
+        return size + FRAME_BYTES if self.is_framed else size
 
 
-def record_bytes(shape: RecordShape, keys: int) -> int:
-    size = 4 * (shape.labels + shape.dense) + keys * shape.key_bytes
-    if shape.is_counted:
-        size += 4 * shape.slots
-    return size + FRAME_BYTES if shape.is_framed else size
+class RecordColumns(NamedTuple):
+    labels: NDArray[Any]  # 4 bytes a value, [rows * labels]
+    dense: NDArray[Any]  # 4 bytes a value, [rows * dense]
+    keys: NDArray[Any]  # int64
+    cursors: NDArray[Any]  # int64 [slots]
+    counts: NDArray[Any]  # int32 [slots, at least rows]
 
 
 class Packer:
     """Packs at most `step` rows at a time. It reuses the arrays that it returns."""
 
     def __init__(self, schema: Schema, options: FormatOptions, *, is_counted: bool) -> None:
-        self._shape = record_shape(schema, options, is_counted=is_counted)
+        self._shape = RecordShape.of(schema, options, is_counted=is_counted)
         self._offsets = np.array(key_offsets(schema, options), np.int64)
-        self._is_one_hot = all(slot.is_one_hot for slot in schema.slots)
-        most_keys = sum(slot.max_hot for slot in schema.slots)
-        most_bytes = record_bytes(self._shape, most_keys)
+        self._is_one_hot = schema.is_one_hot
+        most_bytes = self._shape.size(schema.most_ids)
         self.step = _STEP_BYTES // most_bytes | 1  # odd, so that slots do not share cache sets
-        self._keys = np.empty(self.step * most_keys, np.int64)
+        self._keys = np.empty(self.step * schema.most_ids, np.int64)
         self._counts = np.ones((len(schema.slots), 1 if self._is_one_hot else self.step), np.int32)
         self._cursors = np.empty(len(schema.slots), np.int64)
         self._records = np.empty(self.step * most_bytes + _SPARE_BYTES, np.uint8)
@@ -71,23 +87,6 @@ class Packer:
 def _words(values: NDArray[Any]) -> NDArray[np.int32]:
     stored = np.require(values, np.int32 if values.dtype == np.int32 else np.float32, ["C", "W", "A"])
     return stored.reshape(-1).view(np.int32)
-
-
-class RecordShape(NamedTuple):
-    labels: int
-    dense: int
-    slots: int
-    key_bytes: int
-    is_counted: bool  # Norm: an int32 count stands before each slot's keys
-    is_framed: bool  # Norm with checksums: an int32 length before the record, a check byte after it
-
-
-class RecordColumns(NamedTuple):
-    labels: NDArray[Any]  # 4 bytes a value, [rows * labels]
-    dense: NDArray[Any]  # 4 bytes a value, [rows * dense]
-    keys: NDArray[Any]  # int64
-    cursors: NDArray[Any]  # int64 [slots]
-    counts: NDArray[Any]  # int32 [slots, at least rows]
 
 
 @inlined

@@ -24,7 +24,6 @@ class Format:
     """What the rest of clickprep knows of a format. Refusals, flags and help are made from it."""
 
     name: str
-    module: str  # has its `Writer` and `Reader`, and is imported on first use
     holds: Holds
     options: dict[str, Any] = field(default_factory=dict)  # the FormatOptions that apply, with defaults
     multi_hot_options: dict[str, Any] = field(default_factory=dict)  # other defaults, if a slot is multi-hot
@@ -40,7 +39,7 @@ class Format:
 
     @property
     def chunk_type(self) -> str:
-        """The format's name in a feature spec."""
+        """The format's name in a feature spec, and that of the module with its `Writer` and `Reader`."""
         return self.name.replace("-", "_")
 
     @property
@@ -60,29 +59,26 @@ _LISTED_FILES = {"path_prefix": None, **_PART_FILES}
 
 # fmt: off
 FORMATS = {format.name: format for format in (
-    Format("split-binary", "transcode.formats.split_binary", Holds.NOTHING_MORE,
+    Format("split-binary", Holds.NOTHING_MORE,
            shares_files=True, narrows_ids=True, trainer="NVIDIA's DLRM", needed_features=("dense",)),
-    Format("norm", "transcode.formats.norm", _FLOATS | _LISTS,
-           {"checksum": True, "key_bits": 32, "slot_offsets": True, **_LISTED_FILES},
+    Format("norm", _FLOATS | _LISTS, {"checksum": True, "key_bits": 32, "slot_offsets": True, **_LISTED_FILES},
            hugectr_reader="Norm", trainer="HugeCTR", needed_features=("categorical",)),
-    Format("raw", "transcode.formats.raw", _FLOATS | Holds.FIXED_MULTI_HOT,
-           {"raw_layout": "float", "key_bits": 32, "slot_offsets": False},
+    Format("raw", _FLOATS | Holds.FIXED_MULTI_HOT, {"raw_layout": "float", "key_bits": 32, "slot_offsets": False},
            multi_hot_options={"raw_layout": "int-label"}, shares_files=True,
            hugectr_reader="Raw", trainer="HugeCTR", needed_features=("categorical",)),
-    Format("parquet", "transcode.formats.parquet", _FLOATS | _LISTS | Holds.WEIGHTS,
+    Format("parquet", _FLOATS | _LISTS | Holds.WEIGHTS,
            {"key_bits": 64, **_LISTED_FILES}, has_metadata=True, hugectr_reader="Parquet", trainer="HugeCTR"),
-    Format("csv", "transcode.formats.csv", _FLOATS | Holds.WEIGHTS, _PART_FILES, is_text=True),
-    Format("npy", "transcode.formats.npy", Holds.FLOAT32_DENSE, {"multi_hot_sizes": None},
+    Format("csv", _FLOATS | Holds.WEIGHTS, _PART_FILES, is_text=True),
+    Format("npy", Holds.FLOAT32_DENSE, {"multi_hot_sizes": None},
            shares_files=True, trainer="TorchRec", halves_last_day=True, chunk_keys=("rows",)),
-    Format("tfrecord", "transcode.formats.tfrecord", Holds.FLOAT32_DENSE | _LISTS, _PART_FILES,
-           trainer="TensorFlow Models"),
-    Format("fuxictr", "transcode.formats.fuxictr", _FLOATS | _LISTS, _LISTED_FILES, trainer="FuxiCTR"),
+    Format("tfrecord", Holds.FLOAT32_DENSE | _LISTS, _PART_FILES, trainer="TensorFlow Models"),
+    Format("fuxictr", _FLOATS | _LISTS, _LISTED_FILES, trainer="FuxiCTR"),
 )}
 # fmt: on
 FORMAT_NAMES = tuple(FORMATS)
 RAW_LOG_FORMATS = ("criteo", "shop")  # what `synth` writes for `prepare` to read
 DEFAULT_FORMAT = "split-binary"
-ROOMY_FORMAT = "parquet"  # holds any features, and has readers that need none in particular
+ROOMY_FORMAT = "parquet"  # holds every kind of feature, and its readers require none
 
 
 def format_of_chunk(chunk_type: str) -> Format | None:

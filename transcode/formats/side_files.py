@@ -1,4 +1,4 @@
-"""The files beside HugeCTR's data: a split's file list, and the _metadata.json of Parquet."""
+"""The files that trainers start from: HugeCTR's file lists and _metadata.json, and the names of FuxiCTR's."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from clickprep_core.text.dialect import encoding_of
 from transcode.formats.files import Piece, write_text
 
 FILE_LIST_NAME = "_file_list.txt"
-_MOST_BYTES = 64 << 20
 METADATA_NAME = "_metadata.json"
+FEATURE_MAP_NAME = "feature_map.json"
+CONFIG_NAME = "dataset_config.yaml"
+_MOST_BYTES = 64 << 20  # that are read of a file list
 _GROUPS = ("labels", "conts", "cats")
 
 
 def write_file_list(folder: Path, split: str, listed_folder: str, names: Sequence[str]) -> Piece:
-    """A file list is a count, then that many paths."""
+    """Write a count, and then that many paths."""
     lines = [str(len(names)), *(f"{listed_folder}/{name}" for name in names)]
     return write_text(folder, f"{split}/{FILE_LIST_NAME}", "\n".join(lines) + "\n")
 
@@ -32,7 +34,7 @@ def require_listable(folder: str) -> None:
 
 
 def read_file_list(path: Path) -> tuple[int, list[str]]:
-    """Give the count in its first line, and the other lines."""
+    """Give the count in a file list's first line, and its other lines."""
     with path.open("rb") as file:
         data = file.read(_MOST_BYTES)
     encoding = encoding_of(data)
@@ -54,9 +56,11 @@ def read_entries(path: Path) -> list[Path]:
     return [Path(line) for line in (lines[::2] if is_doubled else lines[:count])]
 
 
-def locate_entries(path: Path, entries: Sequence[Path]) -> list[Path]:
-    """Find the listed files, even if they have moved together with their list."""
-    if not entries:
+def listed_files(path: Path) -> list[Path]:
+    """Find the files that a file list or a _metadata.json names, even if they have moved together with it."""
+    if path.name == METADATA_NAME:
+        return Metadata.load(path).files()
+    if not (entries := read_entries(path)):
         return []
     # HugeCTR opens entries from its working directory, which is often the list's folder or one above it.
     candidates = [
@@ -83,15 +87,10 @@ def write_metadata(
 ) -> Piece:
     """Write a split's metadata from the rows of each file, all columns, and those of labels, dense values and keys."""
     index = {name: position for position, name in enumerate(columns)}
-    document = {
-        "file_stats": [
-            {"file_name": PurePosixPath(name).name, "num_rows": count} for name, count in rows.items()
-        ],
-        **{
-            key: [{"col_name": name, "index": index[name]} for name in group]
-            for key, group in zip(_GROUPS, groups, strict=True)
-        },
-    }
+    files = [{"file_name": PurePosixPath(name).name, "num_rows": count} for name, count in rows.items()]
+    document = {"file_stats": files}
+    for key, group in zip(_GROUPS, groups, strict=True):
+        document[key] = [{"col_name": name, "index": index[name]} for name in group]
     return write_text(folder, f"{split}/{METADATA_NAME}", json.dumps(document, indent=1) + "\n")
 
 
@@ -119,14 +118,19 @@ class Metadata:
             raise InputError(f"{path}: two columns have the same index")
         return cls(path, rows, groups)
 
+    def files(self) -> list[Path]:
+        """List the Parquet files. HugeCTR 3.7's generator records gen_K.parquet as K.parquet."""
+        folder = self.path.parent
+        is_prefixed = not any((folder / name).exists() for name in self.rows) and any(folder.glob("gen_*"))
+        return [folder / (f"gen_{name}" if is_prefixed else name) for name in self.rows]
+
     def columns(self, names: Sequence[str]) -> list[list[str]]:
         """Pick each group's columns from a file's `names`. As in HugeCTR, the index alone decides."""
         for key, group in zip(_GROUPS, self.groups, strict=True):
             for index, name in group.items():
                 if not 0 <= index < len(names):
-                    raise InputError(
-                        f"{self.path}: {key}: index {index}, but the files have {len(names)} columns"
-                    )
+                    cause = f"index {index}, but the files have {len(names)} columns"
+                    raise InputError(f"{self.path}: {key}: {cause}")
                 if name != names[index] and name in names:
                     log.warning(f"{self.path}: {key}: index {index} is the column {names[index]}, not {name}")
         return [[names[index] for index in sorted(group)] for group in self.groups]

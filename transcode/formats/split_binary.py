@@ -16,6 +16,7 @@ from transcode.batch import Batch, narrowest_id_type
 from transcode.formats import base
 from transcode.formats.files import Part, Piece, SharedRange
 from transcode.formats.float16 import round_to_float16
+from transcode.formats.ragged import in_steps
 from transcode.formats.ranges import FixedRecords, TablesReader
 from transcode.formats.registry import Holds
 
@@ -51,7 +52,7 @@ class Writer(base.FormatWriter):
         width = len(self.schema.dense)
         step = min(part.rows, max(_STEP_VALUES // max(width, 8), 1))
         halves = np.empty(step * width, np.uint16)
-        for row, batch in base.in_steps(part, batches, step):
+        for row, batch in in_steps(batches, step, part.start):
             columns: list[NDArray[Any]] = [self.clicks(batch, part.split, row)]
             if width:
                 columns.append(self._halves(batch, halves[: batch.dense.size], part.split, row))
@@ -85,6 +86,7 @@ class Reader(TablesReader):
 
     @cached_property
     def _records(self) -> list[FixedRecords]:
+        self._require_one_hot("split-binary")
         records = [
             FixedRecords(self.spec.files_of(chunk), self._dtype(chunk), len(chunk.features))
             for chunk in self.chunks
@@ -111,11 +113,8 @@ class Reader(TablesReader):
     def _feature_dtype(self, name: str) -> np.dtype[Any]:
         """Take the declared dtype, or else NVIDIA's default."""
         feature = self.spec.features[name]
-        is_slot = any(slot.name == name for slot in self.schema.slots)
-        if is_slot and feature.hotness != (1, 1):
-            raise self.spec.fault(f"feature_spec.{name}.hotness", "split-binary holds one id per row")
         if feature.dtype is not None:
-            if is_slot and "int" not in feature.dtype:
+            if "int" not in feature.dtype and any(slot.name == name for slot in self.schema.slots):
                 raise self.spec.fault(f"feature_spec.{name}.dtype", f"ids are integers, not {feature.dtype}")
             return np.dtype(feature.dtype)
         if name in self.schema.labels or name in self.schema.dense:

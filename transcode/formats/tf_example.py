@@ -2,6 +2,9 @@
 
 Protobuf lets a varint be longer than it need be. A feature's all take the length of its largest value, so the
 records of a layout are one template with other values in the same places.
+
+A CRC is linear: a record's is a constant, XORed with what each 4-byte word that varies adds. Those words are
+chained by tables that skip the bytes between them, so the time depends on the values and not on their names.
 """
 
 from __future__ import annotations
@@ -9,6 +12,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +21,12 @@ from numpy.typing import NDArray
 
 from clickprep_core.kernels.intrinsics import load8, load32, store8, store32
 from clickprep_core.kernels.jit import inlined, kernel
-from transcode.formats.crc32c import CrcPlan, compute_crcs, crc32c, plan_crc
 
 _BUFFER_BYTES = 1 << 18  # records stay in cache from their first value to the write
 _FLOAT_LIST, _INT64_LIST = 2, 3  # fields of a Feature
 _HEAD_BYTES = 12  # the payload's length and the CRC of that
+_POLYNOMIAL = 0x82F63B78  # Castagnoli's, reflected
+_ALL_ONES = 0xFFFFFFFF
 
 
 class Values(NamedTuple):
@@ -39,6 +45,22 @@ class Values(NamedTuple):
     def integers(cls, name: str, number: int, largest: int) -> Values:
         """The values lie from 0 to `largest`."""
         return cls(name, _INT64_LIST, number, len(_varint(largest)))
+
+
+class Places(NamedTuple):
+    """Where in a record each value begins. The arrays are of int64."""
+
+    record_bytes: int
+    floats: NDArray[Any]
+    integers: NDArray[Any]
+    widths: NDArray[Any]  # the bytes of each integer's varint
+
+
+class CrcPlan(NamedTuple):
+    words: NDArray[Any]  # int64 [words]: where each begins in the record
+    skips: NDArray[Any]  # int64 [words]: the row of `tables` that leads from each to the next, or to the end
+    tables: NDArray[Any]  # uint32 [distinct distances, 4 * 256]: by byte of the state, and its value
+    constant: int
 
 
 @dataclass(frozen=True)
@@ -73,6 +95,25 @@ class ExampleWriter:
             self._write(self._records[: len(crcs) * size])
 
 
+def read_examples(
+    layout: ExampleLayout,
+    records: NDArray[np.uint8],
+    first: int,
+    floats: NDArray[Any],
+    integers: NDArray[Any],
+) -> int | None:
+    """Undo `ExampleWriter.write` for `records` [rows, bytes], into the rows from `first` on.
+
+    If a record is damaged, nothing is filled, and its position among `records` is returned.
+    """
+    data, crcs = records.ravel(), np.empty(len(records), np.int64)
+    compute_crcs(data, layout.places.record_bytes, layout.crc, crcs)
+    if (row := first_damaged(data, crcs, layout.template, layout.fixed_bits)) < len(records):
+        return row
+    take_values(data, first, len(records), layout.places, floats, integers)
+    return None
+
+
 def example_layout(features: Sequence[Values]) -> ExampleLayout:
     entries = [_entry(feature) for feature in features]
     payload = _field(1, b"".join(entries))  # Example.features
@@ -93,7 +134,7 @@ def example_layout(features: Sequence[Values]) -> ExampleLayout:
             integers += starts
             widths += [feature.width] * feature.number
             fixed_bits[starts.start : end] = 0x80
-    crc = plan_crc(template, _HEAD_BYTES, len(record) - 4, np.flatnonzero(fixed_bits != 0xFF).tolist())
+    crc = _plan_crc(template, _HEAD_BYTES, len(record) - 4, np.flatnonzero(fixed_bits != 0xFF).tolist())
     fixed_bits[-4:] = 0
     places = Places(len(record), _int64(floats), _int64(integers), _int64(widths))
     return ExampleLayout(template, fixed_bits, places, crc)
@@ -119,13 +160,63 @@ def _int64(values: list[int]) -> NDArray[Any]:
     return np.array(values, np.int64)
 
 
-class Places(NamedTuple):
-    """Where in a record each value begins. The arrays are of int64."""
+def crc32c(data: bytes) -> int:
+    """Compute a CRC-32C a byte at a time, which is quick enough for templates."""
+    state, table = _ALL_ONES, _byte_table().tolist()
+    for byte in data:
+        state = table[(state ^ byte) & 0xFF] ^ (state >> 8)
+    return state ^ _ALL_ONES
 
-    record_bytes: int
-    floats: NDArray[Any]
-    integers: NDArray[Any]
-    widths: NDArray[Any]  # the bytes of each integer's varint
+
+def _plan_crc(template: NDArray[np.uint8], start: int, stop: int, varying: Sequence[int]) -> CrcPlan:
+    """Plan the CRC of bytes [start, stop) of records. Only the `varying` ones differ, and not the first three."""
+    edges = [stop]
+    for position in sorted(varying, reverse=True):
+        if position < edges[-1]:
+            edges.append(position - 3)
+    edges.reverse()
+    distances, skips = np.unique([after - word for word, after in pairwise(edges)], return_inverse=True)
+    tables = np.stack([_skip_table(distance) for distance in distances.tolist()])
+    plan, found = CrcPlan(_int64(edges[:-1]), skips.astype(np.int64), tables, 0), np.empty(1, np.int64)
+    compute_crcs(template, len(template), plan, found)
+    return plan._replace(constant=int(found[0]) ^ crc32c(template[start:stop].tobytes()))
+
+
+@cache
+def _byte_table() -> NDArray[np.uint32]:
+    table = np.arange(256, dtype=np.uint32)
+    for _ in range(8):
+        table = np.where(table & 1, (table >> 1) ^ np.uint32(_POLYNOMIAL), table >> 1)
+    return table
+
+
+def _skip_table(distance: int) -> NDArray[np.uint32]:
+    """Tabulate what each byte of the state has become after `distance` bytes of zeros."""
+    states = np.concatenate([np.arange(256) << shift for shift in (0, 8, 16, 24)]).astype(np.uint32)
+    for _ in range(distance):
+        states = _byte_table()[states & 0xFF] ^ (states >> 8)
+    return states
+
+
+@inlined
+def _skipped(tables: NDArray[Any], table: int, state: int) -> int:
+    at = 4096 * table
+    low = load32(tables, at + 4 * (state & 0xFF)) ^ load32(tables, at + 1024 + 4 * (state >> 8 & 0xFF))
+    third = load32(tables, at + 2048 + 4 * (state >> 16 & 0xFF))
+    return low ^ (third ^ load32(tables, at + 3072 + 4 * (state >> 24)))
+
+
+@kernel
+def compute_crcs(records: NDArray[Any], record_bytes: int, plan: CrcPlan, crcs: NDArray[Any]) -> None:
+    """Fill `crcs`, of int64, for as many records. They advance together, as each step waits for the last."""
+    for row in range(len(crcs)):
+        crcs[row] = 0
+    for index in range(len(plan.words)):
+        word, table = plan.words[index], plan.skips[index]
+        for row in range(len(crcs)):
+            crcs[row] = _skipped(plan.tables, table, crcs[row] ^ load32(records, row * record_bytes + word))
+    for row in range(len(crcs)):
+        crcs[row] ^= plan.constant
 
 
 @inlined

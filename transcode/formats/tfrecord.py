@@ -14,21 +14,14 @@ from numpy.typing import NDArray
 
 from transcode.batch import Batch, Ids, MultiHot, Schema
 from transcode.formats import base
-from transcode.formats.crc32c import compute_crcs
 from transcode.formats.files import Part, Piece, whole_file
-from transcode.formats.ragged import first_fault, padded, require_paddable, unpadded
+from transcode.formats.ragged import first_fault, in_steps, padded, require_paddable, unpadded
 from transcode.formats.ranges import FixedRecords
 from transcode.formats.registry import FORMATS
-from transcode.formats.tf_example import (
-    ExampleLayout,
-    ExampleWriter,
-    Values,
-    example_layout,
-    first_damaged,
-    take_values,
-)
+from transcode.formats.tf_example import ExampleLayout, ExampleWriter, Values, example_layout, read_examples
 
 _STEP_VALUES = 1 << 17
+_OTHER_CAUSE = ", or clickprep did not write it from this spec"
 
 
 class Writer(base.FormatWriter):
@@ -39,20 +32,20 @@ class Writer(base.FormatWriter):
 
     @property
     def bytes_per_row(self) -> int:
-        return record_layout(self.schema).places.record_bytes
+        return _record_layout(self.schema).places.record_bytes
 
     def dtypes(self) -> tuple[str, str, Sequence[str]]:
         return "int64", *super().dtypes()[1:]
 
     def write(self, part: Part, batches: Iterable[Batch]) -> list[Piece]:
-        layout = record_layout(self.schema)
+        layout = _record_layout(self.schema)
         places = layout.places
-        # Odd, to spread over cache sets.
+        # The step is odd, so that features do not share cache sets.
         step = _STEP_VALUES // (len(places.integers) + len(places.floats)) | 1
         integers = np.empty((len(places.integers), step), np.int64)
         with whole_file(self.folder, part.file_name(self.suffix)) as file:
             examples = ExampleWriter(layout, file.write)
-            for row, batch in base.in_steps(part, batches, step):
+            for row, batch in in_steps(batches, step, part.start):
                 integers[0, : len(batch)] = self.clicks(batch, part.split, row)[:, 0]
                 self._fill_ids(batch, integers[1:, : len(batch)])
                 examples.write(np.require(batch.dense, np.float32, ["C", "W", "A"]), integers)
@@ -94,18 +87,13 @@ class Reader(base.FormatReader):
         """Read and check some records; gives floats [rows, n] and integers [n, rows]."""
         layout, held = self._layout, self._layout.buffer_rows
         floats = np.empty((count, len(layout.places.floats)), np.float32)
-        integers = np.empty((len(layout.places.integers), count + 8), np.int64)  # off a power of two
+        # Rows are padded, so that features do not share cache sets.
+        integers = np.empty((len(layout.places.integers), count + 8), np.int64)
         for first in range(0, count, held):
-            rows = min(held, count - first)
-            records, crcs = (
-                self._records.read(start + first, start + first + rows).ravel(),
-                np.empty(rows, np.int64),
-            )
-            compute_crcs(records, layout.places.record_bytes, layout.crc, crcs)
-            if (row := first_damaged(records, crcs, layout.template, layout.fixed_bits)) < rows:
-                cause = "bad checksum or layout; the file is damaged, or clickprep did not write it from this spec"
+            records = self._records.read(start + first, start + min(first + held, count))
+            if (row := read_examples(layout, records, first, floats, integers)) is not None:
+                cause = f"bad checksum or layout; the file is damaged{_OTHER_CAUSE}"
                 raise self._records.fault(start + first + row, cause)
-            take_values(records, first, rows, layout.places, floats, integers)
         return floats, integers[:, :count]
 
     @cached_property
@@ -113,16 +101,15 @@ class Reader(base.FormatReader):
         self.require_one_chunk()
         base.require_held(FORMATS["tfrecord"], self.schema)
         require_paddable(FORMATS["tfrecord"], self.schema)
-        return record_layout(self.schema)
+        return _record_layout(self.schema)
 
     @cached_property
     def _records(self) -> FixedRecords:
-        advice = ", or clickprep did not write it from this spec"
-        return FixedRecords(self.files, np.dtype(np.uint8), self._layout.places.record_bytes, advice)
+        return FixedRecords(self.files, np.dtype(np.uint8), self._layout.places.record_bytes, _OTHER_CAUSE)
 
 
 @lru_cache(maxsize=4)
-def record_layout(schema: Schema) -> ExampleLayout:
+def _record_layout(schema: Schema) -> ExampleLayout:
     """Give the features the names that the ranking model reads, which number them as Criteo does."""
     features = [Values.integers("label", 1, 1)]
     features += [Values.floats(f"dense-feature-{i + 1}", 1) for i in range(len(schema.dense))]

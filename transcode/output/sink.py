@@ -16,7 +16,9 @@ from clickprep_core.durable import replacing, sync_folder
 from clickprep_core.errors import InputError
 from clickprep_core.location import Location
 from clickprep_core.progress import log
+from feature_spec.model import SPEC_SUFFIXES
 from transcode.fingerprint import fingerprint_of
+from transcode.formats.side_files import FEATURE_MAP_NAME, FILE_LIST_NAME, METADATA_NAME
 from transcode.manifest import COMMIT_RECORD, MANIFEST_NAME, DamagedManifestError, Manifest
 
 
@@ -217,6 +219,6 @@ def is_up_to_date(
 
 def entry_point_rank(name: str) -> int:
     """Rank files: trainers start from a spec or a file list, so those appear last and vanish first."""
-    if name.endswith((".yaml", ".yml")):
+    if name.endswith(SPEC_SUFFIXES):
         return 2
-    return 1 if name.endswith(("_file_list.txt", "_metadata.json", "feature_map.json")) else 0
+    return 1 if name.endswith((FILE_LIST_NAME, METADATA_NAME, FEATURE_MAP_NAME)) else 0

@@ -8,7 +8,7 @@ import clickprep
 from clickprep_core.errors import InputError
 from tests.transcode.formats.datasets import SCHEMA, random_batch, read, rows_of, write
 from transcode.batch import Schema, Slot
-from transcode.formats.fuxictr_config import column_names
+from transcode.formats.fuxictr import column_names
 
 
 def test_slots_that_share_a_vocabulary_share_a_table_with_room_for_padding(tmp_path):

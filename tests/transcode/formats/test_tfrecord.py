@@ -8,7 +8,7 @@ from tests.transcode.formats.datasets import SCHEMA, random_batch, rows_of, writ
 from tests.transcode.formats.decoders import decode
 from transcode.batch import Slot
 from transcode.dataset import open_dataset
-from transcode.formats.crc32c import crc32c
+from transcode.formats.tf_example import crc32c
 
 
 @pytest.mark.parametrize("function", [crc32c, example_decoder.crc32c])
