@@ -9,12 +9,11 @@ import pytest
 import clickprep
 from clickprep.synthetic.spec_csv import fill_csv_files
 from clickprep_core.checksum import Checksum
+from tests.object_stores.memory import files_in, synth
 from tests.power_cuts import Disk
 from tests.reference import make_rows, write_log
 from transcode import writer
 from transcode.formats.registry import FORMAT_NAMES
-
-synth = partial(clickprep.synth, rows=20, dense_dim=1, slot_sizes=[5, 300], workers=1)
 
 
 @pytest.fixture(autouse=True)
@@ -27,10 +26,6 @@ def _two_parts(monkeypatch):
 def output(tmp_path):
     (tmp_path / "disk").mkdir()
     return tmp_path / "disk" / "new" / "output"
-
-
-def files_in(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def require_whole(output):

@@ -24,25 +24,22 @@ _SAMPLED_VALUES = 1 << 20  # of each split
 
 @dataclass(frozen=True)
 class Output:
+    """A dataset that is about to be written."""
+
     format: Format
     schema: Schema
     rows: Mapping[str, int]
     key_bits: int | None = None
-    slack: float = (
-        _ROUNDING_ROWS  # by how many rows test and validation may differ, and still be meant as equal
-    )
-    is_chosen: bool = (
-        True  # False if the format is a stored dataset's or a default, so that no trainer was asked for
-    )
+    slack: float = _ROUNDING_ROWS  # the rows by which test and validation may differ, and count as equal
+    is_chosen: bool = True  # False if the format is inherited or a default, so no trainer was asked for
 
     @classmethod
     def of(cls, manifest: Manifest, schema: Schema) -> Output:
-        """A split that goes row by row gives equal shares only up to chance."""
         held_out = manifest.rows.get("test", 0) + manifest.rows.get("validation", 0)
+        # A split that decides row by row gives equal shares only up to chance.
         slack = 4 * math.sqrt(held_out) if isinstance(manifest.recipe.get("split"), dict) else _ROUNDING_ROWS
-        return cls(
-            FORMATS[manifest.format], schema, manifest.rows, manifest.format_options.get("key_bits"), slack
-        )
+        key_bits = manifest.format_options.get("key_bits")
+        return cls(FORMATS[manifest.format], schema, manifest.rows, key_bits, slack)
 
 
 OUTPUT_CHECKS = Checks[Output]()
@@ -55,13 +52,9 @@ OUTPUT_CHECKS = Checks[Output]()
 )
 def _absent_features(output: Output) -> Iterator[Facts]:
     """The trainer needs a dense feature (split-binary) or a categorical one (Norm, Raw)."""
-    for kind in absent_features(output.format, output.schema):
-        yield {
-            "place": output.format.name,
-            "trainer": output.format.trainer,
-            "kind": kind,
-            "is_excused": not output.is_chosen,
-        }
+    format, is_excused = output.format, not output.is_chosen
+    for kind in absent_features(format, output.schema):
+        yield {"place": format.name, "trainer": format.trainer, "kind": kind, "is_excused": is_excused}
 
 
 @OUTPUT_CHECKS.add(
@@ -111,12 +104,11 @@ CONVERSION_CHECKS = Checks[Conversion]()
 def _rounded_together(conversion: Conversion) -> Iterator[Facts]:
     """`transcode` would round most of a column's values together, as float16."""
     dataset, format, names = conversion.dataset, conversion.format, conversion.dataset.schema.dense
-    if format.dense_type == FORMATS[dataset.format].dense_type or format.dense_type == "float32" or not names:
+    if format.dense_type in (FORMATS[dataset.format].dense_type, "float32") or not names:
         return
     rows = _SAMPLED_VALUES // (len(names) + len(dataset.schema.slots))
-    sampled = [
-        batch.dense.copy() for split in dataset.splits for batch in dataset.batches(split, None, 0, rows)
-    ]
+    batches = (batch for split in dataset.splits for batch in dataset.batches(split, None, 0, rows))
+    sampled = [batch.dense.copy() for batch in batches]
     for name, values in zip(names, np.concatenate(sampled).T if sampled else (), strict=False):
         if merged := merged_values(values, format.dense_type):
             yield {"place": name, "format": format.name, **merged}
@@ -126,7 +118,7 @@ def merged_values(values: NDArray[Any], dense_type: str) -> dict[str, int] | Non
     """Count a column's `distinct` values, and those that are `stored`, if rounding merges most of them."""
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32).astype(dense_type).astype(np.float32)
-    is_held = np.isfinite(rounded)  # the others are refused where their row is known
+    is_held = np.isfinite(rounded)  # the writer refuses the others, and can name their row
     distinct, stored = len(np.unique(values[is_held])), len(np.unique(rounded[is_held]))
     is_merged = distinct >= _FEWEST_VALUES and stored < min(distinct / 2, _AMPLE_LEVELS)
     return {"distinct": distinct, "stored": stored} if is_merged else None

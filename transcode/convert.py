@@ -35,7 +35,7 @@ from transcode.output import sink_without_scratch
 from transcode.writer import DatasetWriter
 
 _OUTPUT_VERSION = 1  # raise it when the same input and settings give other rows
-_CARRIED = (*FITTED_FOLDERS, MODEL_SIZE_NAME)
+_FITTED_FILES = (*FITTED_FOLDERS, MODEL_SIZE_NAME)
 
 
 def transcode(
@@ -63,7 +63,8 @@ def transcode(
     format_options, input_options = format_options or FormatOptions(), input_options or InputOptions()
     is_chosen, format = format is not None, format or DEFAULT_FORMAT
     resolved = format_options.resolved(format)
-    _require_plain_name(spec_name)
+    if Path(spec_name).name != spec_name or not spec_name.endswith(SPEC_SUFFIXES):
+        raise InputError(f"the output's spec needs a plain file name that ends in .yaml, not {spec_name!r}")
     workers, gate = worker_count(workers), Gate(allowed_checks(allow), has_recipe=False)
     target = sink_without_scratch(output, scratch, sync)
     location = Location.of(input)
@@ -89,24 +90,19 @@ def transcode(
         writer = DatasetWriter(target.staging, target, format, options, schema, rows)
         target.require_free(writer.data_files)
         manifest = Manifest("transcode", fingerprint, format, rows, {}, writer.options.as_dict())
-        manifest = with_origin(replace(manifest, inputs=[settings]), dataset)
+        manifest = _with_origin(replace(manifest, inputs=[settings]), dataset)
         gate.require(OUTPUT_CHECKS, replace(Output.of(manifest, schema), is_chosen=is_chosen))
         gate.require(CONVERSION_CHECKS, Conversion(dataset, FORMATS[format]))
         _require_space(writer, workers)
         pieces = _write(dataset, writer, workers, target.sync)
-        require_intact(dataset, workers)  # after reading, which can name the record
+        _require_intact(dataset, workers)  # this comes last, as a reader's error can name the record
         files = writer.finish(pieces, metadata, spec_name=spec_name)
-        files |= carry_files(dataset, rows, target.staging)
+        files |= _carry_files(dataset, rows, target.staging)
         manifest = replace(manifest, files=files, findings=manifest.findings + gate.passed)
         target.commit(manifest)
     counts = ", ".join(f"{count:,} {split} rows" for split, count in rows.items())
     log.info(f"wrote {target} as {format}: {counts}")
     return Manifest.parse(manifest.to_bytes(), target.location / MANIFEST_NAME)  # as a rerun reads it
-
-
-def _require_plain_name(spec_name: str) -> None:
-    if Path(spec_name).name != spec_name or not spec_name.endswith(SPEC_SUFFIXES):
-        raise InputError(f"the output's spec needs a plain file name that ends in .yaml, not {spec_name!r}")
 
 
 def _input_files(located: LocatedDataset) -> list[Path]:
@@ -128,7 +124,7 @@ def _identity(source: LocatedDataset | Mirror) -> tuple[str, tuple[object, ...]]
 
 
 def _declared_hotness(source: LocatedDataset | Mirror) -> Iterator[tuple[int, int] | str]:
-    """It is lazy, so that a spec is downloaded only for a format that asks."""
+    """Yield each feature's hotness. As it is a generator, a spec is downloaded only for a format that asks."""
     if isinstance(source, Mirror):
         with source.fresh_copy(lambda name: name.endswith(SPEC_SUFFIXES)) as copy:
             source = locate(copy.folder, InputOptions())
@@ -157,14 +153,8 @@ def _without_second_offsets(
     """Turn off the default slot offsets where the input's keys may hold them already."""
     is_unsized = any(feature.cardinality == AUTO for feature in dataset.spec.features.values())
     is_unstated = options.slot_offsets is None and given.slot_offsets is None
-    if (
-        format == dataset.format
-        and FORMATS[format].options.get("slot_offsets")
-        and is_unsized
-        and is_unstated
-    ):
-        return replace(options, slot_offsets=False)
-    return options
+    adds_offsets = format == dataset.format and FORMATS[format].options.get("slot_offsets")
+    return replace(options, slot_offsets=False) if adds_offsets and is_unsized and is_unstated else options
 
 
 def _require_space(writer: DatasetWriter, workers: int) -> None:
@@ -212,7 +202,7 @@ def _with_progress(batches: Iterator[Batch]) -> Iterator[Batch]:
         heartbeat(len(batch))
 
 
-def require_intact(dataset: Dataset, workers: int) -> None:
+def _require_intact(dataset: Dataset, workers: int) -> None:
     """Check the input's checksums, or damaged data would come out under new, valid ones."""
     recorded = {dataset.folder / n: c for n, c in dataset.manifest.files.items()} if dataset.manifest else {}
     paths = [path for split in dataset.splits for path in dataset.files(split) if path in recorded]
@@ -221,16 +211,16 @@ def require_intact(dataset: Dataset, workers: int) -> None:
     found = run_on_threads(Stage("checking input", tasks, sizes, "B"), workers)
     for path, checksum in zip(paths, found, strict=True):
         if checksum != recorded[path]:
-            if not FORMATS[dataset.format].is_text:  # text is there to be edited
+            if not FORMATS[dataset.format].is_text:  # users may edit text on purpose
                 raise _changed(path)
             log.warning(f"{path}: has changed since it was written")
 
 
-def carry_files(dataset: Dataset, rows: dict[str, int], staging: Path) -> dict[str, Checksum]:
+def _carry_files(dataset: Dataset, rows: dict[str, int], staging: Path) -> dict[str, Checksum]:
     """Copy the files that are matched by position: vocabularies to slots, and carried columns to rows."""
     if (manifest := dataset.manifest) is None or not _has_all_features(dataset):
         return {}
-    sources = {name: name for name in manifest.files if name.startswith(_CARRIED)}  # by their new names
+    sources = {name: name for name in manifest.files if name.startswith(_FITTED_FILES)}  # by their new names
     if _has_all_rows(rows, manifest) and all(map(dataset.has_written_rows, dataset.splits)):
         sources |= {carry_name(split): name for split in rows if (name := manifest.carried_file(split))}
     for name, old_name in sources.items():
@@ -242,8 +232,8 @@ def carry_files(dataset: Dataset, rows: dict[str, int], staging: Path) -> dict[s
     return {name: manifest.files[old_name] for name, old_name in sources.items()}
 
 
-def with_origin(manifest: Manifest, dataset: Dataset) -> Manifest:
-    """Add what still holds of the input's manifest. Recipe and transform go with the vocabulary they made."""
+def _with_origin(manifest: Manifest, dataset: Dataset) -> Manifest:
+    """Add what is still true of the input's manifest. The recipe and the transform stay with their vocabulary."""
     origin = dataset.manifest
     if origin is None:
         return manifest
@@ -257,7 +247,8 @@ def with_origin(manifest: Manifest, dataset: Dataset) -> Manifest:
         recipe=origin.recipe,
         statistics=origin.statistics if _has_all_rows(manifest.rows, origin) else {},
         transform=origin.transform,
-        findings=[each for each in origin.findings if each.check != "trainer"],  # which was another format's
+        # What was found about a trainer concerns the input's format.
+        findings=[each for each in origin.findings if each.check != "trainer"],
     )
 
 
@@ -269,7 +260,7 @@ def _has_all_features(dataset: Dataset) -> bool:
     """Whether no feature is left out and, if there is a vocabulary, none has moved."""
     used, declared = base.feature_names(dataset.schema), tuple(dataset.spec.features)
     files = dataset.manifest.files if dataset.manifest else {}
-    has_vocabulary = any(name.startswith(_CARRIED) for name in files)
+    has_vocabulary = any(name.startswith(_FITTED_FILES) for name in files)
     return used == declared if has_vocabulary else len(used) == len(declared)
 
 

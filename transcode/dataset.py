@@ -24,6 +24,7 @@ from transcode.locate import FILE_LIST_CHECKS, LocatedDataset, locate, locate_co
 from transcode.manifest import Manifest
 from transcode.mirror import Mirror
 from transcode.output.folder import OpenedVersion
+from transcode.statistics import with_own_names
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,13 +58,14 @@ class Dataset:
             spec = with_listed_columns(spec)
         schema = _declared_schema(spec, layout, options)
         readers = {split: base.reader_class(format)(spec, split, schema, layout) for split in spec.sources}
-        if any(_is_open(slot) for slot in schema.slots):
+        cardinalities = [slot.cardinality for slot in schema.slots]
+        if base.UNKNOWN_CARDINALITY in cardinalities or base.UNKNOWN_HOTNESS in schema.hotness:
             extents = zip(schema.slots, *(reader.extents() for reader in readers.values()), strict=True)
             slots = tuple(_measured(slot, reduce(or_, found)) for slot, *found in extents)
             schema = replace(schema, slots=slots)
             readers = {split: reader.with_schema(schema) for split, reader in readers.items()}
-        found = located.manifest, readers, located.file_lists, located.version, located.url
-        return cls(located.folder, format.name, layout, schema, spec, *found)
+        described = located.folder, format.name, layout, schema, spec, located.manifest
+        return cls(*described, readers, located.file_lists, located.version, located.url)
 
     def __repr__(self) -> str:
         features = f"{len(self.schema.dense)} dense, {len(self.schema.slots)} categorical"
@@ -72,16 +74,10 @@ class Dataset:
     @property
     def named_schema(self) -> Schema:
         """The schema under the user's own names, where the dataset has NVIDIA's and those are on record."""
-        schema, names = self.schema, self.spec.metadata.get("original_columns")
+        if base.feature_names(self.schema) != tuple(self.spec.features):  # names are matched by position
+            return self.schema
         transform = self.manifest.transform if self.manifest else None
-        if transform and transform["has_roles"]:  # a column of times gives several features
-            features, dense = list(transform["features"]), len(schema.dense)
-            roles = [list(transform["labels"]) or schema.labels, features[:dense], features[dense:]]
-        else:
-            roles = [names.get(role, ()) for role in ROLES[:3]] if isinstance(names, dict) else []
-        is_whole = base.feature_names(schema) == tuple(self.spec.features)
-        sizes = [len(schema.labels), len(schema.dense), len(schema.slots)]
-        return schema.renamed(*roles) if is_whole and list(map(len, roles)) == sizes else schema
+        return with_own_names(self.schema, transform, self.spec.metadata.get("original_columns"))
 
     def place_of(self, path: Path) -> str:
         """Name the folder or a file in it as the user knows it: by its URL, if it came from one."""
@@ -159,8 +155,18 @@ class Dataset:
 
     def carried(self, split: str, batch_size: int) -> Iterator[dict[str, pa.Array]]:
         """Give the carried columns of each batch, by name. There may be none."""
+        from clickprep_core import arrow_arrays  # only now is PyArrow needed
+        from transcode.formats.parquet import opened
+
         path, rows = self._carried_file(split), self.rows(split)
-        return _carried(path, rows, batch_size) if path else ({} for _ in range(0, rows, batch_size))
+        if path is None:
+            yield from ({} for _ in range(0, rows, batch_size))
+            return
+        with opened(path) as file:
+            if file.metadata.num_rows != rows:
+                raise InputError(f"{path}: has {file.metadata.num_rows:,} rows, but its split has {rows:,}")
+            for batch in arrow_arrays.rebatched(file.iter_batches(batch_size), itertools.repeat(batch_size)):
+                yield dict(zip(batch.schema.names, batch.columns, strict=True))
 
     def to_arrow(self, split: str = "train", batch_size: int | None = None) -> pa.RecordBatchReader:
         """Stream a split under the user's names, for pandas, Polars or DuckDB. The stream can be read once.
@@ -179,6 +185,7 @@ class Dataset:
         return pa.RecordBatchReader.from_batches(no_rows.schema, rows)
 
     def _of_one_version(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """Check after reading each batch that no other dataset has taken this one's place."""
         while True:
             with self._version.reading():
                 batch = next(batches, None)
@@ -188,21 +195,9 @@ class Dataset:
 
     def _reader(self, split: str) -> base.FormatReader:
         if split not in self._readers:
-            raise InputError(
-                f"{self.place_of(self.folder)} has no split {split!r}; it has {', '.join(self.splits)}"
-            )
+            place = self.place_of(self.folder)
+            raise InputError(f"{place} has no split {split!r}; it has {', '.join(self.splits)}")
         return self._readers[split]
-
-
-def _carried(path: Path, rows: int, batch_size: int) -> Iterator[dict[str, pa.Array]]:
-    from clickprep_core import arrow_arrays  # only now is PyArrow needed
-    from transcode.formats.parquet import opened
-
-    with opened(path) as file:
-        if file.metadata.num_rows != rows:
-            raise InputError(f"{path}: has {file.metadata.num_rows:,} rows, but its split has {rows:,}")
-        for batch in arrow_arrays.rebatched(file.iter_batches(batch_size), itertools.repeat(batch_size)):
-            yield dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
 def with_carried(columns: Mapping[str, Any], carried: Mapping[str, Any]) -> dict[str, Any]:
@@ -234,6 +229,7 @@ def open_dataset(path: str | os.PathLike[str], *, input_options: InputOptions | 
 
 
 def _format_of(spec: FeatureSpec) -> tuple[Format, FormatOptions]:
+    """Give the format and the options that all of a spec's chunks have to share."""
     found: list[tuple[Format, FormatOptions]] = []
     for split, chunks in spec.sources.items():
         for number, chunk in enumerate(chunks):
@@ -269,12 +265,8 @@ def _declared_schema(spec: FeatureSpec, layout: FormatOptions, options: InputOpt
     return Schema(roles.label, roles.numerical, tuple(slots), roles.weight)
 
 
-def _is_open(slot: Slot) -> bool:
-    hotness = slot.min_hot, slot.max_hot
-    return slot.cardinality == base.UNKNOWN_CARDINALITY or hotness == base.UNKNOWN_HOTNESS
-
-
 def _measured(slot: Slot, extent: base.Extent) -> Slot:
+    """Fill in what the spec left open from what the data holds."""
     if slot.cardinality == base.UNKNOWN_CARDINALITY:
         slot = replace(slot, cardinality=extent.largest + 1)
     if (slot.min_hot, slot.max_hot) == base.UNKNOWN_HOTNESS:

@@ -73,10 +73,10 @@ class Manifest:
     engine: str | None = None
     device: str | None = None
     statistics: Statistics = field(default_factory=lambda: Statistics())
-    shared_reader_rows: int | None = None  # that an engine's own parser left to the shared one
+    shared_reader_rows: int | None = None  # the rows that an engine's own parser left to the shared one
     transform: StoredTransform | None = None  # the plan, with what was fitted
     findings: list[Finding] = field(default_factory=list)  # of checks that were allowed, and notices
-    # Why the statistics and the transform could not be read. The rest still serves, so `verify` can go on.
+    # Why the statistics and the transform could not be read. The rest is sound, so `verify` can go on.
     damage: str | None = None
 
     def __repr__(self) -> str:
@@ -90,20 +90,16 @@ class Manifest:
             return digest
         # Criteo's columns are the same whether a log numbers them or names them, in any of the usual ways.
         is_exact = ["exact" in steps for steps in transform["features"].values()]
-        is_criteo = (
-            transform["has_roles"]
-            and is_exact == [True] * 39
-            and len(self.statistics.get("tokens", ())) == 26
-        )
+        has_criteo_shape = is_exact == [True] * 39 and len(self.statistics.get("tokens", ())) == 26
+        is_criteo = transform["has_roles"] and has_criteo_shape
 
         def digests(features: Iterable[list[Any]]) -> tuple[str, ...]:
             chains = json.loads(json.dumps(list(features)), parse_int=float)  # `log: 3` is `log: 3.0`
             own = ((None if is_criteo else str(first).lower(), steps) for first, *steps in chains)
             return tuple(fingerprint_of(*each)[:16] for each in own)
 
-        return replace(
-            digest, labels=digests(transform["labels"].values()), features=digests(steps_by_value(transform))
-        )
+        labels, features = digests(transform["labels"].values()), digests(steps_by_value(transform))
+        return replace(digest, labels=labels, features=features)
 
     @property
     def size(self) -> int:
@@ -116,26 +112,23 @@ class Manifest:
         return float(self.recipe.get("negatives") or 1)
 
     def without_rows(self) -> Manifest:
-        """Give the manifest of its transform alone, but for the list of files."""
+        """Give the manifest of its transform alone. The caller has to replace `files`."""
         statistics = self.statistics | {"dense": []}
         statistics.pop("clicks", None)
         return replace(self, command=FIT_COMMAND, format="transform", rows={}, statistics=statistics)
 
     def carried_file(self, split: str) -> str | None:
         """Name the file with a split's carried columns, if there is one."""
-        return next(
-            (name for name in (carry_name(split), earlier_carry_name(split)) if name in self.files), None
-        )
+        names = carry_name(split), earlier_carry_name(split)
+        return next((name for name in names if name in self.files), None)
 
     def require_sound(self, dataset: object) -> None:
         if self.damage:
             raise DamagedManifestError(f"{dataset}/{MANIFEST_NAME}: damaged (statistics: {self.damage})")
 
     def to_bytes(self) -> bytes:
-        document = {_VERSION_KEY: MANIFEST_VERSION} | {
-            each.name: getattr(self, each.name) for each in fields(self)
-        }
-        del document["damage"]
+        stored = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "damage"}
+        document = {_VERSION_KEY: MANIFEST_VERSION} | stored
         return (json.dumps(document, indent=1, default=asdict) + "\n").encode()
 
     def save(self, path: Path) -> None:
@@ -153,9 +146,9 @@ class Manifest:
             document = json.loads(data)
             version = msgspec.convert(document, _Versioned).clickprep_format_version
             if version <= MANIFEST_VERSION:
-                manifest = msgspec.convert(
-                    document | {"statistics": {}, "transform": None, "damage": None}, cls
-                )
+                # The figures are converted apart, so that damage in them leaves the rest readable.
+                without_figures = document | {"statistics": {}, "transform": None, "damage": None}
+                manifest = msgspec.convert(without_figures, cls)
                 msgspec.convert(document.get("statistics", {}), dict)
                 for name in manifest.files:
                     _require_inside(name)
@@ -185,11 +178,12 @@ def state_name(step: int) -> str:
 
 
 def carry_name(split: str) -> str:
-    """It lies outside the split's folder, where trainers and data frames take every Parquet file for rows."""
+    """The file lies outside the split's folder, since readers take every Parquet file in there for rows."""
     return f"carry/{split}.parquet"
 
 
 def _with_figures(manifest: Manifest, document: dict[str, Any], version: int) -> Manifest:
+    """Add the statistics, the transform and the findings in today's form, or else the reason why not."""
     try:
         document = document if version == MANIFEST_VERSION else upgraded_manifest(document)
         statistics = msgspec.convert(document.get("statistics", {}), Statistics)
@@ -198,13 +192,8 @@ def _with_figures(manifest: Manifest, document: dict[str, Any], version: int) ->
         findings = msgspec.convert(document.get("findings", []), list[Finding])
     except BAD_DOCUMENT as error:
         return replace(manifest, damage=repr(error) if isinstance(error, LookupError) else str(error))
-    return replace(
-        manifest,
-        inputs=document.get("inputs", []),
-        statistics=statistics,
-        transform=transform,
-        findings=findings,
-    )
+    inputs = document.get("inputs", [])
+    return replace(manifest, inputs=inputs, statistics=statistics, transform=transform, findings=findings)
 
 
 def _require_inside(name: str) -> None:

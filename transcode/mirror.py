@@ -35,6 +35,10 @@ _MOST_DEPTH = 2  # of a name within a dataset, such as train/_file_list.txt
 _NOTABLE_BYTES = 10_000_000  # a smaller download, such as a spec, is not announced
 
 
+class _UnfinishedError(InputError):
+    """An upload has begun, and has no manifest yet."""
+
+
 @dataclass(frozen=True)
 class Mirror:
     """A finished dataset at a URL, and the folder that its files are copied to."""
@@ -121,6 +125,7 @@ class Mirror:
 
     @contextmanager
     def naming_urls(self) -> Iterator[None]:
+        """Make the body's errors name URLs, and not the copy's paths."""
         try:
             yield
         except ClickprepError as error:
@@ -128,12 +133,12 @@ class Mirror:
             raise
 
     def _is_named(self, name: str) -> bool:
-        """A URL within one split needs no rows of the others."""
+        """Whether the URL needs this file. One within a split needs no rows of the other splits."""
         split, folder = self.inside.partition("/")[0], name.partition("/")[0]
         return split not in self.manifest.rows or folder == split or folder not in self.manifest.rows
 
     def _has(self, name: str) -> bool:
-        """A file that was written to since its last check is checked again."""
+        """Whether the copy has this file intact. It is read only if it was written to since its last check."""
         path, checksum = self.folder / name, self.manifest.files[name]
         if not path.is_file() or path.stat().st_size != checksum.size:
             return False
@@ -187,7 +192,3 @@ class Mirror:
         if self.objects.size(name) is not None:
             with (self.folder / name).open("wb") as file:
                 self.objects.download(name, file)
-
-
-class _UnfinishedError(InputError):
-    pass

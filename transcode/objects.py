@@ -32,7 +32,7 @@ class StoredObject(NamedTuple):
 
 @dataclass(frozen=True)
 class Objects:
-    """Only calls on single files are used, as fsspec's others take `*` and `[` in a name for a glob."""
+    """A folder in a store. It uses only fsspec's calls on single files, as others take `*` and `[` for a glob."""
 
     url: Location
 
@@ -50,7 +50,7 @@ class Objects:
         return {
             prefix + name.removeprefix(f"{path}/"): StoredObject.of(details)
             for name, details in found.items()
-            if name.startswith(f"{path}/") and not name.endswith("/")  # a console's mark of a folder
+            if name.startswith(f"{path}/") and not name.endswith("/")  # web consoles mark folders so
         }
 
     def sizes(self, folder: str = "") -> dict[str, int]:
@@ -67,7 +67,7 @@ class Objects:
         return None
 
     def download(self, name: str, target: BinaryIO | None) -> Checksum:
-        """Without a target, the object is read only for its checksum."""
+        """Copy an object to `target`, if there is one, and give its checksum."""
         checksum = Checksum()
         with RemoteFile(self.url / name) as source:
             while block := source.read(_BLOCK_BYTES):
@@ -83,7 +83,7 @@ class Objects:
             filesystem.pipe_file(path, data)
 
     def upload(self, name: str, file: Path, reports_bytes: bool) -> None:
-        """Stream a file, so that memory is bounded and an interrupt need not wait. That may leave it short."""
+        """Upload a file in blocks, which bounds memory. An interrupt need not wait, but may leave the object cut."""
         block_bytes = max(_BLOCK_BYTES, file.stat().st_size // _MOST_BLOCKS)
         with file.open("rb") as source, self._request(name) as (filesystem, path):
             _make_parent(filesystem, path)
@@ -114,7 +114,7 @@ class Objects:
 
 
 def _has_folders(filesystem: Any) -> bool:
-    """SFTP and disks have. The object stores, whose clients are all asynchronous, have only names."""
+    """SFTP and disks have folders. Object stores, whose clients are all asynchronous, have only names."""
     return not filesystem.async_impl
 
 

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from typing_extensions import NotRequired, TypedDict
 
+from transcode.batch import Schema
+
 EXACT_COUNTS = 100  # histograms have a bin for each count up to here, and then for each leading digit
 BySplit = dict[str, int]
 
@@ -35,7 +37,7 @@ class VocabularyStatistics(TypedDict, total=False):
     new_tokens: int
     generations: list[int]  # the tokens in each sorted stretch
     given_tokens: int  # of `start_from`: the first stretch, which is in the file's order and has no counts
-    matched_tokens: int  # of the logs' frequent ones, in that file
+    matched_tokens: int  # how many of the logs' frequent tokens are in that file
 
 
 class SlotStatistics(VocabularyStatistics, total=False):
@@ -48,7 +50,7 @@ class SlotStatistics(VocabularyStatistics, total=False):
     items: BySplit  # of its lists, before padding
     missing_items: int  # in all splits
     longest: int
-    # Of a past: its vocabulary counted rows' own tokens, for it or for another feature.
+    # Only for a past. Its vocabulary was counted over the rows' current tokens: of this feature, or of another.
     counted: Literal["own", "other"]
     doubt: dict[str, Any]  # in a manifest of version 1
 
@@ -91,7 +93,7 @@ class TimeStatistics(TypedDict):
 
 
 class Statistics(TypedDict, total=False):
-    """Those of `prepare` have `tokens`. A transcoded part of a dataset has none."""
+    """Only the statistics of `prepare` have `tokens`. Transcoding part of a dataset leaves them empty."""
 
     clicks: BySplit
     bad_rows: int
@@ -105,7 +107,7 @@ class Statistics(TypedDict, total=False):
     state: list[StateStatistics]
     times: TimeStatistics
     extends: list[str]  # the digests of earlier vocabularies, the nearest first
-    columns_may_differ: bool  # from those that were fitted on: the transform names the new logs' own
+    columns_may_differ: bool  # the transform names the new logs' columns, not those that it was fitted on
     best_auc: float | None  # of `synth`
 
 
@@ -144,10 +146,26 @@ class StoredTransform(TypedDict):
 
 
 def steps_by_value(transform: StoredTransform) -> list[list[Any]]:
-    """Give the steps of each dense value and then of each slot. A vector's stand once for each of its values."""
+    """Give the steps of each dense value and then of each slot. A vector's steps are repeated for each value."""
     features = transform["features"].values()
     sizes = (steps[-1].get("vector", 1) if isinstance(steps[-1], dict) else 1 for steps in features)
     return [steps for steps, size in zip(features, sizes, strict=True) for _ in range(size)]
+
+
+def with_own_names(schema: Schema, transform: StoredTransform | None, original_columns: Any = None) -> Schema:
+    """Undo the renaming to NVIDIA's names, by the role flags' transform or else by a spec's `original_columns`.
+
+    If neither has a name for every feature, the schema stays as it is.
+    """
+    if transform and transform["has_roles"]:  # it knows best, as a column of times gives several features
+        features, dense = list(transform["features"]), len(schema.dense)
+        roles = [list(transform["labels"]) or schema.labels, features[:dense], features[dense:]]
+    elif isinstance(original_columns, dict):
+        roles = [original_columns.get(role, ()) for role in ("label", "numerical", "categorical")]
+    else:
+        return schema
+    sizes = [len(schema.labels), len(schema.dense), len(schema.slots)]
+    return schema.renamed(*roles) if list(map(len, roles)) == sizes else schema
 
 
 def require_complete(statistics: Statistics, transform: StoredTransform | None) -> None:

@@ -17,7 +17,7 @@ from clickprep_core.text.number_marks import OTHER_MARK
 _Json = dict[str, Any]
 # What upgrading or checking a document of another shape raises.
 BAD_DOCUMENT = (msgspec.ValidationError, ValueError, LookupError, TypeError, AttributeError)
-# Version 1 passed over `missing` and the number marks for all but delimited text. It kept only the logs' names.
+# Version 1 applied `missing` and the number marks to delimited text only. Just a log's name tells its form.
 _NOT_DELIMITED = re.compile(r".*(\.(parquet|parq|pq|jsonl?|ndjson)(\.\w+)?|/table-\d+)", re.IGNORECASE)
 _DOUBTS = {
     "fractions": ("misread", "numbers were read as tokens"),
@@ -32,7 +32,7 @@ _TAKES_TOKENS = ("vocab", "hash")
 
 
 def upgraded_manifest(document: _Json) -> _Json:
-    """From version 1, in which the role flags stored no transform, and the logs' columns stood in the statistics."""
+    """Upgrade version 1, where the role flags stored no transform, and the statistics held the logs' columns."""
     document = document | {"inputs": list(map(_without_secrets, document.get("inputs", [])))}
     statistics, transform = dict(document.get("statistics", {})), document.get("transform")
     layout, recipe = statistics.pop("layout", None), document.get("recipe", {})
@@ -65,7 +65,7 @@ def upgraded_manifest(document: _Json) -> _Json:
 
 
 def upgraded_checkpoint(header: _Json) -> _Json:
-    """From versions 1 and 2, which knew only the vocabulary. Version 1 had one binary label, of no name."""
+    """Upgrade versions 1 and 2, whose only digest was the vocabulary's. Version 1 had one nameless binary label."""
     inputs = dict(header["inputs"])
     slots = len(inputs["cardinalities"])
     inputs["digest"] = {"vocabulary": inputs.pop("vocabulary_digest")}
@@ -84,15 +84,13 @@ def _without_secrets(recorded: _Json) -> _Json:
 
 
 def _findings(statistics: _Json) -> list[_Json]:
-    """What looked misread was a `doubt` in a column's statistics, and stopped nothing."""
+    """Make a finding of each `doubt`, which is how version 1 noted a column that looked misread."""
     findings = []
     for column in (*statistics.get("dense", ()), *statistics.get("tokens", ())):
         if doubt := column.get("doubt"):
             check, message = _DOUBTS[doubt["kind"]]
-            remedy = "Prepare the logs again, which names the remedy"
-            findings.append(
-                {"check": check, "place": str(column["column"]), "message": message, "remedy": remedy}
-            )
+            place, remedy = str(column["column"]), "Prepare the logs again, which names the remedy"
+            findings.append({"check": check, "place": place, "message": message, "remedy": remedy})
     return findings
 
 
@@ -125,7 +123,10 @@ def _transform_of_flags(recipe: _Json, layout: _Json) -> _Json:
 
 
 def _exact_steps(steps: list[Any]) -> list[Any]:
-    """Tokens were compared byte for byte, lists lost their missing items, and `number` rounded long ids."""
+    """Add steps for what version 1 did unasked.
+
+    It compared tokens byte for byte, dropped the missing items of lists, and rounded long ids in `number`.
+    """
     names = [step if isinstance(step, str) else next(iter(step)) for step in steps]
     exact = [steps[0], "exact"]
     for step, name, following in zip(steps[1:], names[1:], [*names[2:], None], strict=True):

@@ -52,11 +52,11 @@ class DatasetWriter:
         for name, count in Counter(base.feature_names(self.schema)).items():
             if count > 1:
                 raise InputError(f"{count} features are named {name!r}")
-        self._writer()
+        self._writer()  # checks the schema
 
     @property
     def bytes_per_row(self) -> int:
-        """An upper estimate."""
+        """The most bytes that a row takes on the disk."""
         return self._writer().bytes_per_row
 
     @property
@@ -109,9 +109,8 @@ class DatasetWriter:
             files |= {piece.name: piece.checksum for piece in writer.side_files(split, parts[split])}
         files |= {piece.name: piece.checksum for piece in writer.dataset_files()}
         if spec_name in files:
-            raise InputError(
-                f"{self.format} has a file of its own named {spec_name}; give the spec another name"
-            )
+            cause = f"{self.format} has a file of its own named {spec_name}"
+            raise InputError(f"{cause}; give the spec another name")
         spec = FeatureSpec(self._features(writer), sources, base.channels_of(self.schema), metadata)
         self.staging.mkdir(parents=True, exist_ok=True)
         save_spec(spec, self.staging / spec_name)
@@ -162,19 +161,17 @@ class DatasetWriter:
             raise ClickprepError(f"a batch has the shapes {found}, but its schema asks for {expected}")
 
     def _completed(self, name: str, written: tuple[Checksum, int] | None, pieces: int) -> Checksum:
+        """Give the checksum of a data file that has all of its `pieces`. One that expects none is made empty."""
         path = self.staging / name
         if pieces == 0:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"")
             return Checksum()
-        is_uploaded = self.output.takes_parts and not path.exists()  # the commit looks at those
-        if (
-            written is None
-            or written[1] != pieces
-            or not (is_uploaded or path.stat().st_size == written[0].size)
-        ):
+        is_uploaded = self.output.takes_parts and not path.exists()  # the commit checks uploaded files
+        checksum, count = written or (Checksum(), 0)
+        if count != pieces or not (is_uploaded or path.stat().st_size == checksum.size):
             raise ClickprepError(f"{path} is not complete: some part of it was not written")
-        return written[0]
+        return checksum
 
     def _features(self, writer: base.FormatWriter) -> dict[str, Feature]:
         label_type, dense_type, id_types = writer.dtypes()

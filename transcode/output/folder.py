@@ -25,7 +25,7 @@ from clickprep_core.errors import ClickprepError, InputError, plural
 from clickprep_core.location import Location
 from clickprep_core.progress import log
 from transcode.manifest import MANIFEST_NAME, USUAL_FILES, WORK_FOLDER, DamagedManifestError, Manifest
-from transcode.output.sink import Sink, entry_point_rank, is_up_to_date, private_folder, sound_manifest
+from transcode.output.sink import Sink, entry_point_rank, private_folder
 
 
 class Folder(Sink):
@@ -70,11 +70,14 @@ class Folder(Sink):
         # This run or a killed one may have made any of the folders that lead here.
         self._sync_folders(Path(self.work.anchor), [str(self.work)])
         self._finish_commit()
-        current = sound_manifest(lambda: Manifest.find(self.folder))
-        if not current or overwrite or not is_up_to_date(self, current, fingerprint, self._is_intact):
+        current = self._sound_manifest()
+        if not current or overwrite or not self._is_up_to_date(current, fingerprint, self._is_intact):
             return None
         self._sync_files(self.folder, [*current.files, MANIFEST_NAME])  # the run that wrote them may not have
         return current
+
+    def _manifest(self) -> Manifest | None:
+        return Manifest.find(self.folder)
 
     def _remove_work(self) -> None:
         super()._remove_work()
@@ -85,12 +88,11 @@ class Folder(Sink):
     def published(self) -> Iterable[str]:
         if (names := published_files(self.folder)) is not None:
             return names
-        return filter(
-            USUAL_FILES.fullmatch, (str(path.relative_to(self.folder)) for path in self.folder.rglob("*"))
-        )
+        found = (str(path.relative_to(self.folder)) for path in self.folder.rglob("*"))
+        return filter(USUAL_FILES.fullmatch, found)
 
     def _is_intact(self, name: str, checksum: Checksum) -> bool:
-        """Only a file that has changed since the manifest was written is read."""
+        """Compare a file with its checksum. It is read only if it has changed since the manifest was written."""
         path = self.folder / name
         if not path.is_file() or (own := path.stat()).st_size != checksum.size:
             return False
@@ -143,6 +145,7 @@ class Folder(Sink):
         self._sync_folders(self.work)
 
     def _swap(self, manifest: Manifest) -> None:
+        """Take steps 2 to 4, of which an earlier run may have taken some."""
         if (self.folder / MANIFEST_NAME).exists():
             self._move_manifest(self.folder / MANIFEST_NAME, self._replaced)
         self._delete_replaced()
@@ -152,12 +155,15 @@ class Folder(Sink):
         self._move_manifest(self.record, self.folder / MANIFEST_NAME)
 
     def _move_into_place(self, names: Collection[str], staged: Iterable[str]) -> None:
-        """Move those of the files that are still `staged`, and make all their names last."""
+        """Move the files that are still `staged`, and sync the folders of all `names`."""
         for name in staged:
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(self.staging / name, self.folder / name, self._copy)
+            self._move(self.staging / name, self.folder / name)
         self._sync_folders(self.folder, names)
         self._sync_folders(self.staging, names)
+
+    def _move(self, source: Path, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source, target, self._copy)
 
     def _move_manifest(self, source: Path, target: Path) -> None:
         source.replace(target)
@@ -196,8 +202,7 @@ class Folder(Sink):
         folders = (self.folder / f"set-aside-{number}" for number in itertools.count(1))
         folder = next(each for each in folders if not os.path.lexists(each))
         for name in names:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(self.folder / name, folder / name, self._copy)
+            self._move(self.folder / name, folder / name)
         self._sync_folders(self.folder, [*names, *(f"{folder.name}/{name}" for name in names)])
         log.warning(
             f"moved {plural(len(names), 'file')} out of the way, to {folder}; delete it if none is yours"
@@ -223,7 +228,7 @@ def require_finished(dataset: Path) -> None:
 class OpenedVersion:
     """Which dataset lay in a folder when it was opened.
 
-    A commit removes the manifest before any other file. So while that is the same, so is all that was read.
+    A commit removes the manifest before any other file. So while the manifest is unchanged, so are the files.
     """
 
     manifest: Path | None = None  # None for data that clickprep did not write
@@ -232,7 +237,7 @@ class OpenedVersion:
 
     @classmethod
     def of(cls, dataset: Path) -> OpenedVersion:
-        """Call it before anything else of the dataset is read. An unfinished one is refused."""
+        """Note a dataset's version, before anything else of it is read. An unfinished dataset is refused."""
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return cls(dataset / MANIFEST_NAME, Checksum.of_file(dataset / MANIFEST_NAME))
         require_finished(dataset)

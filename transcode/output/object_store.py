@@ -24,7 +24,7 @@ from clickprep_core.progress import log
 from clickprep_core.tasks import Stage, run_on_threads
 from transcode.manifest import MANIFEST_NAME, UPLOAD_FOLDER, WORK_FOLDER, DamagedManifestError, Manifest
 from transcode.objects import TRANSFER_THREADS, Objects
-from transcode.output.sink import Sink, entry_point_rank, is_up_to_date, private_folder, sound_manifest
+from transcode.output.sink import Sink, entry_point_rank, private_folder
 
 _REPLACED = f"{UPLOAD_FOLDER}/replaced.json"
 _PROBE = f"{UPLOAD_FOLDER}/probe"
@@ -36,18 +36,18 @@ class ObjectStore(Sink):
 
     def __init__(self, url: Location, scratch: Path | None = None, is_for_cluster: bool = False) -> None:
         self.objects = Objects.at(url)
-        # Stores disagree on what these mean.
+        # Stores disagree on what a query, `//`, `.` and `..` mean.
         if url.query or {"", ".", ".."} & set(self.objects.url.path.split("/")[1:]):
             raise InputError(
                 f"{url}: has a query, or `//`, `.` or `..` in its path; spell the folder without them"
             )
         work = private_folder(scratch or cache_folder() / "work", self.objects.url)
-        # Nothing is synced: what a rerun finds there, it checks.
+        # Staged files are not synced, as a rerun checks them against their checksums.
         super().__init__(self.objects.url, work, work / "scratch", False, is_for_cluster)
         self._claims: dict[str, Checksum] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy takes no parts, as a cluster's worker may lack the keys."""
+        """A pickled copy uploads no parts, as a cluster's worker may lack the access keys."""
         return ObjectStore, (self.location, self.work.parent)
 
     def require_apart(self, inputs: Iterable[Location]) -> None:
@@ -86,9 +86,8 @@ class ObjectStore(Sink):
         self.record.unlink()
 
     def _recover(self, fingerprint: str, overwrite: bool) -> Manifest | None:
-        current = sound_manifest(self._manifest)
-        if current:
-            is_done = not overwrite and self._is_up_to_date(current, fingerprint)
+        if current := self._sound_manifest():
+            is_done = not overwrite and self._has_result(current, fingerprint)
             self._forget_upload()
             if is_done:
                 self.record.unlink(missing_ok=True)
@@ -104,8 +103,8 @@ class ObjectStore(Sink):
         self.record.unlink(missing_ok=True)
         return None
 
-    def _is_up_to_date(self, current: Manifest, fingerprint: str) -> bool:
-        """Only the objects that were written since the manifest are read."""
+    def _has_result(self, current: Manifest, fingerprint: str) -> bool:
+        """Tell whether the dataset is up to date. Only objects that were written since the manifest are read."""
         stored = self.objects.listing()
         since = stored[MANIFEST_NAME].written if MANIFEST_NAME in stored else None
 
@@ -115,7 +114,7 @@ class ObjectStore(Sink):
             is_newer = own.written and since and own.written >= since
             return not is_newer or self.objects.download(name, None) == checksum
 
-        return is_up_to_date(self, current, fingerprint, is_intact)
+        return self._is_up_to_date(current, fingerprint, is_intact)
 
     def published(self) -> Iterable[str]:
         return self._listed_in(MANIFEST_NAME)
@@ -131,9 +130,9 @@ class ObjectStore(Sink):
             self._withdraw()
             self.takes_parts = True
 
-    def _manifest(self) -> Manifest | None:
-        data = self.objects.read(MANIFEST_NAME)
-        return None if data is None else Manifest.parse(data, self.location / MANIFEST_NAME)
+    def _manifest(self, name: str = MANIFEST_NAME) -> Manifest | None:
+        data = self.objects.read(name)
+        return None if data is None else Manifest.parse(data, self.location / name)
 
     def _can_commit(self, manifest: Manifest) -> bool:
         """Whether each file is intact, in the store or on the disk."""
@@ -164,9 +163,9 @@ class ObjectStore(Sink):
             self.objects.delete(_REPLACED)
 
     def _listed_in(self, manifest_name: str) -> Iterable[str]:
-        if (data := self.objects.read(manifest_name)) is not None:
-            with suppress(DamagedManifestError):  # it cannot say which objects are ours
-                return Manifest.parse(data, self.location / manifest_name).files
+        with suppress(DamagedManifestError):  # it cannot say which objects are ours
+            if manifest := self._manifest(manifest_name):
+                return manifest.files
         return ()
 
     def _upload(self, name: str, checksum: Checksum, reports_bytes: bool) -> None:
@@ -180,7 +179,7 @@ class ObjectStore(Sink):
             self.objects.write(_claim_of(name, checksum), b"")
             self._claims[name] = checksum
             self.objects.upload(name, self.staging / name, reports_bytes)
-        if not entry_point_rank(name):  # a rerun withdraws those, and uploads them again
+        if not entry_point_rank(name):  # specs and lists stay, as a rerun withdraws and uploads them again
             (self.staging / name).unlink(missing_ok=True)
 
     def _delete_claimed(self, name: str) -> None:
@@ -188,7 +187,7 @@ class ObjectStore(Sink):
         self.objects.delete(_claim_of(name, self._claims.pop(name)))
 
     def _require_held(self, files: dict[str, Checksum]) -> None:
-        """Look once more, as nothing locks a store against a run on another machine."""
+        """Check the uploaded objects again, as nothing locks a store against a run on another machine."""
         sizes = self.objects.sizes()
         for name, checksum in files.items():
             if _claim_of(name, checksum) not in sizes or sizes.get(name) != checksum.size:

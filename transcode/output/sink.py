@@ -37,7 +37,7 @@ class Sink(ABC):
         self.record = work / COMMIT_RECORD
         self.scratch = scratch  # of this output alone, so that runs can share a scratch disk
         self.sync = sync  # whether staged files have to survive a power cut
-        self.is_for_cluster = is_for_cluster  # whose workers may run as another user
+        self.is_for_cluster = is_for_cluster  # a cluster's workers may run as another user
         self._copies = scratch.with_name(f"{scratch.name}-inputs")
         self._is_locked, self._keeps_work = False, True
 
@@ -63,16 +63,16 @@ class Sink(ABC):
         """Say that a staged data file is complete, and will not be read again."""
 
     def holds(self, name: str, checksum: Checksum) -> bool:
-        """Whether it has taken this file from `staging`."""
+        """Whether this file has already left `staging` for the output."""
         return False
 
     def make_private(self, folder: Path) -> None:
-        """Make a working folder that only its user can enter, and those of a cluster's users who may write to it."""
+        """Make a working folder that only its user can enter. For a cluster, those who may write to it stay too."""
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot use {folder.parent} for scratch: {error.strerror}") from None
-        # What lies there decides what is published.
+        # Its contents get published, so another user must not have planted it.
         if folder.lstat().st_uid not in (os.getuid(), folder.parent.stat().st_uid):
             raise InputError(f"{folder} belongs to another user; choose another --scratch")
         mode = stat.S_IMODE(folder.stat().st_mode)
@@ -115,11 +115,46 @@ class Sink(ABC):
     def _recover(self, fingerprint: str, overwrite: bool) -> Manifest | None:
         """Finish what an earlier run left undone, and give the manifest if the job's result is then in place."""
 
+    @abstractmethod
+    def _manifest(self) -> Manifest | None:
+        """Read the manifest of the dataset that is there, if there is one."""
+
+    def _sound_manifest(self) -> Manifest | None:
+        """Read the manifest. A damaged one counts as none, with a warning."""
+        try:
+            return self._manifest()
+        except DamagedManifestError as error:
+            log.warning(f"{error.fault}; making the dataset again, and keeping any other file in its folder")
+            return None
+
+    def _is_up_to_date(
+        self, manifest: Manifest, fingerprint: str, is_intact: Callable[[str, Checksum], bool]
+    ) -> bool:
+        """Tell whether the job's result is there. Refuses another job's dataset, and warns of damage."""
+        if manifest.fingerprint != fingerprint:
+            raise InputError(
+                f"{self} holds a dataset made from other inputs or settings; pass --overwrite to replace it"
+            )
+        try:
+            manifest.require_sound(self)
+        except DamagedManifestError as error:
+            log.warning(f"{error.fault}; making the dataset again")
+            return False
+        for name, checksum in manifest.files.items():
+            if not is_intact(name, checksum):
+                log.warning(f"{self} has missing or changed files, such as {name}; making it again")
+                return False
+        log.info(
+            f"{self} is up to date, going by the inputs' sizes and times, the settings and "
+            "its files' sizes and times; `clickprep verify` checks their contents"
+        )
+        return True
+
     def _remove_work(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
 
     def _open_staging(self, fingerprint: str, resumable: bool) -> None:
-        """Keep only what this very job staged."""
+        """Make the staging folder. It keeps its files only if this same job staged them, and may resume."""
         marker = self.work / "fingerprint"
         if not (resumable and marker.exists() and marker.read_bytes() == fingerprint.encode()):
             if self.staging.exists():
@@ -182,39 +217,6 @@ class Sink(ABC):
 def private_folder(parent: Path, output: Location) -> Path:
     """Name an output's own folder on a disk that runs share."""
     return parent / f".clickprep-{fingerprint_of(output.identity)[:16]}"
-
-
-def sound_manifest(find: Callable[[], Manifest | None]) -> Manifest | None:
-    """Find the output's manifest. A damaged one counts as none, with a warning."""
-    try:
-        return find()
-    except DamagedManifestError as error:
-        log.warning(f"{error.fault}; making the dataset again, and keeping any other file in its folder")
-        return None
-
-
-def is_up_to_date(
-    output: object, manifest: Manifest, fingerprint: str, is_intact: Callable[[str, Checksum], bool]
-) -> bool:
-    """Tell whether the job's result is there. Refuses another job's dataset, and warns of damage."""
-    if manifest.fingerprint != fingerprint:
-        raise InputError(
-            f"{output} holds a dataset made from other inputs or settings; pass --overwrite to replace it"
-        )
-    try:
-        manifest.require_sound(str(output))
-    except DamagedManifestError as error:
-        log.warning(f"{error.fault}; making the dataset again")
-        return False
-    for name, checksum in manifest.files.items():
-        if not is_intact(name, checksum):
-            log.warning(f"{output} has missing or changed files, such as {name}; making it again")
-            return False
-    log.info(
-        f"{output} is up to date, going by the inputs' sizes and times, the settings and "
-        "its files' sizes and times; `clickprep verify` checks their contents"
-    )
-    return True
 
 
 def entry_point_rank(name: str) -> int:

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clickprep_core.errors import ClickprepError, InputError
+from tests.object_stores.memory import files_in
 from tests.transcode.formats.datasets import SCHEMA, as_stored, random_batch, read, rows_of, write, writer_for
 from tests.transcode.formats.decoders import decode
 from transcode.batch import Batch, Schema, Slot, narrowest_id_type
@@ -65,7 +66,7 @@ def test_round_trip(tmp_path_factory, layout, data):
 
     expected = rows_of(as_stored(batch, format))
     assert decode(folder, "validation") == expected
-    stored = {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    stored = files_in(folder)
     assert {n: (c.size, c.crc32) for n, c in files.items()} == {
         n: (len(b), zlib.crc32(b)) for n, b in stored.items()
     }
@@ -151,9 +152,9 @@ def test_bytes_depend_on_neither_batches_nor_retries(tmp_path, format):
             for piece in done
         ]
     assert writer.finish(pieces, {}) == expected
-    found = {p.relative_to(tmp_path / "b").as_posix() for p in (tmp_path / "b").rglob("*") if p.is_file()}
-    assert found == set(expected)
-    assert all((tmp_path / "b" / n).read_bytes() == (tmp_path / "plain" / n).read_bytes() for n in found)
+    found = files_in(tmp_path / "b")
+    assert set(found) == set(expected)
+    assert found == files_in(tmp_path / "plain")
 
 
 @every_format
