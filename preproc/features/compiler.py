@@ -20,20 +20,27 @@ from preproc.features.recipe import Recipe
 from preproc.features.row_splits import Negatives, TimeSplit, parse_split
 from preproc.features.scope import OpenTable, Scope, StoredScope
 from preproc.features.settings import UnknownIds
-from preproc.features.steps.base import MOST_STEPS, Kind
+from preproc.features.steps.base import Kind
 from preproc.features.steps.conditions import parse_where
 from preproc.features.steps.labels import OneOf
 from preproc.features.steps.lists import Last
 from preproc.features.steps.reading import Number
 from preproc.features.steps.time import Clock, Time, TimeColumn
-from preproc.features.syntax import complete_steps, parse_steps, with_past_bounded, write_steps
+from preproc.features.syntax import (
+    complete_steps,
+    parse_steps,
+    steps_by_label,
+    with_past_bounded,
+    write_steps,
+)
 from preproc.logs.header import Column, Header
 from preproc.logs.readers.base import stated_rules
 from preproc.logs.values import ValueRules
 from transcode.batch import Schema
 from transcode.statistics import StoredTransform
 
-MOST_VALUES = 100_000  # in one row, padding included
+_MOST_STEPS = 32  # of a feature as a user writes it; a stored one has more
+_MOST_VALUES = 100_000  # in one row, padding included
 _VOCABULARY_SETTINGS: dict[str, Any] = {
     "frequency_limit": Annotated[int, Meta(ge=0)],
     "max_cardinality": Annotated[int, Meta(ge=1)] | None,
@@ -83,7 +90,7 @@ def plan_of_roles(
                 name = (column if isinstance(column, str) else default_name) + ending
                 while ending and name in taken:
                     name += "_"
-                _, steps, _ = parse_steps(written, None)
+                _, steps, _ = parse_steps(written)
                 is_list, is_label = any(isinstance(step, Last) for step in steps), usual is None
                 is_exact = not recipe.is_for_own_log and not is_label
                 yield Feature(
@@ -208,8 +215,8 @@ def _completed(plan: FeaturePlan, recipe: Recipe, scope: Scope) -> FeaturePlan:
     plan = with_row_rules(with_limits(replace(plan, weight=weight), recipe), recipe, scope)
     if len(plan.features) > MAX_COLUMNS:
         raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
-    if plan.width > MOST_VALUES:
-        raise InputError(f"features: a padded row has {plan.width:,} values; the limit is {MOST_VALUES:,}")
+    if plan.width > _MOST_VALUES:
+        raise InputError(f"features: a padded row has {plan.width:,} values; the limit is {_MOST_VALUES:,}")
     for name, count in Counter(
         name for each in plan.features for name in {each.name, *each.dense_names}
     ).items():
@@ -224,11 +231,10 @@ def _weight(column: Column) -> Feature:
 
 def _plan_of_features(labels: Any, features: Mapping[Any, Any], scope: Scope) -> FeaturePlan:
     with errors_in("labels"):
-        listed = [labels] if isinstance(labels, Column) else labels or {}
-        own_labels = _features(listed if isinstance(listed, Mapping) else dict.fromkeys(listed), scope, True)
+        own_labels = _features(steps_by_label(labels), scope, is_label=True)
     with errors_in("features"):
         scope = replace(scope, labels=[label.name for label in own_labels])
-        if not (compiled := _features(features, scope, False)):
+        if not (compiled := _features(features, scope, is_label=False)):
             raise InputError("name at least one, as in `user_id: [vocab]`")
     dense = tuple(feature for feature in compiled if feature.kind in (Kind.NUMBER, Kind.LABEL, Kind.VECTOR))
     categorical = tuple(each for each in compiled if each.kind in (Kind.ID, Kind.ID_LIST))
@@ -239,13 +245,11 @@ def _features(written: Mapping[Any, Any], scope: Scope, is_label: bool) -> tuple
     features = []
     for name, own in written.items():
         with errors_in(name):
-            named, steps, is_exact = parse_steps(own, None if isinstance(scope, StoredScope) else MOST_STEPS)
-            if named is not None:
-                sources = {str(name): tuple(map(scope.find_one, named))}
-            elif len(found := scope.find(checked("its name", name, Column))) > 1:
-                sources = {str(column): (column,) for column in found}
+            named, steps, is_exact = parse_steps(own, None if isinstance(scope, StoredScope) else _MOST_STEPS)
+            if not named and len(in_range := scope.find(checked("its name", name, Column))) > 1:
+                sources: dict[str, tuple[Column, ...]] = {str(column): (column,) for column in in_range}
             else:
-                sources = {str(name): (found[0],)}
+                sources = {str(name): tuple(map(scope.find_one, named or [name]))}
             for own_name, columns in sources.items():
                 feature = Feature(own_name, columns, tuple(steps), is_exact)
                 features.append(feature := _with_implied_steps(feature, scope, is_label))

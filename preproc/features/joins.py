@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, require_known
-from preproc.features.steps.base import Columns
+from preproc.features.steps.base import ColumnOrCross, as_tuple
 from preproc.features.steps.time import TimeColumn
 from preproc.logs.header import Column
 
@@ -60,8 +60,8 @@ def _parse_table(name: str, written: Any, known_settings: Collection[str]) -> Si
     require_known(written, ["path", "key", "as_of", *known_settings])
     if not (key := checked("key", written["key"], _Key) if "key" in written else ()) and key != 0:
         raise InputError("needs the column that it shares with the log, as in `key: item_id`")
-    keys = key if isinstance(key, dict) else {own: own for own in (key if isinstance(key, list) else [key])}
-    checked("key", list(keys), Columns)
+    keys = key if isinstance(key, dict) else {own: own for own in as_tuple(key)}
+    checked("key", list(keys), ColumnOrCross)
     with errors_in("as_of"):
         as_of = None if written.get("as_of") is None else TimeColumn.of(written["as_of"])
     settings = {setting: value for setting, value in written.items() if setting in known_settings}

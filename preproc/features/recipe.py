@@ -19,11 +19,12 @@ from feature_spec.yaml_file import load_preset, parse_yaml
 from preproc.features.joins import SideTable, parse_tables
 from preproc.features.limits import parse_limits
 from preproc.features.settings import TEXT, RecipeSettings, flag_in
+from preproc.features.steps.base import as_tuple
+from preproc.features.syntax import further_columns, source_of, steps_by_label
 from preproc.logs.splits import split_shares
 
 ROLE_SETTINGS = ("label", "numerical", "categorical", "ignore", "num_numerical")
 DENSE_SETTINGS = ("dense_log", "dense_offset", "dense_missing")
-_NAME_COLUMNS = ("numerical", "categorical", "ignore", "weight", "carry", "features", "where")
 _TYPES = annotations_of(RecipeSettings)
 _DEFAULTS = {name: flag.default if (flag := flag_in(kind)) else None for name, kind in _TYPES.items()}
 TEXT_SETTINGS = tuple(
@@ -138,20 +139,18 @@ class Recipe:
             return parse_tables(self.tables or {}, TABLE_SETTINGS)
 
     def column_names(self, labels_only: bool = False) -> list[str]:
-        """List the names or positions that it seems to give to columns, before any log has been looked at."""
-        settings = [self.label, self.labels]
+        """List the columns that it names, as they are written. No log has been opened yet to check them."""
+        labels, features = steps_by_label(self.labels), self.features or {}
+        named = [self.label, *starmap(source_of, labels.items())]
         if not labels_only:
-            settings += [getattr(self, name) for name in _NAME_COLUMNS]
+            named += [self.numerical, self.categorical, self.ignore, self.weight, self.carry]
+            named += [*starmap(source_of, features.items()), *(self.where or ())]
             if isinstance(self.split, dict):
-                settings += [self.split.get("by"), self.split.get("group")]
-            settings += [self.time.get("column") if isinstance(self.time, dict) else self.time]
-            settings += [list(table.keys) for table in self.side_tables()]
-            settings += [_operands_of(steps) for steps in (self.features or {}).values()]
-        names: list[str] = []
-        for written in settings:
-            sources = starmap(_source_of, written.items()) if isinstance(written, dict) else [written]
-            names += [name for own in sources for name in _as_texts(own)]
-        return names
+                named += [self.split.get("by"), self.split.get("group")]
+            named += [self.time.get("column") if isinstance(self.time, dict) else self.time]
+            named += [list(table.keys) for table in self.side_tables()]
+            named += map(further_columns, [*features.values(), *labels.values()])
+        return [name for written in named for name in _as_texts(written)]
 
     def _with(self, **attributes: Any) -> Recipe:
         recipe = copy.copy(self)
@@ -181,27 +180,5 @@ def _as_meant(name: str, value: Any) -> Any:
     return value
 
 
-def _source_of(name: Any, steps: Any) -> Any:
-    first = steps[0] if isinstance(steps, list | tuple) and steps else steps
-    return first.get("from", name) if isinstance(first, dict) else name
-
-
-def _operands_of(steps: Any) -> list[Any]:
-    """Find the further columns that a feature's steps name."""
-    written = [
-        step for step in (steps if isinstance(steps, list | tuple) else [steps]) if isinstance(step, dict)
-    ]
-    names = []
-    for name, argument in (pair for step in written for pair in step.items()):
-        if str(name).lower() in ("plus", "minus", "times", "over", "look_up") and isinstance(argument, str):
-            names.append(argument)
-        elif str(name).lower() == "past" and isinstance(argument, dict):
-            where = argument.get("where")
-            names += [*_as_texts(argument.get("by")), *(where if isinstance(where, dict) else ())]
-    return names
-
-
 def _as_texts(setting: Any) -> list[str]:
-    if setting is None:
-        return []
-    return [str(item) for item in (setting if isinstance(setting, list | tuple) else [setting])]
+    return [] if setting is None else list(map(str, as_tuple(setting)))

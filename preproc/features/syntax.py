@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import MISSING, Field, fields, replace
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from clickprep_core.errors import InputError
 from clickprep_core.settings import annotations_of, as_meant, checked, require_known
 from preproc.features.feature import Feature
 from preproc.features.steps import STEPS
-from preproc.features.steps.base import LIST_OF, Columns, Kind, Step
+from preproc.features.steps.base import LIST_OF, ColumnOrCross, Kind, Step, as_tuple
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.keyed import Past
 from preproc.features.steps.labels import Binary
@@ -45,15 +46,13 @@ _ADVICE = {
 }
 
 
-def parse_steps(written: Any, most: int | None) -> tuple[tuple[Column, ...] | None, list[Step], bool]:
-    """Give the columns that `from` names, if it is there, the steps as they are written, and whether `exact` is."""
-    items = written if isinstance(written, list | tuple) else [] if written is None else [written]
-    pairs = [pair for item in items for pair in (item.items() if isinstance(item, dict) else [(item, None)])]
+def parse_steps(written: Any, most: int | None = None) -> tuple[tuple[Column, ...], list[Step], bool]:
+    """Give the columns that `from` names, if any, the steps as they are written, and whether `exact` is there."""
+    pairs = _names_and_arguments(written)
     if most and len(pairs) > most:
         raise InputError(f"has {len(pairs)} steps; the limit is {most}")
-    columns, steps, is_exact = None, [], False
+    columns, steps, is_exact = (), [], False
     for at, (name, argument) in enumerate(pairs):
-        name = str(name).lower()
         if name == "exact" and argument is None:
             is_exact = True
         elif name != "from":
@@ -61,8 +60,34 @@ def parse_steps(written: Any, most: int | None) -> tuple[tuple[Column, ...] | No
         elif at:
             raise InputError("from: must come before the steps")
         else:
-            columns = checked("from", argument, Columns)
-    return (columns,) if isinstance(columns, Column) else columns, steps, is_exact
+            columns = checked("from", argument, ColumnOrCross)
+    return as_tuple(columns), steps, is_exact
+
+
+def steps_by_label(labels: Any) -> Mapping[Any, Any]:
+    """`labels` may also be one column or a list of columns, which then have no steps."""
+    listed = [labels] if isinstance(labels, Column) else labels or ()
+    return listed if isinstance(listed, Mapping) else dict.fromkeys(listed)
+
+
+def source_of(name: Any, written: Any) -> Any:
+    """Give a feature's column or columns, unchecked: what `from` says, or else the feature's name."""
+    return dict(_names_and_arguments(written)).get("from", name)
+
+
+def further_columns(written: Any) -> list[Column]:
+    """List the columns that a feature's steps name. A wrong step is passed over, as compiling reports it."""
+    columns: list[Column] = []
+    for name, argument in _names_and_arguments(written):
+        with suppress(InputError):
+            columns += _parse_step(name, argument).named_columns if name in STEPS else ()
+    return columns
+
+
+def _names_and_arguments(written: Any) -> list[tuple[str, Any]]:
+    items = () if written is None else as_tuple(written)
+    pairs = (pair for item in items for pair in (item.items() if isinstance(item, dict) else [(item, None)]))
+    return [(str(name).lower(), argument) for name, argument in pairs]
 
 
 def _parse_step(name: str, argument: Any) -> Step:

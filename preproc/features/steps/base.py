@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -17,11 +17,16 @@ from preproc.logs.header import Column
 from preproc.logs.python_values import column_of
 from preproc.logs.values import Findings
 
-MOST_STEPS = 32
-Columns = Annotated[
-    Column | Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MOST_STEPS)],
+# What `from` and a key take: one column, or those of a cross.
+ColumnOrCross = Annotated[
+    Column | Annotated[tuple[Column, ...], Meta(min_length=1, max_length=32)],
     Meta(description="a column's name or position, or a list of them"),
 ]
+
+
+def as_tuple(written: Any) -> tuple[Any, ...]:
+    """Where a recipe takes a list, it also takes a single item."""
+    return tuple(written) if isinstance(written, list | tuple) else (written,)
 
 
 class Operand(NamedTuple):
@@ -32,6 +37,10 @@ class Operand(NamedTuple):
 
 
 ROW_TIME = Operand("time")
+
+
+def columns_among(operands: Iterable[Operand]) -> list[Column]:
+    return [operand.name for operand in operands if operand.kind == "number"]
 
 
 class Kind(Enum):
@@ -70,8 +79,13 @@ class Step:
 
     @property
     def operands(self) -> tuple[Operand, ...]:
-        """They come in the findings."""
+        """What it needs besides its values. `apply` finds them in `findings.operands`."""
         return ()
+
+    @property
+    def named_columns(self) -> Sequence[Column]:
+        """The columns that its argument names."""
+        return columns_among(self.operands)
 
     @property
     def parts(self) -> tuple[Step, ...]:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, require_known
 from preproc.features.moments import Moments
-from preproc.features.steps.base import LIST_OF, ROW_TIME, Columns, Kind, Step
+from preproc.features.steps.base import LIST_OF, ROW_TIME, ColumnOrCross, Kind, Step, as_tuple
 from preproc.features.steps.conditions import Condition
 from preproc.features.steps.events import FOREVER, Events
 from preproc.features.steps.lists import Compact, Cut, Last
@@ -61,8 +61,12 @@ class Past(Step):
 
     @cached_property
     def by(self) -> tuple[Column, ...]:
-        by = checked("by", self.options["by"], Columns) if "by" in self.options else ()
-        return by if isinstance(by, tuple) else (by,)
+        return as_tuple(checked("by", self.options["by"], ColumnOrCross)) if "by" in self.options else ()
+
+    @property
+    def named_columns(self) -> Sequence[Column]:
+        where = self.options.get("where")
+        return [*self.by, *(where if isinstance(where, dict) else ())]
 
     @cached_property
     def within(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
@@ -111,6 +111,10 @@ class LookUp(Reads):
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
         return Operand("table", self.column.partition(".")[0]), *(ROW_TIME,) * self.is_as_of
+
+    @property
+    def named_columns(self) -> Sequence[Column]:
+        return [self.column]
 
     def apply(self, values: pa.Array, findings: Findings) -> Any:
         table: KeyedRows = findings.operands[self.operands[0]]

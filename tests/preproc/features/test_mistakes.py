@@ -30,6 +30,8 @@ LOG = {"x": ["1", "2"], "y": ["0", "1"]}
         ("features: {x: [buckets: [2, 1]]}", "x: buckets: each bound must be above"),
         ("features: {x: [time: {part: hour, format: '%Q'}]}", "x: format: %Q is repeated, or not one of"),
         ("features: {z: [vocab]}", "features: z: log.csv: no column 'z'; its columns are row, x, y"),
+        ("features: {'': [vocab]}", "'' stands for no column; name one"),
+        ("features: {x: []}\nlabels: [',']", "labels: ,: ',' stands for no column; name one"),
         ("features: {y: []}\nlabels: [y]", "y: two features have this name"),
         ("features: {x: []}\nlabels: {y: [vocab]}", "labels: y: a label must end as a number"),
         ("features: {x: []}\nlabels: {y: [standardize]}", "labels: y: a label cannot depend on statistics"),

@@ -147,6 +147,20 @@ def test_a_feature_store_s_export(tmp_path):
     assert set(found["local"]) == {hashed("NO\x1fhttps://a.example", 99)}
 
 
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "features: {z: [from: x, over: user.age]}",
+        "features: {z: [from: x, over: {column: user.age}]}",
+        "features: {z: [From: user.age]}",
+        "features: {x: []}\nlabels: {z: [from: x, over: user.age]}",
+    ],
+)
+def test_a_nested_column_is_found_wherever_a_recipe_names_it(run, tmp_path, recipe):
+    pq.write_table(pa.table({"x": [4, 9], "user": [{"age": 2}, {"age": 3}]}), tmp_path / "log.parquet")
+    assert read_columns(run(tmp_path / "log.parquet", recipe))["z"] == [2, 3]
+
+
 def test_the_built_in_recipes(tmp_path):
     rows = make_rows(100)
     log = write_log(tmp_path / "day_0", rows)
