@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, checked_all, require_known
@@ -50,7 +50,7 @@ _VOCABULARY_SETTINGS: dict[str, Any] = {
 
 
 def plan_of_recipe(recipe: Recipe, header: Header, tables: Mapping[str, OpenTable]) -> FeaturePlan:
-    """Compile `features` and `labels`. Criteo's rules are exact."""
+    """Compile `features` and `labels`. Unless the log is a user's own, values are read exactly, as NVIDIA does."""
     scope = scope_of(recipe, header.with_sampled(recipe.column_names()), tables)
     plan = _plan_of_features(recipe.labels, recipe.features, scope)
     if not recipe.is_for_own_log:
@@ -70,36 +70,33 @@ def scope_of(recipe: Recipe, header: Header, tables: Mapping[str, OpenTable]) ->
 def plan_of_roles(
     recipe: Recipe, header: Header, roles: Columns, guessed: Mapping[int, Mapping[str, list[Any]]]
 ) -> FeaturePlan:
-    """Compile the role flags and the `dense_*` settings. A column without a name gives its feature NVIDIA's.
+    """Compile the role flags and the `dense_*` settings. The feature of an unnamed column gets NVIDIA's name.
 
-    `guessed` has the steps of some columns' features, by what each one's name adds to the column's.
+    `guessed` has steps by a column's position, and then by the suffix of a feature's name, such as `_hour`.
     """
     default = Schema.with_default_names(len(roles.numbers), [1] * len(roles.tokens), len(roles.labels))
-    dense_steps: list[Any] = [{"fill": 0}] * (recipe.dense_missing == "log-offset") + [
-        {"log": recipe.dense_offset}
-    ]
+    fill = [{"fill": 0}] if recipe.dense_missing == "log-offset" else []
+    dense_steps = [*fill, {"log": recipe.dense_offset}] if recipe.dense_log else []
     taken = set(header.names or ())
 
     def features(
-        positions: Sequence[int], names: Iterable[str], usual: list[Any] | None
+        positions: Sequence[int], names: Iterable[str], usual: list[Any], is_label: bool = False
     ) -> Iterator[Feature]:
-        """Labels have no `usual` steps."""
+        is_exact = not recipe.is_for_own_log and not is_label
         for at, default_name in zip(positions, names, strict=True):
             column = header.column_at(at)
-            for ending, written in guessed.get(at, {"": usual}).items():
-                name = (column if isinstance(column, str) else default_name) + ending
-                while ending and name in taken:
+            for suffix, written in guessed.get(at, {"": usual}).items():
+                name = (column if isinstance(column, str) else default_name) + suffix
+                while suffix and name in taken:
                     name += "_"
                 _, steps, _ = parse_steps(written)
-                is_list, is_label = any(isinstance(step, Last) for step in steps), usual is None
-                is_exact = not recipe.is_for_own_log and not is_label
-                yield Feature(
-                    name, (column,), complete_steps(steps, Kind.COLUMN, is_list, is_label), is_exact
-                )
+                is_list = any(isinstance(step, Last) for step in steps)
+                complete = complete_steps(steps, Kind.COLUMN, is_list, is_label)
+                yield Feature(name, (column,), complete, is_exact)
 
     plan = FeaturePlan(
-        labels=tuple(features(roles.labels, default.labels, None)),
-        dense=tuple(features(roles.numbers, default.dense, dense_steps if recipe.dense_log else [])),
+        labels=tuple(features(roles.labels, default.labels, [], is_label=True)),
+        dense=tuple(features(roles.numbers, default.dense, dense_steps)),
         categorical=tuple(features(roles.tokens, (slot.name for slot in default.slots), ["vocab"])),
         has_roles=len(roles.labels) <= 1,
     )
@@ -157,7 +154,7 @@ def stored_transform(plan: FeaturePlan, header: Header) -> StoredTransform:
         },
     }
     if plan.time:
-        transform["time"] = {"column": plan.time.column, **asdict(plan.time.clock)}
+        transform["time"] = {"column": plan.time.column, **structs.asdict(plan.time.clock)}
     if plan.joins:
         transform["tables"] = {
             join.name: {"keys": list(join.keys), "columns": list(join.columns), "as_of": join.is_as_of}
@@ -193,10 +190,8 @@ def with_row_rules(plan: FeaturePlan, recipe: Recipe, scope: Scope) -> FeaturePl
         is_by_row = isinstance(recipe.split, dict)
         split = parse_split(recipe.split, recipe.seed, find, scope.clock_of) if is_by_row else None
     if isinstance(split, TimeSplit) and split.clock == Clock():  # then it is read as a feature reads it
-        firsts = (each.steps[0] for each in plan.features if each.columns == (split.column,))
-        split = replace(
-            split, clock=next((step.clock for step in firsts if isinstance(step, Time)), split.clock)
-        )
+        clocks = (each.clock for each in plan.feature_times if each.column == split.column)
+        split = replace(split, clock=next(clocks, split.clock))
     if recipe.negatives is not None and not plan.labels:
         raise InputError("negatives: needs a label")
     negatives = None if recipe.negatives is None else Negatives(recipe.negatives, recipe.seed)
@@ -217,9 +212,8 @@ def _completed(plan: FeaturePlan, recipe: Recipe, scope: Scope) -> FeaturePlan:
         raise InputError(f"features: there are {len(plan.features):,}; the limit is {MAX_COLUMNS:,}")
     if plan.width > _MOST_VALUES:
         raise InputError(f"features: a padded row has {plan.width:,} values; the limit is {_MOST_VALUES:,}")
-    for name, count in Counter(
-        name for each in plan.features for name in {each.name, *each.dense_names}
-    ).items():
+    names = Counter(name for each in plan.features for name in {each.name, *each.dense_names})
+    for name, count in names.items():
         if count > 1:
             raise InputError(f"{name}: two features have this name; rename one, and give it `from`")
     return plan
@@ -264,14 +258,13 @@ def _with_implied_steps(feature: Feature, scope: Scope, is_label: bool) -> Featu
     is_list = any(scope.holds_lists(column, is_whole) for column in feature.columns)
     if is_list and len(feature.columns) > 1:
         raise InputError("from: a cross takes one token from each column, not a list")
-    steps = with_past_bounded(
-        scope.resolved(feature.steps, feature.columns[0]), isinstance(scope, StoredScope)
-    )
+    steps = scope.resolved(feature.steps, feature.columns[0])
+    steps = with_past_bounded(steps, is_stored=isinstance(scope, StoredScope))
     return replace(feature, steps=complete_steps(steps, feature.kind_after(0), is_list, is_label))
 
 
 def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:
-    aliases: dict[str, list[str]] = {}
+    aliases: dict[str, list[str]] = {}  # by vocabulary, the names by which a limit may refer to it
     for feature in plan.categorical:
         if feature.vocabulary is not None:
             columns = map(str, feature.columns) if len(feature.columns) == 1 else ()
@@ -281,12 +274,8 @@ def _vocabularies(plan: FeaturePlan, recipe: Recipe) -> tuple[Vocabulary, ...]:
         if recipe.features is not None:
             return limits_by_name(name, getattr(recipe, name), list(aliases.values()))
         first_field = max(len(plan.labels), 1) + len(plan.dense)
-        return limits_by_field(
-            name,
-            getattr(recipe, name),
-            first_field,
-            list(map(replace(plan, has_roles=True).shown_name, plan.categorical)),
-        )
+        shown = list(map(replace(plan, has_roles=True).shown_name, plan.categorical))
+        return limits_by_field(name, getattr(recipe, name), first_field, shown)
 
     counts, sizes = limits("frequency_limit"), limits("max_cardinality")
     stated = {str(name): own for name, own in (recipe.vocabularies or {}).items()}

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import is_list, is_missing, is_null, list_lengths, list_offsets, to_numpy
-from preproc.features.steps.base import Kind, Operand, Step
+from preproc.features.steps.base import Kind, Operand, Step, columns_among
 from preproc.features.steps.ids import Buckets, Hash, Quantiles, Vocab
 from preproc.features.steps.keyed import Past
 from preproc.features.steps.lists import MOST_ITEMS, Compact, Cut, Each, Latest, Pad, Vector
@@ -66,12 +66,12 @@ class Feature:
 
     @property
     def follows_the_clock(self) -> bool:
-        """Whether it is a part of a time, such as the weekday, which other days have other values of."""
+        """Whether it is a part of a time, such as the weekday, and so is expected to differ between days."""
         return any(isinstance(step, Time) for step in self.steps)
 
     @cached_property
     def event_type(self) -> pa.DataType:
-        """That of the values that its past keeps."""
+        """The type of the values that its past keeps."""
         if self.past and isinstance(self.past.then, Count):
             return pa.null()
         return pa.string() if self.kind_after(self.past_step) == Kind.TOKEN else pa.float64()
@@ -87,16 +87,15 @@ class Feature:
 
     @property
     def inputs(self) -> tuple[Column, ...]:
-        """All the columns that it reads, of its own row or of earlier ones, but for the time."""
-        tested = (condition.column for condition in self.past.conditions) if self.past else ()
-        numbers = (operand.name for operand in self.operands if operand.kind == "number")
-        return *self.columns, *numbers, *(self.past.by if self.past else ()), *tested
+        """All the columns that it reads, in its own row or in earlier ones, except for the time."""
+        of_past = (*self.past.by, *(own.column for own in self.past.conditions)) if self.past else ()
+        return *self.columns, *columns_among(self.operands), *of_past
 
     @property
     def row_inputs(self) -> tuple[Column, ...]:
-        """Those that it reads in the row that it gives a value to."""
+        """The columns that it reads in the row that it gives a value to."""
         own = self.steps[self.past_step :] if self.past else self.steps
-        numbers = (operand.name for step in own for operand in step.operands if operand.kind == "number")
+        numbers = columns_among(operand for step in own for operand in step.operands)
         return *(self.past.by if self.past else self.columns), *numbers
 
     @cached_property
@@ -110,7 +109,7 @@ class Feature:
 
     @property
     def fixed_cardinality(self) -> int:
-        """Of ids that come from no vocabulary."""
+        """The number of its ids, if they come from no vocabulary."""
         return next(step.cardinality for step in self.parts if isinstance(step, Hash | Buckets | Quantiles))
 
     @property
@@ -120,17 +119,14 @@ class Feature:
 
     @property
     def dense_names(self) -> tuple[str, ...]:
-        """A vector has one for each of its values."""
-        last = self.steps[-1]
-        return (
-            tuple(f"{self.name}_{at}" for at in range(last.size))
-            if isinstance(last, Vector)
-            else (self.name,)
-        )
+        """A vector has a name for each of its values."""
+        if isinstance(last := self.steps[-1], Vector):
+            return tuple(f"{self.name}_{at}" for at in range(last.size))
+        return (self.name,)
 
     @cached_property
     def ready_steps(self) -> int:
-        """How many of the first steps need nothing that is still to come."""
+        """How many of the first steps can run as soon as a row is read."""
         return self.stop_after(0)
 
     def stop_after(self, done: int) -> int:
@@ -145,7 +141,11 @@ class Feature:
 
     @cached_property
     def steps_without_past(self) -> tuple[Step, ...] | None:
-        """If its vocabulary gets earlier rows' tokens, give the steps from `past` on that make a row's own."""
+        """Give the steps between `past` and `vocab`, as they apply to one token in place of a list.
+
+        With them a vocabulary counts each row's token once, and not once for each list that it is in. None means
+        that the feature has no such form.
+        """
         if not (self.past and isinstance(self.past.then, Cut) and self.vocabulary):
             return None
         later = self.steps[self.past_step + 1 : self.vocab_step]
@@ -160,11 +160,8 @@ class Feature:
 
     def findings(self, place: str, rules: ValueRules, **more: Any) -> Findings:
         """Start the findings of a block, whose values follow `rules` unless the feature is exact."""
-        return Findings(
-            place,
-            rules if rules.is_exact == self.is_exact else replace(rules, is_exact=self.is_exact),
-            **more,
-        )
+        own = rules if rules.is_exact == self.is_exact else replace(rules, is_exact=self.is_exact)
+        return Findings(place, own, **more)
 
     def with_step(self, at: int, step: Step) -> Feature:
         return replace(self, steps=(*self.steps[:at], step, *self.steps[at + 1 :]))

@@ -119,7 +119,7 @@ class FusedPlan:
         return Values(packed, counts.reshape(-1))
 
     def read(self, shard: TokenShard, report: ShardReport, bad_rows_file: Path) -> Iterator[Rows]:
-        """The shared reader, which every engine can fall back on."""
+        """Read with the host's parser, which every engine can fall back on."""
         for block in shard.blocks(report, bad_rows_file):
             yield self.rows_of(block, shard)
 
@@ -155,9 +155,10 @@ def fuse(plan: FeaturePlan, dense_type: str) -> FusedPlan | None:
         and [each.unknown for each in plan.vocabularies] == [0] * len(plan.categorical)
         and len({each.is_exact for each in (*plan.dense, *plan.categorical)}) == 1
     )
-    rules = {_dense_rule(feature.steps, dense_type) for feature in plan.dense}
-    rule = rules.pop() if rules else DenseRule(dtype=dense_type)
-    if has_row_rules or not has_own_columns or not is_plain or rules or rule is None:
+    rule, *others = {_dense_rule(each.steps, dense_type) for each in plan.dense} or {
+        DenseRule(dtype=dense_type)
+    }
+    if has_row_rules or not has_own_columns or not is_plain or others or rule is None:
         return None
     return FusedPlan(bool(plan.labels), len(plan.dense), rule)
 
@@ -238,7 +239,10 @@ def _shifted_log(
     clipped: NDArray[Any],
     codes: NDArray[Any],
 ) -> None:
-    """`missing` counts by place in a tile, `clipped` by column. The first inner loop runs as vector code."""
+    """`missing` counts by place in a tile, `clipped` by column. The first inner loop runs as vector code.
+
+    It writes `codes`: the place in `table`, which is 0 for a missing value, or -1 where the log must be computed.
+    """
     for first in range(0, len(raw), len(codes)):
         values, logs = raw[first : first + len(codes)], dense[first : first + len(codes)]
         for at in range(len(values)):

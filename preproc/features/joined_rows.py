@@ -82,9 +82,9 @@ class JoinedRows:
         return replace(self, size=len(rows), columns=columns, faults={}, _known=known)
 
     def findings(self, column: Column, faults: Faults | None = None) -> Findings:
-        return Findings(
-            self._place(column), self.rules, self.is_parsed, self.faults if faults is None else faults
-        )
+        """Bad rows go to `faults` if that is given, and otherwise to those of the block."""
+        own = self.faults if faults is None else faults
+        return Findings(self._place(column), self.rules, self.is_parsed, own)
 
     def column(self, name: Column) -> pa.Array:
         if name in self.plan.absent:
@@ -104,9 +104,8 @@ class JoinedRows:
             return _row_bytes(self.column(name), np.arange(self.size))
         matches = self.matches(join := self.plan.join_of[name])
         is_matched = ~is_null(matches)
-        return (
-            _row_bytes(self.tables[join.name].columns[str(name)], to_numpy(matches) * is_matched) * is_matched
-        )
+        stored = self.tables[join.name].columns[str(name)]
+        return _row_bytes(stored, to_numpy(matches) * is_matched) * is_matched
 
     def key(self, columns: tuple[Column, ...]) -> pa.Array:
         """Give a column's tokens, or the cross of several."""
@@ -144,7 +143,10 @@ class JoinedRows:
         return rule.keys_of(self.column(rule.column), self.findings(rule.column))
 
     def meeting(self, conditions: Sequence[Condition]) -> NDArray[np.bool_]:
-        """A value that one condition cannot read makes its row bad, unless another condition drops the row."""
+        """Find the rows that meet all conditions.
+
+        A value that one condition cannot read makes its row bad, unless another condition drops the row.
+        """
         holds, faults = np.ones(self.size, bool), Faults()
         for condition in conditions:
             findings = self.findings(condition.column, {})
@@ -176,7 +178,7 @@ class JoinedRows:
         return feature.go_on(crossed(list(tokens)) if is_cross else self.column(first), 0, findings)
 
     def events(self, feature: Feature) -> RowEvents:
-        """A bad value matters only in a row that the past takes."""
+        """Give what the rows add to a feature's past. A bad value counts only in a row that meets its `where`."""
         assert feature.past
         is_event, findings = self.meeting(feature.past.conditions), self.findings_of(feature, {})
         if feature.steps[0] == Number() and feature.columns[0] in self.plan.binary_columns:
@@ -187,7 +189,7 @@ class JoinedRows:
         return RowEvents(self.key(feature.past.by), as_array(values), is_event)
 
     def require_no_faults(self) -> None:
-        """For requests, which have no lines."""
+        """Raise the first fault with its row's number, as a request has no lines."""
         if self.faults:
             raise InputError(f"row {min(self.faults)}: {self.faults[min(self.faults)]}")
 
@@ -214,9 +216,8 @@ def _labels(column: pa.Array, findings: Findings) -> Numbers:
     """Read a label's column, which may say yes and no. An observed row may not have its label yet."""
     faults: Faults = {}
     numbers = read_numbers(column, replace(findings, faults=faults), is_label=True)
-    findings.refuse(
-        np.isnan(numbers) & ~np.isnan(parse_numbers(column, findings.apart())), faults.__getitem__
-    )
+    is_missing = np.isnan(parse_numbers(column, findings.apart()))
+    findings.refuse(np.isnan(numbers) & ~is_missing, faults.__getitem__)
     return numbers
 
 

@@ -25,7 +25,7 @@ class TokenLimit:
 
 
 def parse_limits(name: str, setting: int | str | None) -> dict[str | None, int]:
-    """Values by what they apply to; None stands for all the rest."""
+    """Give the limits by column. The key None has the limit of all other columns."""
     values: dict[str | None, int] = {}
     for part in str(setting).split(",") if setting is not None else ():
         match = re.fullmatch(r"\s*(?:(.*\S)\s*:\s*)?(\d{1,18})\s*", part)
@@ -44,9 +44,9 @@ def limits_by_name(
     """A value for each vocabulary, given the names that each goes by. An earlier name wins over a later one."""
     values = parse_limits(name, setting)
     limits = [values.get(None)] * len(aliases)
+    lowered = [[alias.lower() for alias in own] for own in aliases]
     for key in filter(None, values):
-        ranks = [[alias.lower() for alias in own] for own in aliases]
-        found = [(own.index(key.lower()), at) for at, own in enumerate(ranks) if key.lower() in own]
+        found = [(own.index(key.lower()), at) for at, own in enumerate(lowered) if key.lower() in own]
         if not found:
             with errors_in(name):
                 require_known([key], [own[-1] for own in aliases], "token column")
@@ -60,11 +60,8 @@ def limits_by_field(
     """A value for each token column. Fields are numbered in the order label, dense, tokens."""
     fields = range(first_field, first_field + len(columns))
     for key in filter(None, parse_limits(name, setting)):
-        if (
-            (number := key.removeprefix("_c")).isdecimal()
-            and int(number) not in fields
-            and key not in columns
-        ):
+        number = key.removeprefix("_c")
+        if number.isdecimal() and int(number) not in fields and key not in columns:
             raise InputError(
                 f"{name}: field {int(number)} holds no tokens; those are {fields.start} to {fields.stop - 1}"
             )
@@ -72,5 +69,6 @@ def limits_by_field(
         [str(field), f"_c{field}", column if isinstance(column, str) else str(field)]
         for field, column in zip(fields, columns, strict=True)
     ]
+    # A field's number may have leading zeros, as in 15,014:3.
     unpadded = None if setting is None else re.sub(r"(^|,)(\s*(?:_c)?)0+(?=\d+\s*:)", r"\1\2", str(setting))
     return limits_by_name(name, unpadded, aliases)

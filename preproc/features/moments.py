@@ -53,7 +53,7 @@ class Moments:
 
     @property
     def deviation(self) -> float:
-        """Of the population."""
+        """The standard deviation of the population."""
         spread = self.count * self.squares - self.total**2
         return float(Fraction(math.isqrt(spread << 256), max(self.count, 1) << _SCALE + 128))
 

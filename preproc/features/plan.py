@@ -18,7 +18,7 @@ from preproc.features.feature import Feature, stored_list
 from preproc.features.joins import Join
 from preproc.features.limits import TokenLimit
 from preproc.features.row_splits import Negatives, RowSplit, TimeSplit
-from preproc.features.steps.base import ROW_TIME, Kind, Operand, Step
+from preproc.features.steps.base import ROW_TIME, Kind, Operand, Step, columns_among
 from preproc.features.steps.conditions import Comparison, Condition
 from preproc.features.steps.ids import Hash
 from preproc.features.steps.labels import Binary
@@ -75,33 +75,36 @@ class FeaturePlan:
 
     @property
     def features(self) -> tuple[Feature, ...]:
-        """All, the labels first. No two have one name."""
+        """All its features, with the labels first. Their names are distinct."""
         return (*self.labels, *self.dense, *self.categorical, *([self.weight] if self.weight else []))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        """All that it reads of a log, each once."""
+        """The columns that it reads from a log, each once."""
         read = self.with_keys(self.named_columns)
         return tuple(column for column in read if column not in self.join_of and column not in self.absent)
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """Its columns, and then those that it joins to them or finds absent."""
+        """Its `columns`, followed by those that are joined from tables or are absent."""
         return tuple(dict.fromkeys([*self.columns, *self.with_keys(self.named_columns)]))
 
     @property
     def named_columns(self) -> list[Column]:
-        """Those that its features and rules read, of a log or of a table."""
+        """The columns that its features and rules read, of a log or of a table."""
         return [*(column for each in self.features for column in each.inputs), *self._columns_of_rules]
 
     @property
     def _columns_of_rules(self) -> list[Column]:
         tested = (rule.column for rule in (*self.where, self.split) if rule and rule.column is not None)
-        return [
-            *self.carry,
-            *tested,
-            *([self.time.column] if self.time and ROW_TIME in self.operands else []),
-        ]
+        time = [self.time.column] if self.time and ROW_TIME in self.operands else []
+        return [*self.carry, *tested, *time]
+
+    @property
+    def feature_times(self) -> list[TimeColumn]:
+        """The columns that features read with a `time` step, and their clocks."""
+        firsts = ((each.columns[0], each.steps[0]) for each in self.features)
+        return [TimeColumn(column, step.clock) for column, step in firsts if isinstance(step, Time)]
 
     @cached_property
     def dating(self) -> TimeColumn | None:
@@ -110,15 +113,12 @@ class FeaturePlan:
             return self.time
         if isinstance(split := self.split, TimeSplit) and split.clock and split.column is not None:
             return TimeColumn(split.column, split.clock)
-        firsts = (
-            (each.columns[0], each.steps[0]) for each in self.features if each.columns[0] in self.columns
-        )
-        read = {TimeColumn(column, step.clock) for column, step in firsts if isinstance(step, Time)}
+        read = {each for each in self.feature_times if each.column in self.columns}
         return read.pop() if len(read) == 1 else None
 
     @cached_property
     def binary_columns(self) -> frozenset[Column]:
-        """Those that are labels as they stand."""
+        """The columns that are labels without any step."""
         return frozenset(label.columns[0] for label in self.labels if label.steps == (Binary(),))
 
     def without_labels(self) -> FeaturePlan:
@@ -129,7 +129,7 @@ class FeaturePlan:
         return replace(plan, absent=tuple(column for column in self.label_columns if column not in read))
 
     def with_keys(self, columns: Iterable[Column], given: Collection[Column] = ()) -> list[Column]:
-        """Add the columns by which those of tables are joined, unless they are `given`."""
+        """Add the keys that join the tables' columns among these. A column that is `given` needs no join."""
         read = list(columns)
         for join in reversed(self.joins):
             if any(column in read and column not in given for column in join.columns):
@@ -154,34 +154,35 @@ class FeaturePlan:
 
     @property
     def state_files(self) -> dict[tuple[str, int], str]:
-        """Name the file of each keyed step, by its feature's name and its place there."""
+        """The state file of each keyed step, by its feature's name and its position among the steps."""
         keyed = [
             (each.name, at) for each in self.features for at, step in enumerate(each.steps) if step.is_keyed
         ]
         return {place: state_name(number) for number, place in enumerate(keyed)}
 
     def readers_of(self, column: Column) -> set[Step | None]:
-        """Give the steps by which a column is read. None stands for any other way."""
+        """Give the steps that read a column. None stands for a use that needs its values as they are stored."""
         keys = [*(join.keys for join in self.joins), *(each.past.by for each in self.features if each.past)]
         readers: set[Step | None] = {Token() for own in keys if column in own}
         for each in self.features:
             own = [each.steps[0] if len(each.columns) == 1 else Token()] * (column in each.columns)
             own += [step.reader for step in each.steps if isinstance(step, LookUp) and step.column == column]
-            readers.update(own + [None] * (each.is_exact and bool(own)))
+            readers.update([*own, None] if own and each.is_exact else own)
         for condition in (each for each in self.conditions if each.column == column):
             readers.add(Number() if isinstance(condition, Comparison) and not condition.bound.clock else None)
-        readers.update([Number()] * (Operand("number", column) in self.operands))
-        return readers | (
-            {None} if column in self.carry or (self.split and self.split.column == column) else set()
-        )
+        if column in columns_among(self.operands):
+            readers.add(Number())
+        if column in self.carry or (self.split and self.split.column == column):
+            readers.add(None)
+        return readers
 
     @property
     def number_columns(self) -> list[Column]:
-        """Those that its steps read as numbers, of a log or of a table."""
+        """The columns that its steps read as numbers, of a log or of a table."""
         readers = Number | NumberAsToken | Binary
         found = [each.columns[0] for each in self.features if isinstance(each.steps[0], readers)]
         found += [own.column for own in self.look_ups if isinstance(own.reader, readers)]
-        return found + [operand.name for operand in self.operands if operand.kind == "number"]
+        return found + columns_among(self.operands)
 
     @property
     def look_ups(self) -> list[LookUp]:
@@ -189,7 +190,7 @@ class FeaturePlan:
 
     @property
     def label_columns(self) -> tuple[Column, ...]:
-        """Those of a log that its labels are made of."""
+        """The log's columns that its labels are made of."""
         named = (column for label in self.labels for column in label.columns)
         return tuple(column for column in dict.fromkeys(named) if column not in self.join_of)
 
@@ -217,7 +218,7 @@ class FeaturePlan:
         """Turn the positions of its columns in a log into those of its labels, dense features and tokens."""
         positions = dict(zip(self.columns, columns.tokens, strict=True))
         labels, dense, tokens = (
-            tuple(map(positions.__getitem__, own)) for own in self.columns_by_role.values()
+            tuple(positions[each] for each in own) for own in self.columns_by_role.values()
         )
         return Columns(labels, dense, tokens, signed_labels=columns.signed_labels)
 
@@ -236,7 +237,10 @@ class FeaturePlan:
         return [feature for feature in self.categorical if feature.vocabulary == vocabulary.name]
 
     def counted_apart(self, vocabulary: Vocabulary) -> list[Feature]:
-        """Find the features with a past for which a vocabulary counts each row's own token. No column counts twice."""
+        """Find the features whose `steps_without_past` give a vocabulary its tokens.
+
+        Each column is counted once: by a feature that reads it directly, or else by the first that lists its past.
+        """
         features = self.features_of(vocabulary)
         given = {each.source for each in features if each.steps_without_past is None}
         firsts = {each.source: each for each in reversed(features) if each.source not in given}
@@ -251,12 +255,12 @@ class FeaturePlan:
 
     def with_features(self, changed: Iterable[Feature]) -> FeaturePlan:
         by_name = {feature.name: feature for feature in changed}
-        roles = ("labels", "dense", "categorical")
-        own: dict[str, Any] = {r: tuple(by_name.get(f.name, f) for f in getattr(self, r)) for r in roles}
-        return replace(self, **own)
+        roles = self.labels, self.dense, self.categorical
+        labels, dense, categorical = (tuple(by_name.get(each.name, each) for each in own) for own in roles)
+        return replace(self, labels=labels, dense=dense, categorical=categorical)
 
     def batch(self, values: Mapping[str, Any], rows: int) -> Batch:
-        """Put together the features' last values, which are by name."""
+        """`values` has what each feature's last step gave, by the feature's name."""
         labels = [values[feature.name] for feature in self.labels] or [np.zeros(rows)]
         dense = [values[feature.name] for feature in self.dense]
         ids = tuple(_stored_ids(feature, values[feature.name]) for feature in self.categorical)
@@ -264,21 +268,18 @@ class FeaturePlan:
         return Batch(_stored_numbers(labels, rows), _stored_numbers(dense, rows), ids, weights)
 
     def schema(self, cardinalities: Mapping[str, int], longest: Mapping[str, int]) -> Schema:
-        """Given the cardinality of each vocabulary, and the longest list of each feature that has lists."""
+        """`cardinalities` is by vocabulary. `longest` has the longest list of each feature that has lists."""
         weight = self.weight.name if self.weight else None
         slots = []
         for feature in self.categorical:
-            size = (
-                feature.fixed_cardinality if feature.vocabulary is None else cardinalities[feature.vocabulary]
-            )
-            is_shared = feature.vocabulary and len(self.features_of(self.vocabulary_of(feature))) > 1
+            vocabulary = feature.vocabulary
+            size = feature.fixed_cardinality if vocabulary is None else cardinalities[vocabulary]
+            is_shared = vocabulary and len(self.features_of(self.vocabulary_of(feature))) > 1
             hotness = (feature.padded_length or 1,) * 2
             if feature.kind == Kind.ID_LIST and not feature.padded_length:
                 cuts = [step.count for step in feature.parts if isinstance(step, Cut)]
                 hotness = 0, min(cuts, default=max(longest.get(feature.name, 1), 1))
-            slots.append(
-                Slot(feature.name, size, *hotness, vocabulary=feature.vocabulary if is_shared else None)
-            )
+            slots.append(Slot(feature.name, size, *hotness, vocabulary=vocabulary if is_shared else None))
         labels = tuple(feature.name for feature in self.labels)
         schema = Schema(labels or _UNLABELLED, self.dense_names, tuple(slots), weight)
         return schema.renamed_by_default() if self.has_roles else schema

@@ -54,6 +54,7 @@ class Recipe:
         # What was not stated comes from the dataset that `--vocabulary` or `--extend` names, if there is one.
         self.stated: dict[str, Any] = {name: _as_meant(name, value) for name, value in settings.items()}
         self._check_features()
+        # These are parsed now only to report a mistake early.
         parse_limits("frequency_limit", self.frequency_limit)
         parse_limits("max_cardinality", self.max_cardinality)
         split_shares(self.split)
@@ -89,15 +90,12 @@ class Recipe:
         path, settings = load_preset("recipes", name_or_file, "frequency_limit: 15")
         with errors_in(path):
             recipe = (base or cls()).updated(settings)._with(folder=path.parent)
-        return (
-            recipe._with(built_in=frozenset(settings))
-            if path.resolve().is_relative_to(CONF.resolve())
-            else recipe
-        )
+        is_built_in = path.resolve().is_relative_to(CONF.resolve())
+        return recipe._with(built_in=frozenset(settings)) if is_built_in else recipe
 
     @property
     def guesses_dense_steps(self) -> bool:
-        """Whether each dense column gets the steps that suit its values. Any dense setting gives all one rule."""
+        """Whether each dense column gets the steps that suit its values. With a dense setting, all share one rule."""
         is_stated = any(self.stated.get(name) is not None for name in (*DENSE_SETTINGS, "features"))
         return self.is_for_own_log and not is_stated
 

@@ -37,7 +37,7 @@ _FORMS = (
 
 @dataclass(frozen=True, kw_only=True)
 class RowSplit:
-    """By itself it splits at random, as it gives no row a key."""
+    """This base class splits at random: it has no column, so every row's key is drawn."""
 
     description: str
     column: Column | None = None
@@ -46,7 +46,7 @@ class RowSplit:
     seed: int = 0
 
     def keys_of(self, column: pa.Array, findings: Findings) -> Numbers:
-        """NaN leaves a row's key to a draw."""
+        """Give each row's key, or NaN to have it drawn at random."""
         raise NotImplementedError
 
     def splits_of(self, keys: Numbers, first_ordinal: int) -> NDArray[np.int8]:
@@ -76,15 +76,15 @@ class TimeSplit(RowSplit):
     def keys_of(self, column: pa.Array, findings: Findings) -> Numbers:
         if self.clock is None:
             keys = read_numbers(column, findings)
+        elif self.shares:
+            keys = self.clock.read_order(column, findings)
         else:
-            keys = (
-                self.clock.read_order(column, findings) if self.shares else self.clock.read(column, findings)
-            )
+            keys = self.clock.read(column, findings)
         findings.refuse(np.isnan(keys), lambda _: "is missing, so the row belongs to no split")
         return keys
 
     def wanted_ranks(self, count: int) -> Sequence[int]:
-        """Where test and validation would start if no two times were equal, and a grid that shows where many are."""
+        """Ask for the ideal starts of test and validation, and for a grid of other cuts in case times are tied."""
         grid = (count * step // _GRID_STEPS for step in range(_GRID_STEPS))
         return sorted({min(rank, count - 1) for rank in (*grid, *self._ideal_starts(count), count)})
 
@@ -97,11 +97,9 @@ class TimeSplit(RowSplit):
         def misfit(starts: tuple[float, float]) -> tuple[Any, ...]:
             first, second = (first_ranks[start] for start in starts)
             pairs = list(zip(shares, (first, second - first, count - second), strict=True))
-            unwanted, empty = (
-                [rows for share, rows in pairs if not share],
-                [not rows for share, rows in pairs if share],
-            )
-            return sum(unwanted), empty, abs(first - test) + abs(second - validation)
+            unwanted = sum(rows for share, rows in pairs if not share)
+            empty = [not rows for share, rows in pairs if share]
+            return unwanted, empty, abs(first - test) + abs(second - validation)
 
         best = min(itertools.combinations_with_replacement(sorted(first_ranks), 2), key=misfit)
         return replace(self, starts=tuple(zip(SPLITS[1:], best, strict=True)))
@@ -117,7 +115,7 @@ class Negatives:
     seed: int
 
     def keeps(self, first_ordinal: int, labels: Numbers) -> NDArray[np.bool_]:
-        """Of consecutive rows of train."""
+        """Tell which of these consecutive train rows stay: all clicks, and a share of the others."""
         draws = ordinal_hashes(first_ordinal, len(labels), self.seed) >> np.uint64(11)
         return np.asarray((labels != 0) | (draws < self.share * 2**53))
 

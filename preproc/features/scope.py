@@ -23,6 +23,8 @@ from preproc.logs.header import Column, ColumnSample, Header
 from preproc.logs.lists import is_bracketed
 from preproc.logs.values import Findings, ValueRules, parse_numbers
 
+_NEEDS_TIME = "needs the rows' time; name its column in the recipe, as in `time: ts`"
+
 
 class OpenTable(NamedTuple):
     table: SideTable
@@ -34,11 +36,11 @@ class Scope:
     header: Header
     tables: Mapping[str, OpenTable] = field(default_factory=dict)
     time: TimeColumn | None = None
-    rules: ValueRules = field(default_factory=ValueRules)  # as they are stated
+    rules: ValueRules = field(default_factory=ValueRules)  # those that the recipe states
     labels: Sequence[str] = ()
 
     def find(self, column: Column) -> list[Column]:
-        """A range gives several. A column of the log wins over a table's."""
+        """Give the columns that a name or a range stands for. A column of the log wins over a table's."""
         header, prefix, rest = self._home(column)
         found = [header.column_at(at) for at in header.positions("", rest)]
         return [f"{prefix}{own}" for own in found] if prefix else found
@@ -50,12 +52,11 @@ class Scope:
         return found[0]
 
     def holds_lists(self, column: Column, only_arrays: bool) -> bool:
-        """Whether a column's values are arrays, or are all in brackets."""
+        """Whether a column's values are arrays, or are all in brackets. Brackets around a time make no list."""
         values, holds_arrays = self._sample(column)
-        is_printed = any(values) and all(map(is_bracketed, filter(None, values)))
-        return holds_arrays or (
-            is_printed and not only_arrays and not (self.time and self.time.column == column)
-        )
+        if only_arrays or (self.time and self.time.column == column):
+            return holds_arrays
+        return holds_arrays or (any(values) and all(map(is_bracketed, filter(None, values))))
 
     def holds_numbers(self, column: Column) -> bool:
         values = pa.array(self._sample(column).values, pa.string())
@@ -69,13 +70,13 @@ class Scope:
         return self.time.clock if self.time and column == self.time.column else Clock()
 
     def resolved(self, steps: Sequence[Step], column: Column) -> list[Step]:
-        """Have steps name columns as the plan does, and complete what they leave to the recipe."""
+        """Spell the steps' columns as the plan does, and fill in the clocks and labels that they leave open."""
         resolved = []
         for step in steps:
             with errors_in(step.name):
                 resolved.append(step := self._resolved(step, column))
                 if self.time is None and any(operand.kind == "time" for operand in step.operands):
-                    raise InputError("needs the rows' time; name its column in the recipe, as in `time: ts`")
+                    raise InputError(_NEEDS_TIME)
             column = step.column if isinstance(step, LookUp) else column
         return resolved
 
@@ -89,14 +90,11 @@ class Scope:
                 with errors_in("key"):
                     keys = tuple(map(replace(self, tables=earlier).find_one, table.keys if own else ()))
                 if table.as_of and self.time is None:
-                    raise InputError(
-                        "as_of: needs the rows' time; name its column in the recipe, as in `time: ts`"
-                    )
+                    raise InputError(f"as_of: {_NEEDS_TIME}")
             read += keys
-            if columns := tuple(
-                dict.fromkeys(own + [each for each in looked_up if each.startswith(f"{name}.")])
-            ):
-                joins.insert(0, Join(name, keys, columns, table.as_of is not None))
+            own += [each for each in looked_up if each.startswith(f"{name}.")]
+            if own:
+                joins.insert(0, Join(name, keys, tuple(dict.fromkeys(own)), table.as_of is not None))
         return tuple(joins)
 
     def _resolved(self, step: Step, column: Column) -> Step:
@@ -109,8 +107,8 @@ class Scope:
                 return replace(step, other=found if is_plain else OtherColumn(found))
             case Time() if step.clock == Clock():
                 return step.with_clock(self.clock_of(column))
-            case Age(None):
-                return Age(self._likely_clock(column).options)
+            case Age(None) if (clock := self._likely_clock(column)) != Clock():
+                return Age(clock)
             case LookUp():
                 return self._look_up(step)
             case Past():
@@ -142,9 +140,8 @@ class Scope:
         options |= {"by": [self.find_one(column) for column in step.by]}
         with errors_in("where"):
             written = checked("its conditions", options.get("where") or {}, dict[Column, Any])
-            conditions = parse_where(
-                written, self.find_one, partial(self._tests_numbers, step), self.clock_of
-            )
+            holds_numbers = partial(self._tests_numbers, step)
+            conditions = parse_where(written, self.find_one, holds_numbers, self.clock_of)
         if conditions:
             options["where"] = {self.find_one(column): rule for column, rule in written.items()}
         if numbers := [own.column for own in conditions if isinstance(own, Membership) and own.minds_numbers]:
@@ -163,7 +160,7 @@ class Scope:
         return name
 
     def _home(self, column: Column) -> tuple[Header, str, Column]:
-        """Find the header that has a column. Gives it, what its columns' names begin with, and the rest of the name."""
+        """Give the header that has a column, its table's prefix such as `items.`, and the rest of the name."""
         name, dot, rest = str(column).strip().partition(".")
         if dot and (table := self._table_named(name)) and self.header.find(column) is None:
             return self.tables[table].header, f"{table}.", rest

@@ -44,13 +44,13 @@ _Mapping = dict[Any, Any] | None
 
 
 class SharedSettings(TypedDict, total=False):
-    """Those that are also flags and keywords, which win over a recipe. None stands for the default."""
+    """The settings that are also flags and keywords, which win over a recipe. None stands for the default."""
 
     frequency_limit: Annotated[
         int | str | None,
         Flag(
             EVERYDAY,
-            "Keep tokens seen this often. 15,user_id:3 gives that column, or a field number, a limit of 3.",
+            "Keep tokens seen at least this often. 15,user_id:3 sets 3 for one column or field number.",
             "FL",
             default=CRITEO_LIMIT,
             shown_default=f"{CRITEO_LIMIT}; less for a small log of your own",
@@ -106,11 +106,11 @@ class SharedSettings(TypedDict, total=False):
     shuffle: Annotated[bool | None, Flag(SPLITS_AND_ORDER, "Shuffle train.", default=True)]
     seed: Annotated[
         Annotated[int, Meta(ge=0)] | None,
-        Flag(SPLITS_AND_ORDER, "Of the order of train, and of a split by chance.", default=0),
+        Flag(SPLITS_AND_ORDER, "Seeds the shuffle and any random split.", default=0),
     ]
 
     max_cardinality: Annotated[
-        int | str | None, Flag(VALUES, "Keep only the top ranks; spelled like FL.", "N")
+        int | str | None, Flag(VALUES, "Cap each column's ids, id 0 included; written like FL.", "N")
     ]
     fit_on: Annotated[
         Literal["all", "train"] | None,
@@ -130,7 +130,8 @@ class SharedSettings(TypedDict, total=False):
         Flag(VALUES, default=3),
     ]
     dense_missing: Annotated[
-        Literal["zero", "log-offset"] | None, Flag(VALUES, "A missing dense value.", default="zero")
+        Literal["zero", "log-offset"] | None,
+        Flag(VALUES, "What a missing dense value becomes.", default="zero"),
     ]
 
     separator: Annotated[
@@ -161,12 +162,13 @@ class SharedSettings(TypedDict, total=False):
         Literal["fail", "skip"] | None, Flag(TEXT, "Skipped rows are saved.", default="fail")
     ]
     max_bad_share: Annotated[
-        Annotated[float, Meta(ge=0, le=1)] | None, Flag(TEXT, "Fail if more is skipped.", default=0.01)
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Flag(TEXT, "Fail if a larger share of rows is skipped.", default=0.01),
     ]
 
 
 class RecipeSettings(SharedSettings, total=False):
-    """Also those that only a recipe has. They are as docs/recipes.md writes them, and are compiled later."""
+    """These settings exist only in a recipe. They are kept as docs/recipes.md writes them, and compiled later."""
 
     features: Annotated[_Mapping, Meta(description="a mapping such as {user_id: [vocab]}")]
     labels: Annotated[

@@ -1,4 +1,4 @@
-"""Between a feature and its list of steps in a recipe."""
+"""A feature's steps as a recipe writes them: parsing them, adding the implied ones, and writing them back."""
 
 from __future__ import annotations
 
@@ -18,17 +18,7 @@ from preproc.features.steps.base import LIST_OF, ColumnOrCross, Kind, Step, as_t
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.keyed import Past
 from preproc.features.steps.labels import Binary
-from preproc.features.steps.lists import (
-    Compact,
-    Cut,
-    Each,
-    Items,
-    Last,
-    Latest,
-    LatestNumber,
-    Reads,
-    Vector,
-)
+from preproc.features.steps.lists import Compact, Cut, Each, Items, Last, Latest, LatestNumber, Reads, Vector
 from preproc.features.steps.numbers import Fill
 from preproc.features.steps.operands import Age, LookUp
 from preproc.features.steps.reading import Coordinate, Number, NumberAsToken, Presence, Spell, Token
@@ -36,7 +26,7 @@ from preproc.features.steps.reductions import Count, Max, Mean, Min, Reduction
 from preproc.features.steps.time import Clock, Seconds
 from preproc.logs.header import Column
 
-# The least age is that of the latest time.
+# A reduction of ages, as one of the times that they come from: the least age is that of the latest time.
 _OF_TIMES: dict[Step, Reduction] = {Min(): Max(), Max(): Min(), Mean(): Mean()}
 _ADVICE = {
     Kind.COLUMN: "it reads a column, so it comes first",
@@ -93,23 +83,20 @@ def _names_and_arguments(written: Any) -> list[tuple[str, Any]]:
 def _parse_step(name: str, argument: Any) -> Step:
     if name.partition(":")[0] in STEPS and name not in STEPS:
         raise InputError(f"{name}: put a space after the colon")
-    if name == "exact":
-        raise InputError(f"exact: takes no value, found {argument!r:.80}")
     require_known([name], [*STEPS, "exact"], "step")
-    kind: Any = STEPS[name]
-    if not _arguments(kind):
+    kind: Any = STEPS.get(name)  # `exact` has no class, and comes here only if it has a value
+    if not (field := kind and _argument_field(kind)):
         if argument is not None:
             raise InputError(f"{name}: takes no value, found {argument!r:.80}")
-        return kind()  # type: ignore[no-any-return]
-    [field] = _arguments(kind)
+        return cast(Step, kind())
     if argument is None and field.default is MISSING:
         raise InputError(f"{name}: needs a value, as in `{name}: {field.name.upper()}`")
     annotation = annotations_of(kind)[field.name]
-    return kind(checked(name, as_meant(argument, annotation), annotation))  # type: ignore[no-any-return]
+    return cast(Step, kind(checked(name, as_meant(argument, annotation), annotation)))
 
 
-def _arguments(step: Any) -> list[Field[Any]]:
-    return [field for field in fields(step) if not field.kw_only]
+def _argument_field(step: Step | type[Step]) -> Field[Any] | None:
+    return next((field for field in fields(step) if not field.kw_only), None)
 
 
 def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: bool) -> tuple[Step, ...]:
@@ -124,18 +111,24 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
             step = _take_reader(left)
         elif isinstance(step, Reads):
             step = replace(step, reader=_take_reader(left))
-        if (taking := _taking(step, kind)) is None:
+        if (form := _form_for(step, kind)) is None:
             implied = _implied(step, kind, complete)
             if complete == [Number()] and implied == Spell():
                 complete = [NumberAsToken()]
             else:
                 complete.append(implied)
             kind = implied.kinds[kind]
-            taking = _taking(step, kind) or step
-        complete.append(taking)
-        kind = taking.kinds[kind]
+            form = _form_for(step, kind) or step
+        complete.append(form)
+        kind = form.kinds[kind]
     if kind == Kind.COLUMN and not is_list:
         return (Binary() if is_label else Number(),)
+    _check_steps(complete, kind, is_label)
+    return tuple(complete)
+
+
+def _check_steps(steps: Sequence[Step], kind: Kind, is_label: bool) -> None:
+    """`kind` is what the last step gives."""
     if is_label and kind not in (Kind.LABEL, Kind.NUMBER):
         raise InputError("a label must end as a number, or in `at_least` or `one_of`")
     if kind in (Kind.COLUMN, Kind.TOKEN, Kind.LIST, Kind.NUMBER_LIST):
@@ -143,17 +136,13 @@ def complete_steps(steps: Iterable[Step], kind: Kind, is_list: bool, is_label: b
             "a list or a cross must end in `vocab` or `hash: N`; "
             "a list of numbers may also end in `buckets`, in `vector: N`, or as one number"
         )
-    waiting = (
-        step for step in complete if (step.needs_fitting or step.is_keyed) and not isinstance(step, Past)
-    )
-    if (first := next(waiting, None)) and any(
-        isinstance(own, LookUp) for own in complete[complete.index(first) :]
-    ):
-        raise InputError(f"look_up: it goes before `{first.parts[0].name}`")
-    return tuple(complete)
+    for at, step in enumerate(steps):
+        waits = (step.needs_fitting or step.is_keyed) and not isinstance(step, Past)
+        if waits and any(isinstance(later, LookUp) for later in steps[at:]):
+            raise InputError(f"look_up: it goes before `{step.parts[0].name}`")
 
 
-def _taking(step: Step, kind: Kind) -> Step | None:
+def _form_for(step: Step, kind: Kind) -> Step | None:
     """Give the form of a step that takes this kind, if it has one."""
     if kind in step.kinds:
         return step
@@ -164,7 +153,7 @@ def _taking(step: Step, kind: Kind) -> Step | None:
 def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:
     """Find the step that turns what `step` gets into what it takes."""
     for each in (Token(), Number(), Spell(), Each(Spell())):
-        if kind in each.kinds and _taking(step, each.kinds[kind]):
+        if kind in each.kinds and _form_for(step, each.kinds[kind]):
             return each
     wanted = next(iter(step.kinds))
     advice = f"; {_ADVICE[wanted]}" if wanted in _ADVICE else ""
@@ -176,7 +165,10 @@ def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:
 
 
 def _take_reader(following: list[Step]) -> Step:
-    """Choose how a list's items are read, by the first step that minds. A step that reads is taken out for that."""
+    """Choose how a list's items are read, by the first of the following steps that needs them of some kind.
+
+    If that step is a reader itself, such as `number`, it is removed from `following`.
+    """
     age = next((step for step in following if isinstance(step, Age)), None)
     for at, step in enumerate(following):
         step = step.then if isinstance(step, Past) else step
@@ -189,14 +181,14 @@ def _take_reader(following: list[Step]) -> Step:
         if Kind.TOKEN in step.kinds:
             return Token()
         break
-    return Seconds(Clock.of(age.options)) if age else Number()
+    return Seconds(age.clock or Clock()) if age else Number()
 
 
 def with_past_bounded(steps: Sequence[Step], is_stored: bool) -> list[Step]:
     """Give a `past` the cut or the reduction that follows it, and move other steps from between the two.
 
-    Steps that work on each item alone go before it, and so run once a row. Others go after the cut. A stored plan has
-    been through this, and its state holds the values as they were then.
+    Steps that work on each item alone go before it, and so run once a row. Others go after the cut. No step of a
+    stored plan is moved before it, as its state holds the values that the stored order gave.
     """
     at = next((at for at, step in enumerate(steps) if isinstance(step, Past)), None)
     if at is None:
@@ -234,21 +226,21 @@ def _may_go_first(step: Step, passed: Sequence[Step], compacts: bool) -> bool:
     is_per_item = not {Kind.TOKEN, Kind.NUMBER, Kind.LABEL}.isdisjoint(gives)
     if not is_per_item or step.needs_fitting or step.is_keyed or step.operands:
         return False
-    if isinstance(step, Fill):  # `compact` and `latest` mind what is missing
+    if isinstance(step, Fill):  # before `compact` or `latest`, it would change what they find missing
         return not compacts and all(isinstance(each, Cut) for each in passed)
     return all(isinstance(each, Cut | Compact | Latest) for each in passed)
 
 
 def write_steps(feature: Feature) -> list[Any]:
-    """The list that a recipe would have for this feature."""
-    written: list[Any] = [
-        {"from": feature.columns[0] if len(feature.columns) == 1 else list(feature.columns)}
-    ]
-    written += ["exact"] * feature.is_exact
+    """Give the list that a recipe would have for this feature."""
+    source = feature.columns[0] if len(feature.columns) == 1 else list(feature.columns)
+    written: list[Any] = [{"from": source}, "exact"] if feature.is_exact else [{"from": source}]
     for step in feature.parts:
         if step.name:
-            arguments = [msgspec.to_builtins(getattr(step, field.name)) for field in _arguments(step)]
-            written.append({step.name: arguments[0]} if arguments else step.name)
+            field = _argument_field(step)
+            written.append(
+                {step.name: msgspec.to_builtins(getattr(step, field.name))} if field else step.name
+            )
     return written
 
 

@@ -1,4 +1,4 @@
-"""The one guesser: from a log's names and sampled values to its label, its features and its split."""
+"""Guessing a log's label, features and split from its column names and sampled values."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from preproc.logs.readers.base import LogFile
 _SHARES = ([0.8, 0.1, 0.1], [0.8, 0.2, 0])  # the second is for a log of two different times
 _FIRST_ROWS = 20
 _PLAIN_FRACTION = re.compile(rb"-?\d+\.(\d\d?|\d{4,})")  # three digits may be thousands
-_LIKED = {3: 3, 5: 4, 10: 8}  # by the best rating
+_LIKED = {3: 3, 5: 4, 10: 8}  # the lowest rating that counts as a like, by the top of the scale
 _RATINGS_LAYOUT = ("user", "item", "rating", "timestamp")  # MovieLens' older files have no header
 
 
@@ -44,7 +44,7 @@ class _Label(NamedTuple):
 class Guesses:
     profiles: Mapping[int, Profile]  # by position in the first log
     labels: Mapping[int, Steps]
-    columns: Mapping[int, Guess]  # of those that were left open, less the label
+    columns: Mapping[int, Guess]  # for the columns that have no stated role and are not the label
 
     @property
     def sample(self) -> RowSample:
@@ -54,7 +54,7 @@ class Guesses:
         return [self.profiles[at] for at, guess in self.columns.items() if guess.features]
 
     def split(self, files: Sequence[LogFile]) -> dict[str, Any] | None:
-        """Unless the files are days or splits: by the events' time, or at random if rows are sorted by label."""
+        """Split by the events' time, or at random if rows are sorted by label. Named days and splits need neither."""
         header, first, last = files[0].header, files[0].log, files[-1].log
         if first.split is not None or first.day != last.day:
             return None
@@ -104,7 +104,7 @@ def _decimal_point(columns: Sequence[Profile]) -> str | None:
 
 
 def _logs_with(positions: Sequence[int], files: Sequence[LogFile]) -> list[Log]:
-    """Want these columns of the first file from all that have them. The others are refused later."""
+    """Give the logs that have these columns of the first file, set to read them. Planning refuses the others."""
     model, logs = files[0].header, []
     for file in files:
         header, own = file.header, list[int | None](positions)
@@ -163,7 +163,7 @@ def _merit_as_time(column: Profile) -> tuple[int, ...]:
 
 
 def _shares_that_work(time: Profile, clock: Clock) -> list[float] | None:
-    """Find shares by which every split gets rows. Of a log's start, the times show nothing."""
+    """Find shares by which every split gets rows. A sample of a log's start cannot tell, so it takes the first."""
     keys = np.sort(time.read(clock.read_order))
     for shares in _SHARES:
         rule = TimeSplit(description="", shares=tuple(Fraction(str(share)) for share in shares), clock=clock)

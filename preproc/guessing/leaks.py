@@ -30,19 +30,17 @@ def looks_sorted(clicks: Clicks) -> bool:
 
 
 def gives_a_class_away(codes: NDArray[Any], clicks: Clicks) -> bool:
-    """`codes` number the rows' values from 0."""
+    """Whether a column is filled in only for one class. `codes` number the rows' values from 0."""
     has_both = clicks.any() and not clicks.all()
     return bool(has_both) and any(_is_filled_only_for(codes, rows) for rows in (clicks, ~clicks))
 
 
 def _tells(column: Profile, clicks: Clicks) -> bool:
-    fewest = int(min(clicks.sum(), (~clicks).sum()))
     if gives_a_class_away(column.codes, clicks):
         return True
-    return (
-        fewest >= FEWEST_OF_A_CLASS
-        and (auc_of(clicks, _rates_of_others(_groups(column), clicks)) or 0) >= TELLING_AUC
-    )
+    if min(clicks.sum(), (~clicks).sum()) < FEWEST_OF_A_CLASS:
+        return False
+    return (auc_of(clicks, _rates_of_others(_groups(column), clicks)) or 0) >= TELLING_AUC
 
 
 def _is_filled_only_for(codes: NDArray[Any], in_class: NDArray[np.bool_]) -> bool:
@@ -62,6 +60,5 @@ def _groups(column: Profile) -> NDArray[Any]:
 
 def _rates_of_others(groups: NDArray[Any], clicks: Clicks) -> NDArray[np.float64]:
     """Give each row the click rate of its group without itself, so that a token seen once tells nothing."""
-    return np.asarray(
-        (np.bincount(groups, clicks)[groups] - clicks + clicks.mean()) / np.bincount(groups)[groups]
-    )
+    clicks_of_others = np.bincount(groups, clicks)[groups] - clicks
+    return np.asarray((clicks_of_others + clicks.mean()) / np.bincount(groups)[groups])

@@ -58,8 +58,8 @@ _OUTCOMES = (
     ),
 )
 _FILLERS = _words("is has was did flag bool ind label post add added to on ad")
-# Names of what is measured after the click, such as `dwell_seconds` and `conversion_id`: one of these with measures.
-_AFTERMATH = _words("dwell revenue conversion attributed click purchase watch play stay")
+# What is measured after the click is named by one of these and then by measures: `dwell_seconds`, `conversion_id`.
+_AFTER_CLICK = _words("dwell revenue conversion attributed click purchase watch play stay")
 _MEASURES = _words("time timestamp ts at date id value amount duration seconds secs sec s ms")
 _RATINGS = _words("rating ratings stars overall")
 _OWN_RATINGS = _words("user review star my book")  # beside any other word, it is the item's rating
@@ -69,7 +69,7 @@ _OWN_RATINGS = _words("user review star my book")  # beside any other word, it i
 class Name:
     words: tuple[str, ...]  # in lower case, without numbers; none if the column has no name
     declared_type: str | None = None  # as RecBole's files give it
-    is_row_number: bool = False  # it is a name that data frames give to those
+    is_row_number: bool = False  # such as `Unnamed: 0`, which data frames write
 
     @classmethod
     def of(cls, name: str | int) -> Name:
@@ -77,9 +77,8 @@ class Name:
             return cls(())
         bare, declared_type = without_type(name)
         words = (word.lower() for word in WORD.findall(bare.replace("IDs", "Ids")))
-        return cls(
-            tuple(part for word in words for part in _without_id(word)), declared_type, is_made_up_index(name)
-        )
+        parts = tuple(part for word in words for part in _split_off_id(word))
+        return cls(parts, declared_type, is_made_up_index(name))
 
     @property
     def is_id(self) -> bool:
@@ -144,13 +143,10 @@ class Name:
         return self._ends_in(_RATINGS) and set(self.words[:-1]) <= _OWN_RATINGS
 
     @property
-    def is_aftermath(self) -> bool:
-        first, *others = self.words or ("",)
-        return (
-            first in _AFTERMATH
-            and set(others) <= _MEASURES
-            and (bool(others) or first in ("dwell", "revenue"))
-        )
+    def is_after_click(self) -> bool:
+        if len(self.words) <= 1:
+            return self._has(_words("dwell revenue"))
+        return self.words[0] in _AFTER_CLICK and set(self.words[1:]) <= _MEASURES
 
     def _has(self, words: frozenset[str]) -> bool:
         return not words.isdisjoint(self.words)
@@ -159,10 +155,8 @@ class Name:
         return bool(self.words) and self.words[-1] in words
 
 
-def _without_id(word: str) -> tuple[str, ...]:
+def _split_off_id(word: str) -> tuple[str, ...]:
     """Take `userid` apart, but not `paid`."""
     stem = word.removesuffix("id")
-    is_joined = (
-        stem not in (word, "") and word not in _IDS and (stem in _THINGS or not _ENGLISH_IDS.fullmatch(word))
-    )
-    return (stem, "id") if is_joined else (word,)
+    is_one_word = word in _IDS or (stem not in _THINGS and _ENGLISH_IDS.fullmatch(word))
+    return (word,) if stem == word or is_one_word else (stem, "id")

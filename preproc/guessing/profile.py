@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import (
+    is_list,
     is_null,
     is_text,
     null_if_empty,
@@ -31,7 +32,7 @@ from preproc.guessing.names import Name
 from preproc.guessing.sample import RowSample
 from preproc.guessing.times import clocks_of_numbers, clocks_of_text, has_date
 from preproc.logs.lists import holds_lists, is_bracketed, read_lists
-from preproc.logs.values import Findings, Numbers, parse_numbers, read_tokens, spelled_numbers
+from preproc.logs.values import Findings, Numbers, is_readable, parse_numbers, read_tokens, spelled_numbers
 
 Clicks = NDArray[np.bool_]  # a label of each sampled row
 ENOUGH_ROWS = 20  # fewer may be all alike, or all different, by chance
@@ -62,7 +63,7 @@ class Profile:
 
     @property
     def type(self) -> pa.DataType:
-        """As it is stored; text where a log has no types."""
+        """The stored type, which is text where a log has no types."""
         kinds = (block.arrays[self.index].type for block in self.sample.blocks)
         return next((kind for kind in kinds if kind != pa.null()), pa.string())
 
@@ -78,7 +79,7 @@ class Profile:
 
     @cached_property
     def tokens(self) -> pa.Array:
-        """Of each row. Arrays are joined, and timestamps are their seconds."""
+        """Each row's token. An array's items are joined by commas, and a timestamp gives its seconds."""
         if holds_lists(self.type):
             return null_if_empty(pc.binary_join(without_missing_items(self.read(read_lists)), ","))
         return spelled_numbers(self.read(Clock().read)) if self.is_timestamp else self.read(read_tokens)
@@ -86,11 +87,15 @@ class Profile:
     @cached_property
     def is_unreadable(self) -> bool:
         """Whether its values are refused as tokens and as lists, as objects and raw bytes are."""
+        if self.is_timestamp:
+            return False
+        if not is_readable(self.type.value_type if is_list(self.type) else self.type, as_token=True):
+            return True
         block = self.sample.blocks[0].first_rows(min(len(self.sample.blocks[0]), _EXAMPLES))
         findings, array = block.findings(self.index, {}), block.arrays[self.index]
         reader = read_lists if holds_lists(self.type) or self.is_bracketed else read_tokens
         reader(array, findings)
-        return not self.is_timestamp and 2 * len(findings.faults) > len(array) - array.null_count
+        return 2 * len(findings.faults) > len(array) - int(array.null_count)
 
     @cached_property
     def _encoded(self) -> pa.DictionaryArray:
@@ -98,12 +103,12 @@ class Profile:
 
     @cached_property
     def codes(self) -> NDArray[Any]:
-        """Of each row's token, from 1, with 0 for a missing one."""
+        """A number for each row's token, from 1, with 0 for a missing one."""
         return np.asarray(to_numpy(pc.fill_null(self._encoded.indices, -1)) + 1)
 
     @cached_property
     def counts(self) -> NDArray[Any]:
-        """Of each distinct token."""
+        """How many rows have each distinct token."""
         return np.bincount(self.codes, minlength=1)[1:]
 
     @cached_property
@@ -118,12 +123,12 @@ class Profile:
         return self.shows_all_alike(self.codes)
 
     def shows_all_alike(self, values: NDArray[Any]) -> bool:
-        """The start of a sorted log is all alike too, so that shows nothing."""
+        """Only a spread sample can show this, as the start of a sorted log is all alike too."""
         return self.sample.is_spread and len(values) >= ENOUGH_ROWS and bool(values.min() == values.max())
 
     @property
     def never_repeats(self) -> bool:
-        """A few rows may be there twice. Row numbers start anew in each file, and are told by that."""
+        """A few duplicated rows do not count, nor do row numbers that start anew in each file."""
         rows, distinct = int(self.counts.sum()), len(self.counts)
         if self.counts_rows:
             in_logs = self.sample.log_indexes * (distinct + 1) + self.codes
@@ -132,9 +137,9 @@ class Profile:
 
     @property
     def counts_rows(self) -> bool:
-        return (
-            self.holds_numbers and len(self.numbers) > 1 and bool(np.mean(np.diff(self.numbers) == 1) > 0.9)
-        )
+        """Whether its numbers mostly go up by one from row to row."""
+        has_steps = self.holds_numbers and len(self.numbers) > 1
+        return has_steps and bool(np.mean(np.diff(self.numbers) == 1) > 0.9)
 
     @cached_property
     def placeholders(self) -> list[str]:
@@ -145,7 +150,7 @@ class Profile:
 
     @cached_property
     def _distinct_numbers(self) -> Numbers:
-        """Of each distinct token, infinite if it is no number. Where marks are in doubt, the run will ask."""
+        """Each distinct token's number, or infinity. Any decimal mark will do here; the run stops if it is unclear."""
         distinct, rules = self._encoded.dictionary, self.sample.blocks[0].rules
         if holds_lists(self.type):
             return np.full(len(distinct), np.inf)
@@ -155,17 +160,15 @@ class Profile:
                 readings = [find_marks(self.examples, TextOptions(decimal=self.decimal), allows_commas=True)]
         if any("," in each for each in self.examples):  # another file may have other marks
             readings += [(mark, OTHER_MARK[mark]) for mark in self.decimal or ".,"]
-        numbers = np.full(len(distinct), np.inf)
+        numbers, missing = np.full(len(distinct), np.inf), (*rules.missing, *self.placeholders)
         for decimal, thousands in readings:
-            own = replace(
-                rules, decimal=decimal, thousands=thousands, missing=(*rules.missing, *self.placeholders)
-            )
+            own = replace(rules, decimal=decimal, thousands=thousands, missing=missing)
             numbers = np.where(np.isinf(numbers), parse_numbers(distinct, Findings(rules=own)), numbers)
         return numbers
 
     @cached_property
     def numbers(self) -> Numbers:
-        """Of each row, with NaN where it has none."""
+        """Each row's number, or NaN."""
         distinct = self._distinct_numbers
         return np.take(np.append(np.nan, np.where(np.isinf(distinct), np.nan, distinct)), self.codes)
 
@@ -192,7 +195,7 @@ class Profile:
 
     @cached_property
     def holds_logarithms(self) -> bool:
-        """By its name, or as its values are the logarithms of whole numbers."""
+        """Whether its name says so, or its values are the logarithms of whole numbers."""
         if not self.has_fractions or np.abs(self.present).max() > _LARGEST_LOG:
             return False
         values = np.unique(self.present)[:_EXAMPLES].tolist()
@@ -204,16 +207,13 @@ class Profile:
 
     @cached_property
     def classes(self) -> Clicks | None:
-        """Of each row, whether it is a click, if the column has two classes as a label does."""
+        """Which rows are clicks, if the column has two classes as a label does."""
         if not 0 < len(self.counts) <= ENOUGH_ROWS:
             return None
         numbers = parse_numbers(self._encoded.dictionary, Findings(rules=self.sample.blocks[0].rules), True)
         found = set(numbers[~np.isnan(self._distinct_numbers)].tolist())
-        return (
-            np.append(False, numbers == 1)[self.codes]
-            if found and (found <= {0, 1} or found == {-1, 1})
-            else None
-        )
+        is_binary = found and (found <= {0, 1} or found == {-1, 1})
+        return np.append(False, numbers == 1)[self.codes] if is_binary else None
 
     @cached_property
     def is_bracketed(self) -> bool:
@@ -222,21 +222,24 @@ class Profile:
 
     @cached_property
     def joiner(self) -> str | None:
-        """Between the items of its lists, if it holds lists as joined text."""
+        """The separator of its items, if it holds lists as joined text."""
         if not is_text(self.type) or self.is_bracketed or self.holds_numbers or self.clocks:
             return None
         if self.name.declared_type in ("token_seq", "float_seq"):
             return " "
         return find_joiner([each[:_LONGEST_EXAMPLE] for each in self.examples], self.name.is_list)
 
+    @property
+    def has_lists(self) -> bool:
+        """Whether it holds arrays, text in brackets or joined text."""
+        return holds_lists(self.type) or self.is_bracketed or self.joiner is not None
+
     @cached_property
     def clocks(self) -> Sequence[Clock]:
-        """The ways to read it as times, the likeliest first. None fit if it holds no times."""
+        """The ways to read it as times, the likeliest first. It is empty if the column holds no times."""
         if self.is_timestamp:
             return [Clock()]
-        examples = pa.array(
-            [each for each in self.examples if each.lower() not in _PLACEHOLDERS], pa.string()
-        )
+        examples = pa.array([own for own in self.examples if own.lower() not in _PLACEHOLDERS], pa.string())
         if not len(examples) or self.name.is_id or holds_lists(self.type):
             return []
         if not self.holds_numbers:
@@ -249,11 +252,8 @@ class Profile:
         if not found or found[0].format:
             return found
         span = np.ptp(np.nan_to_num(found[0].read(examples, Findings())))
-        return (
-            found
-            if span < _LONGEST_UNNAMED_SPAN and (len(self.sample) < ENOUGH_ROWS or self.counts.mean() < 4)
-            else []
-        )
+        seldom_repeat = len(self.sample) < ENOUGH_ROWS or self.counts.mean() < 4
+        return found if span < _LONGEST_UNNAMED_SPAN and seldom_repeat else []
 
     @property
     def counts_time(self) -> bool:
@@ -261,13 +261,9 @@ class Profile:
         is_named = self.name.is_bare_time and self.holds_numbers and len(self.counts) > _HOURS
         return is_named and not self.clocks and (self.name.is_stamp or is_sorted(self.present))
 
-    @cached_property
-    def other_spelling(self) -> tuple[str, str] | None:
-        return None if self.holds_numbers else find_other_spelling(self.tokens, self.sample.log_indexes)
-
 
 def is_sorted(values: Numbers) -> bool:
-    """Either way."""
+    """Whether they ascend or descend."""
     steps = np.diff(values)
     return bool((steps >= 0).all() or (steps <= 0).all())
 

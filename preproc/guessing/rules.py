@@ -10,16 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from clickprep_core.arrow_arrays import is_list
 from preproc.features.steps.time import Clock, Part, part_of
 from preproc.guessing.leaks import tells_label
-from preproc.guessing.profile import ENOUGH_ROWS, Profile
+from preproc.guessing.profile import ENOUGH_ROWS, Profile, find_other_spelling
 from preproc.guessing.times import has_date
-from preproc.logs.lists import holds_lists
-from preproc.logs.values import is_readable
 
 Steps = list[Any]  # as a recipe has them
 
@@ -34,7 +33,9 @@ _FRACTION = re.compile(r"\d\.\d*[1-9]")
 
 @dataclass(frozen=True)
 class Guess:
-    features: dict[str, Steps] = field(default_factory=dict)  # by what each one's name adds to the column's
+    features: dict[str, Steps] = field(
+        default_factory=dict
+    )  # by the suffix of each one's name, such as `_hour`
     remark: str = ""  # why the column is left out, or what to check
 
     @property
@@ -77,19 +78,13 @@ def holds_counts(column: Profile) -> bool:
 
 
 def clock_options(clock: Clock) -> dict[str, str]:
-    return {key: value for key, value in {"format": clock.format, "unit": clock.unit}.items() if value}
-
-
-def _is_unreadable(column: Profile) -> bool:
-    kind = column.type.value_type if is_list(column.type) else column.type
-    return not column.is_timestamp and (not is_readable(kind, as_token=True) or column.is_unreadable)
+    return dict(msgspec.to_builtins(clock))
 
 
 def _holds_vectors(column: Profile) -> bool:
     if is_list(column.type) and pa.types.is_floating(column.type.value_type):
         return any(map(_FRACTION.search, column.examples))
-    is_listed = holds_lists(column.type) or column.is_bracketed or column.joiner
-    fractions = sum(len(_FRACTION.findall(each)) > 1 for each in column.examples) if is_listed else 0
+    fractions = sum(len(_FRACTION.findall(each)) > 1 for each in column.examples) if column.has_lists else 0
     return 2 * fractions > len(column.examples) or column.name.declared_type == "float_seq"
 
 
@@ -100,11 +95,11 @@ def _has_units(column: Profile) -> bool:
 def _is_another_outcome(column: Profile) -> bool:
     name = column.name
     is_binary_outcome = name.outcome_rank is not None and column.classes is not None
-    return is_binary_outcome or (bool(column.labels) and (name.is_aftermath or name.is_rating))
+    return is_binary_outcome or (bool(column.labels) and (name.is_after_click or name.is_rating))
 
 
 def _identifies_rows(column: Profile) -> bool:
-    """Amounts differ in every row too. In part of a log, so may its users."""
+    """Amounts never repeat either, but are features. Nor may users or items repeat in a sample of a large log."""
     if _holds_amounts(column) and not (column.counts_rows and not column.name.is_amount):
         return False
     return column.never_repeats and (column.sample.is_whole or not column.name.is_thing)
@@ -146,14 +141,15 @@ def _list_of_ids(column: Profile) -> Guess:
 
 
 def _ids(column: Profile) -> Guess:
-    one, other = column.other_spelling or ("", "")
+    found = None if column.holds_numbers else find_other_spelling(column.tokens, column.sample.log_indexes)
+    one, other = found or ("", "")
     folds_case = one != other and one.lower() == other.lower()
     return Guess({"": ["lower", "vocab"] if folds_case else ["vocab"]})
 
 
 RULES = (
     Rule(lambda column: column.name.is_row_number, "numbers the rows"),
-    Rule(_is_unreadable, "has a type that no step reads"),
+    Rule(lambda column: column.is_unreadable, "has a type that no step reads"),
     Rule(lambda column: not column.examples and column.sample.is_spread, "is empty"),
     Rule(_is_another_outcome, "is another outcome, which is not known when a row is scored"),
     Rule(lambda column: column.is_constant, "is the same in every row"),
@@ -161,7 +157,7 @@ RULES = (
     Rule(lambda column: column.clocks, _time_parts),
     Rule(lambda column: column.counts_time, "is a time, in a unit that its values do not show"),
     Rule(_holds_vectors, "holds vectors; a recipe can read them with `vector: N`"),
-    Rule(lambda column: holds_lists(column.type) or column.is_bracketed or column.joiner, _list_of_ids),
+    Rule(lambda column: column.has_lists, _list_of_ids),
     Rule(_has_units, "holds numbers with a unit; save them without it"),
     Rule(_identifies_rows, "never repeats"),
     Rule(_holds_amounts, lambda column: Guess({"": scaling_steps(column)})),

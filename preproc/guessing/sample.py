@@ -24,7 +24,7 @@ from preproc.logs.raw_block import RawBlock
 
 _MOST_VALUES = 1_500_000  # in all columns
 MOST_BYTES = 8 << 20
-_LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # by the rows that they have fewer than
+_LIMITS_OF_SMALL_LOGS = {1000: 1, 20_000: 3}  # the frequency limit of logs with fewer than so many rows
 _WIDEST_GAP = 1 / 4  # of the logs, between two stretches of a sample that counts as spread
 _SCANNED_BYTES, _SCANNED_ROWS = 8 << 20, 1_000_000  # bytes as stored
 _STRETCH_ROWS = 64  # of a scan
@@ -109,10 +109,8 @@ def _scan(shards: Sequence[Shard], rows: int, errors: list[InputError]) -> tuple
         return [_Run(_taken(run.block, kept), run.log_index, run.ordinals[kept])] if len(kept) else []
 
     def is_too_large() -> bool:
-        return (
-            sum(len(run.block) for run in runs) > rows
-            or sum(_bytes_of(run.block) for run in runs) > MOST_BYTES
-        )
+        blocks = [run.block for run in runs]
+        return sum(map(len, blocks)) > rows or sum(map(_bytes_of, blocks)) > MOST_BYTES
 
     for shard in shards:
         for block in _blocks(shard, errors):
@@ -140,7 +138,7 @@ def _stretches(whole: Shard, count: int, rows: int) -> list[Shard]:
 
 
 def _first_rows(shard: Shard, rows: int, room: int) -> tuple[list[_Run], list[InputError]]:
-    """Up to so many rows and bytes, but one row at least."""
+    """Read up to `rows` rows and `room` bytes, but one row at least."""
     runs, errors = list[_Run](), list[InputError]()
     with closing(_blocks(replace(shard, log=replace(shard.log, max_rows=rows)), errors)) as blocks:
         for block in filter(len, blocks):
@@ -154,7 +152,7 @@ def _first_rows(shard: Shard, rows: int, room: int) -> tuple[list[_Run], list[In
 
 
 def _blocks(shard: Shard, errors: list[InputError]) -> Generator[RawBlock]:
-    """They end at damage, or where bad rows abound. The run itself will report either."""
+    """Read up to any damage, or until there are too many bad rows. The run itself will report either."""
     bad_rows = 0
     try:
         with closing(shard.raw_blocks()) as blocks:
@@ -173,16 +171,15 @@ def _bytes_of(block: RawBlock) -> int:
 
 
 def _taken(block: RawBlock, rows: NDArray[np.intp]) -> RawBlock:
-    """A copy, as the reader may reuse its buffers."""
+    """Copy these rows, as the reader may reuse its buffers."""
     plain = block.with_arrays([array.take(to_arrow(rows)) for array in block.arrays], block.places)
     return replace(plain, lines=block.lines[rows], faults=[])
 
 
 def _joined(blocks: Sequence[RawBlock]) -> Iterator[RawBlock]:
     """Join neighbours that are read alike, as every call on a block has its cost."""
-    for _, group in itertools.groupby(
-        blocks, lambda own: (own.rules, own.is_parsed, [a.type for a in own.arrays])
-    ):
+    groups = itertools.groupby(blocks, lambda own: (own.rules, own.is_parsed, [a.type for a in own.arrays]))
+    for _, group in groups:
         alike = list(group)
         arrays = list(map(pa.concat_arrays, zip(*(block.arrays for block in alike), strict=True)))
         yield replace(alike[0], arrays=arrays, lines=np.concatenate([block.lines for block in alike]))

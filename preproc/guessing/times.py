@@ -32,17 +32,17 @@ _FORMATS_BY_DIGITS = {
     12: ("%Y%m%d%H%M",),
     14: ("%Y%m%d%H%M%S",),
 }
-_OUR_DAYS = 6e8, 2.2e9  # Unix seconds from 1989 to 2039
+_RECENT = 6e8, 2.2e9  # Unix seconds from 1989 to 2039
 _LONGEST_TIME = 50  # characters
 _READ_SHARE = 0.99  # a few bad values are bad rows, which the run reports
 
 
 def clocks_of_numbers(tokens: pa.Array) -> list[Clock]:
-    """List the ways to read these distinct numbers as times of our days, the likeliest first."""
+    """List the ways to read these distinct numbers as recent times, the likeliest first."""
     digits = {len(token) for token in tokens.to_pylist()}
     formats = _FORMATS_BY_DIGITS.get(digits.pop(), ()) if len(digits) == 1 else ()
     clocks = [*map(Clock, formats), Clock(), Clock(unit="ms"), Clock(unit="us"), Clock(unit="ns")]
-    return _by_span([clock for clock in clocks if _are_of_our_days(_seconds(clock, tokens))], tokens)
+    return _by_span([clock for clock in clocks if _are_recent(_seconds(clock, tokens))], tokens)
 
 
 def clocks_of_text(tokens: pa.Array) -> list[Clock]:
@@ -51,9 +51,8 @@ def clocks_of_text(tokens: pa.Array) -> list[Clock]:
     if len(example) > _LONGEST_TIME or len(re.findall(r"\d", example)) < 3 or example.isdigit():
         return []
     clocks = [Clock()] if re.fullmatch(ISO_8601, example) else list(map(Clock, _formats_of(example)))
-    return _by_span(
-        [own for own in clocks if np.isfinite(_seconds(own, tokens)).mean() >= _READ_SHARE], tokens
-    )
+    fitting = [own for own in clocks if np.isfinite(_seconds(own, tokens)).mean() >= _READ_SHARE]
+    return _by_span(fitting, tokens)
 
 
 def has_date(clock: Clock) -> bool:
@@ -61,14 +60,12 @@ def has_date(clock: Clock) -> bool:
 
 
 def _by_span(clocks: Sequence[Clock], tokens: pa.Array) -> list[Clock]:
-    """Of day first and month first, the shorter span leads. Otherwise the first clock is the only one."""
+    """Keep the first clock. If it also fits with day and month swapped, keep both, the shorter time span first."""
     if not clocks or not (format := clocks[0].format) or not format.startswith(("%d", "%m")):
         return list(clocks[:1])
     swapped = Clock(re.sub("%[dm]", lambda match: "%d" if match[0] == "%m" else "%m", format))
     both = [clocks[0], *(own for own in clocks if own == swapped)]
-    return sorted(
-        both, key=lambda own: float(np.nanmax(seconds := _seconds(own, tokens)) - np.nanmin(seconds))
-    )
+    return sorted(both, key=lambda own: np.nanmax(seconds := _seconds(own, tokens)) - np.nanmin(seconds))
 
 
 def _formats_of(text: str) -> Iterator[str]:
@@ -81,9 +78,8 @@ def _formats_of(text: str) -> Iterator[str]:
             yield date
         for between in (each for each in _BETWEEN if rest.startswith(each.lower())):
             times = (time + zone for zone in _ZONES for time in _TIMES_AFTER_A_DATE)
-            yield from (
-                date + between + time for time in times if _pattern(time).fullmatch(rest[len(between) :])
-            )
+            after = rest[len(between) :]
+            yield from (date + between + time for time in times if _pattern(time).fullmatch(after))
 
 
 @cache
@@ -95,5 +91,5 @@ def _seconds(clock: Clock, tokens: pa.Array) -> Numbers:
     return clock.read(tokens, Findings())
 
 
-def _are_of_our_days(seconds: Numbers) -> bool:
-    return bool(((seconds >= _OUR_DAYS[0]) & (seconds <= _OUR_DAYS[1])).mean() >= _READ_SHARE)
+def _are_recent(seconds: Numbers) -> bool:
+    return bool(((seconds >= _RECENT[0]) & (seconds <= _RECENT[1])).mean() >= _READ_SHARE)

@@ -26,7 +26,7 @@ from clickprep_core.checksum import Checksum
 from clickprep_core.kernels.jit import kernel
 from preproc.logs.values import Findings
 from preproc.lookup import token_index
-from preproc.lookup.token_index import TokenIndex, fill_index, head_bytes
+from preproc.lookup.token_index import TokenIndex, build_index
 
 # The columns of stored files. A time is in microseconds.
 KEY, TIME, VALUE, COUNT = "key", "time", "value", "count"
@@ -102,8 +102,7 @@ class KeyedRows:
 def write_rows(file: BinaryIO, keys: Sequence[pa.Array], starts: NDArray[Any], rows: pa.RecordBatch) -> None:
     """`keys` are distinct, in pieces. `starts` says where each one's rows begin."""
     count = len(starts)
-    head, text = bytearray(head_bytes(count)), bytearray()
-    fill_index(head, count, keys, text.extend)
+    head, text = build_index(count, keys)
     bounds = np.concatenate([[0], starts, [len(rows)]], dtype=np.int64)
     size = _HEAD.size + bounds.nbytes + len(head) + len(text)
     padding = bytes(-size % _ALIGNMENT)

@@ -40,21 +40,28 @@ from preproc.work.files import parquet_batches
 
 _SEED = 0
 _TILE = 64  # tokens whose cache misses overlap
-SMALL_VOCABULARY = 1 << 14  # tokens, which each process may hold for itself
+SMALL_VOCABULARY = 1 << 14  # up to so many tokens or rows are indexed in memory, and not in the cache
 _VERSION = 1
 _SEAL = struct.Struct("=16sIQII")
 _ZEROS = 2 << 20  # written at once, so that the system can cache and map the index in huge pages
 
 
-def head_bytes(count: int) -> int:
+def build_index(count: int, pieces: Iterable[pa.Array]) -> tuple[bytearray, bytearray]:
+    """Index `count` distinct tokens in memory. Gives the slots and offsets, and then the text."""
+    head, text = bytearray(_head_bytes(count)), bytearray()
+    _fill_index(head, count, pieces, text.extend)
+    return head, text
+
+
+def _head_bytes(count: int) -> int:
     """Give the size of the slots and offsets."""
     return 16 * (count + 1)
 
 
-def fill_index(
+def _fill_index(
     head: Any, count: int, pieces: Iterable[pa.Array], write_text: Callable[[Any], object]
 ) -> None:
-    """Enter `count` distinct tokens into `head`, a zeroed buffer of `head_bytes`, and pass on their text."""
+    """Enter `count` distinct tokens into `head`, a zeroed buffer of `_head_bytes`, and pass on their text."""
     slots, offsets = _arrays(head, count)
     done = 0
     for tokens in pieces:
@@ -70,10 +77,10 @@ class TokenIndex:
         """`memory` is `bytes` or a read-only `mmap` that has the index from `start`."""
         self.count, self._memory, self._tag_mask = count, memory, _tag_mask(count)
         own = np.frombuffer(memory, np.uint8)[start:]
-        self._arrays = (*_arrays(own, count), own[head_bytes(count) :])
+        self._arrays = (*_arrays(own, count), own[_head_bytes(count) :])
         # Python indexes a memoryview several times as fast as an array.
         self._slots, self._offsets = self._arrays[0].data, self._arrays[1].data
-        self._size, self._text_start = len(self._slots), start + head_bytes(count)
+        self._size, self._text_start = len(self._slots), start + _head_bytes(count)
 
     def rank_of(self, token: str) -> int:
         """Look one token up, or give 0."""
@@ -96,7 +103,7 @@ class TokenIndex:
         return ranks
 
     def tokens(self, first: int, count: int) -> pa.Array:
-        """Give those that follow the `first` ranks."""
+        """Give up to `count` tokens in the order of their ranks, skipping the `first`."""
         _, offsets, text = self._arrays
         own = offsets[first : first + count + 1]
         buffers = [None, pa.py_buffer((own - own[0]).astype(np.int32)), pa.py_buffer(text[own[0] : own[-1]])]
@@ -209,9 +216,7 @@ def open_index(vocabulary: Path, checksum: Checksum) -> TokenIndex:
     """`checksum` is the vocabulary file's, and the caller has checked it."""
     count = pq.read_metadata(vocabulary).num_rows
     if count <= SMALL_VOCABULARY:
-        head, text = bytearray(head_bytes(count)), bytearray()
-        fill_index(head, count, _tokens(vocabulary), text.extend)
-        return TokenIndex(bytes(head + text), count)
+        return TokenIndex(b"".join(build_index(count, _tokens(vocabulary))), count)
     return TokenIndex(cached(vocabulary, checksum, "index", partial(_write_index, vocabulary, count)), count)
 
 
@@ -249,12 +254,12 @@ def _build(path: Path, checksum: Checksum, write: Callable[[BinaryIO], None]) ->
 
 def _write_index(vocabulary: Path, count: int, file: BinaryIO) -> None:
     """Only a piece of the tokens is held at a time. The slots are the file's own pages."""
-    size = head_bytes(count)
+    size = _head_bytes(count)
     for start in range(0, size, _ZEROS):  # with holes in the file, a full disk would end the process
         file.write(bytes(min(_ZEROS, size - start)))
     file.flush()
     with Path(file.name).open("r+b") as same:
-        fill_index(mmap.mmap(same.fileno(), size), count, _tokens(vocabulary), file.write)
+        _fill_index(mmap.mmap(same.fileno(), size), count, _tokens(vocabulary), file.write)
 
 
 def _seal(vocabulary: Checksum, index: Checksum) -> bytes:

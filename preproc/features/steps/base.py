@@ -67,14 +67,14 @@ LIST_OF = {
 
 @dataclass(frozen=True)
 class Step:
-    """Its one field is its argument in a recipe. Any that are keyword-only follow from the other steps."""
+    """A step's one positional field is its argument in a recipe. The compiler sets any keyword-only fields."""
 
     name: ClassVar[str] = ""  # in a recipe; a step that is only implied has none
     is_keyed: ClassVar[bool] = False  # it needs other rows, and so has no `apply`
 
     @property
     def kinds(self) -> Mapping[Kind, Kind]:
-        """What it gives for what it takes."""
+        """The kind that it gives, by the kind that it takes."""
         return {Kind.NUMBER: Kind.NUMBER}
 
     @property
@@ -119,7 +119,7 @@ class Step:
 
     @property
     def needs_fitting(self) -> bool:
-        """If so, `fitted` gives the step that takes its place."""
+        """Whether it needs statistics of the rows. `fitted` then gives the step that takes its place."""
         return False
 
     def wanted_ranks(self, count: int) -> Sequence[int]:

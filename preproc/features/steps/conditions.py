@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.settings import checked, require_known
-from preproc.features.steps.labels import Choices, find_choices
+from preproc.features.steps.labels import Choices, find_choices, includes_missing
 from preproc.features.steps.numbers import Finite
 from preproc.features.steps.time import CLOCK_KEYS, Clock
 from preproc.logs.header import Column
@@ -29,7 +29,7 @@ _Bound = Annotated[Finite | str, Meta(description='a number, or a time such as "
 @dataclass(frozen=True)
 class Bound:
     value: float
-    clock: Clock | None  # that reads the column, if the bound is a time
+    clock: Clock | None  # reads the column if the bound is a time, and is None if it is a number
 
     @classmethod
     def of(cls, written: float | str, clock: Clock) -> Bound:
@@ -37,7 +37,7 @@ class Bound:
         with suppress(ValueError):
             if math.isfinite(float(written)):
                 return cls(float(written), None)
-        [seconds] = Clock().read(pa.array([written]), Findings("")).tolist()
+        [seconds] = Clock().read(pa.array([written]), Findings()).tolist()
         if math.isnan(seconds):
             raise InputError(f"{written!r} is neither a number nor a time such as 2026-03-01T12:00")
         return cls(seconds, clock)
@@ -54,7 +54,7 @@ class Comparison:
     bound: Bound
 
     def holds(self, column: pa.Array, findings: Findings) -> NDArray[np.bool_]:
-        """Never for a missing value."""
+        """A missing value meets no comparison."""
         return np.asarray(COMPARISONS[self.name](self.bound.read(column, findings), self.bound.value))
 
 
@@ -67,14 +67,12 @@ class Membership:
 
     @property
     def minds_numbers(self) -> bool:
-        """Whether `holds_numbers` is true and makes a difference."""
-        listed = self.choices if isinstance(self.choices, tuple) else (self.choices,)
-        return self.holds_numbers and any(choice in (None, "") for choice in listed)
+        """Whether it matches `NA` and the like as missing numbers, which a stored plan has to record."""
+        return self.holds_numbers and includes_missing(self.choices)
 
     def holds(self, column: pa.Array, findings: Findings) -> NDArray[np.bool_]:
-        return np.asarray(
-            find_choices(column, self.choices, findings, self.holds_numbers)[0] != self.is_negated
-        )
+        is_match, _ = find_choices(column, self.choices, findings, self.holds_numbers)
+        return ~is_match if self.is_negated else is_match
 
 
 Condition = Comparison | Membership
@@ -91,9 +89,8 @@ def parse_where(
         with errors_in(name):
             column = find(checked("its name", name, Column))
             if not isinstance(rule, dict):
-                conditions.append(
-                    Membership(column, checked("its rule", rule, Choices), holds_numbers(column))
-                )
+                choices = checked("its rule", rule, Choices)
+                conditions.append(Membership(column, choices, holds_numbers(column)))
                 continue
             require_known(rule, [*COMPARISONS, "not", *CLOCK_KEYS], "condition")
             if "not" in rule:

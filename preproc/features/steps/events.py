@@ -27,9 +27,8 @@ class Events(NamedTuple):
 
     @classmethod
     def none(cls, value_type: pa.DataType) -> Events:
-        return cls(
-            np.empty(0, np.int32), np.empty(0, np.int64), pa.nulls(0, value_type), np.empty(0, np.int64)
-        )
+        values = pa.nulls(0, value_type)
+        return cls(np.empty(0, np.int32), np.empty(0, np.int64), values, np.empty(0, np.int64))
 
     def taken(self, places: NDArray[Any]) -> Events:
         values = self.values.take(to_arrow(places))
@@ -44,7 +43,7 @@ class Events(NamedTuple):
         return Events(keys, times, pa.concat_arrays([self.values, later.values]), counts).by_key()
 
     def by_key(self) -> Events:
-        """Order events that are in order within each key."""
+        """Sort by key, and keep the order of each key's events."""
         return self.taken(sorted_by_bucket(self.keys, int(self.keys.max(initial=0)) + 1)[0])
 
     def before(self, keys: NDArray[np.int32], times: NDArray[np.int64], span: int = FOREVER) -> Ranges:
@@ -54,7 +53,10 @@ class Events(NamedTuple):
         return ranges
 
     def condensed(self, step: Cut | Reduction, settled: int) -> Events:
-        """Keep what `step` needs of a key's events of one time, and of all its events before `settled`."""
+        """Replace each group of events by the fewest that give `step` the same result.
+
+        A group is a key's events of one time, or all its events before `settled`.
+        """
         keys, times, is_first = self.keys, self.times, np.ones(len(self.keys) + 1, bool)
         is_first[1:-1] = (keys[1:] != keys[:-1]) | ((times[1:] != times[:-1]) & (times[1:] >= settled))
         groups = Ranges.between(np.flatnonzero(is_first))

@@ -97,7 +97,7 @@ class Quantiles(Step):
 
     @property
     def cardinality(self) -> int:
-        """At most."""
+        """An upper bound, as fitting drops bounds that are equal."""
         return self.count + 1
 
     def wanted_ranks(self, count: int) -> Sequence[int]:

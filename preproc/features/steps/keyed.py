@@ -25,23 +25,23 @@ from preproc.features.steps.events import FOREVER, Events
 from preproc.features.steps.lists import Compact, Cut, Last
 from preproc.features.steps.numbers import Finite
 from preproc.features.steps.reductions import Count, Mean, Ranges, Reduction, Smoothing, Weight
+from preproc.features.steps.time import DAY_SECONDS
 from preproc.logs.header import Column
 
-_DAY_SECONDS = 86_400
-_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": _DAY_SECONDS, "weeks": 7 * _DAY_SECONDS}
+_UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": DAY_SECONDS, "weeks": 7 * DAY_SECONDS}
 _SPAN = re.compile(r"\s*(\d{1,20}(?:\.\d{1,9})?)\s*([a-z]*)\s*", re.IGNORECASE | re.ASCII)
 _MOST_DAYS = 36_500
 
 
 @dataclass(frozen=True)
 class Past(Step):
-    """It stands for the cut or the reduction that follows it too, so that the whole list is never built."""
+    """List a key's earlier values. It includes the cut or reduction that follows, so the whole list is never built."""
 
     options: Annotated[dict[str, Any], Meta(description="such as {by: user_id, within: 7d}")] = field(
         hash=False
     )
     conditions: tuple[Condition, ...] = field(default=(), kw_only=True)  # of `where`
-    compacts: bool = field(default=False, kw_only=True)
+    compacts: bool = field(default=False, kw_only=True)  # a `compact` comes before `then`
     then: Cut | Reduction = field(default=Count(), kw_only=True)
 
     name = "past"
@@ -51,9 +51,8 @@ class Past(Step):
     def __post_init__(self) -> None:
         with errors_in("past"):
             # A stored plan also lists, under `numbers`, the columns of `where` that hold numbers.
-            require_known(
-                [each for each in self.options if each != "numbers"], ["by", "where", "within", "delay"]
-            )
+            stated = (each for each in self.options if each != "numbers")
+            require_known(stated, ["by", "where", "within", "delay"])
             if not self.by:
                 raise InputError("needs a key, as in `past: {by: user_id}`")
             if self.within <= self.delay:
@@ -117,7 +116,7 @@ def _span(name: str, written: Any) -> int:
     sizes = [size for word, size in _UNITS.items() if unit not in ("", "M") and word.startswith(unit.lower())]
     if not match or not (sizes or written in (0, "0")):
         raise InputError(f"{name}: {written!r:.40} is not a span such as 90s, 30m, 1h or 7d")
-    if (seconds := Fraction(match[1]) * sum(sizes)) > _MOST_DAYS * _DAY_SECONDS:
+    if (seconds := Fraction(match[1]) * sum(sizes)) > _MOST_DAYS * DAY_SECONDS:
         raise InputError(f"{name}: {written} is beyond the limit of {_MOST_DAYS}d")
     return round(seconds * 10**6)
 
@@ -153,5 +152,5 @@ class Target(Step):
 
     @property
     def mean(self) -> Mean:
-        """What makes a number of a token's labels in all of train."""
+        """The smoothed mean that it takes of a token's labels in all of train."""
         return Mean(Smoothing(self.options.prior, self.options.toward))

@@ -12,16 +12,9 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import as_array, is_null, to_flags
-from preproc.features.steps.base import Kind, Step
+from preproc.features.steps.base import Kind, Step, as_tuple
 from preproc.features.steps.numbers import Finite
-from preproc.logs.values import (
-    EXACT_WHOLE,
-    Findings,
-    Numbers,
-    parse_numbers,
-    read_numbers,
-    read_tokens,
-)
+from preproc.logs.values import EXACT_WHOLE, Findings, Numbers, parse_numbers, read_numbers, read_tokens
 
 _Choice = str | bool | int | float | None
 Choices = Annotated[_Choice | tuple[_Choice, ...], Meta(description="a value, or a list of values")]
@@ -66,6 +59,10 @@ class OneOf(Step):
         return np.where(is_missing, np.nan, is_match)
 
 
+def includes_missing(choices: Choices) -> bool:
+    return any(choice in (None, "") for choice in as_tuple(choices))
+
+
 def find_choices(
     column: pa.Array, choices: Choices, findings: Findings, holds_numbers: bool
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
@@ -74,10 +71,9 @@ def find_choices(
     Text is compared as tokens are, numbers by their value, and None stands for a missing value. If a choice is a
     number, or the column `holds_numbers`, the words for a missing number are missing too.
     """
-    listed = choices if isinstance(choices, tuple) else (choices,)
     texts: list[str] = []
     numbers = []
-    for choice in listed:
+    for choice in as_tuple(choices):
         if isinstance(choice, bool):
             texts += [spell(word) for word in _WORDS[choice] for spell in (str.lower, str.title, str.upper)]
         elif isinstance(choice, float) or (isinstance(choice, int) and abs(choice) < EXACT_WHOLE):
@@ -86,13 +82,11 @@ def find_choices(
             texts.append(str(choice))
     is_float = pa.types.is_floating(column.type)  # any float can be compared, though a large one is no token
     tokens = read_tokens(column, findings.apart() if is_float else findings)
-    is_match = to_flags(
-        pc.is_in(tokens, read_tokens(pa.array(texts, pa.string()), Findings(rules=findings.rules)))
-    )
-    is_missing = is_null(tokens)
+    wanted = read_tokens(pa.array(texts, pa.string()), Findings(rules=findings.rules))
+    is_match, is_missing = to_flags(pc.is_in(tokens, wanted)), is_null(tokens)
     if numbers or holds_numbers:
         values = parse_numbers(column, findings)
-        may_be_blanked = numbers and findings.rules.missing  # a choice may be one of those numbers
+        may_be_blanked = numbers and findings.rules.missing  # a choice may be a number that `missing` lists
         written = parse_numbers(column, findings.apart(missing=())) if may_be_blanked else values
         is_match, is_missing = is_match | np.isin(written, numbers), np.isnan(values)
-    return is_match | (is_missing & any(choice in (None, "") for choice in listed)), is_missing
+    return is_match | (is_missing & includes_missing(choices)), is_missing

@@ -1,4 +1,4 @@
-"""The steps that make, cut and pad lists, and that take a step to each of their items."""
+"""The steps that make, cut and pad lists, and that apply a step to each of their items."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ class Split(Items):
 
 @dataclass(frozen=True)
 class Each(Step):
-    """Take a step for one number or token to each item of a list."""
+    """Apply a step that takes one number or token to each item of a list."""
 
     step: Step
 
@@ -149,6 +149,8 @@ class Compact(Step):
 
 @dataclass(frozen=True)
 class Cut(Step):
+    """Keep `count` items from one end of a list."""
+
     count: Length
 
     kinds = _ANY_LIST
@@ -227,7 +229,7 @@ class Pad(Step):
 
     @cached_property
     def cut(self) -> Cut:
-        """What it keeps of a longer list."""
+        """The step that shortens a longer list."""
         options = self.options if isinstance(self.options, Padding) else Padding(self.options)
         return (Last if options.side == "left" else First)(options.size)
 

@@ -17,7 +17,7 @@ from clickprep_core.arrow_arrays import is_list
 from preproc.features.steps.base import LIST_OF, ROW_TIME, Kind, Operand, Step
 from preproc.features.steps.lists import Reads
 from preproc.features.steps.numbers import Finite
-from preproc.features.steps.time import Clock, ClockOptions, microseconds
+from preproc.features.steps.time import Clock, microseconds
 from preproc.logs.header import Column
 from preproc.logs.lists import map_items
 from preproc.logs.values import Findings, Numbers
@@ -25,7 +25,7 @@ from preproc.lookup.keyed_rows import KeyedRows
 
 
 class OtherColumn(Struct, frozen=True, forbid_unknown_fields=True):
-    """Sets a position apart from a number."""
+    """`{column: 3}` names a column by its position, where a bare 3 would be a number."""
 
     column: Column
 
@@ -38,20 +38,20 @@ class Arithmetic(Step):
 
     @cached_property
     def operands(self) -> tuple[Operand, ...]:
-        other = self.other.column if isinstance(self.other, OtherColumn) else self.other
-        return () if isinstance(self.other, float | int) else (Operand("number", other),)  # type: ignore[arg-type]
+        if isinstance(self.other, OtherColumn):
+            return (Operand("number", self.other.column),)
+        return (Operand("number", self.other),) if isinstance(self.other, str) else ()
 
     def apply(self, values: Numbers, findings: Findings) -> Numbers:
         with np.errstate(all="ignore"):
-            return np.asarray(self.apply_to(values, findings))
+            return np.asarray(self._compute(values, findings))
 
     def apply_one(self, value: float, findings: Findings) -> float:
-        return float(self.apply_to(value, findings))
+        return float(self._compute(value, findings))
 
-    def apply_to(self, values: Any, findings: Findings) -> Any:
-        return type(self).function(
-            values, findings.operands[self.operands[0]] if self.operands else self.other
-        )
+    def _compute(self, values: Any, findings: Findings) -> Any:
+        other = findings.operands[self.operands[0]] if self.operands else self.other
+        return type(self).function(values, other)
 
 
 def _quotient(values: Any, divisors: Any) -> Any:
@@ -82,13 +82,14 @@ class Over(Arithmetic):
 
 @dataclass(frozen=True)
 class Age(Step):
-    options: Annotated[ClockOptions | None, Meta(description="nothing, or such as {unit: ms}")] = None
+    clock: Annotated[Clock | None, Meta(description="nothing, or such as {unit: ms}")] = None
 
     name = "age"
     operands = (ROW_TIME,)
 
     def __post_init__(self) -> None:
-        Clock.of(self.options)
+        if self.clock:
+            self.clock.check_format()
 
     def apply(self, values: Any, findings: Findings) -> Any:
         return findings.operands[ROW_TIME] - values
@@ -121,8 +122,11 @@ class LookUp(Reads):
 
         def of_keys(keys: pa.Array, own: Findings) -> Any:
             if self.is_as_of:
-                own.refuse(np.isnan(seconds := own.operands[ROW_TIME]), lambda _: "the row's time is missing")
-            rows = table.as_of(keys, microseconds(seconds), own) if self.is_as_of else table.latest(keys)
+                seconds = own.operands[ROW_TIME]
+                own.refuse(np.isnan(seconds), lambda _: "the row's time is missing")
+                rows = table.as_of(keys, microseconds(seconds), own)
+            else:
+                rows = table.latest(keys)
             findings.count_matches(str(self.operands[0].name), len(keys), rows.null_count)
             return self.reader.apply(table.columns[self.column].take(rows), own)
 

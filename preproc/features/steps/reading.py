@@ -27,7 +27,7 @@ from preproc.logs.values import (
     spelled_numbers,
 )
 
-SHORT_TEXT = MAX_LINE_BYTES // 4  # characters, which are within the limit in any script
+SHORT_TEXT = MAX_LINE_BYTES // 4  # so many characters fit a line's limit, at up to 4 bytes each
 _is_plain_decimal = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?").fullmatch
 
 
@@ -62,7 +62,7 @@ class Number(Step):
 
 @dataclass(frozen=True)
 class Coordinate(Step):
-    """Read an item of a vector. A float32 is stored as it is, so its shortest decimal, which is slow, is not needed."""
+    """Read an item of a vector. A float32 ends as a float32 again, so finding its shortest decimal is spared."""
 
     kinds = {Kind.COLUMN: Kind.NUMBER}
 
@@ -85,9 +85,8 @@ class Presence(Step):
         if is_mixed(values.type):
             parts, filled = parts_of(values)
             return np.choose(filled, [self.apply(part, findings) for part in parts])
-        return np.where(
-            is_missing(read_tokens(values, findings) if is_text(values.type) else values), np.nan, 1
-        )
+        read = read_tokens(values, findings) if is_text(values.type) else values
+        return np.where(is_missing(read), np.nan, 1)
 
     def apply_one(self, value: Any, findings: Findings) -> Any:
         token = plain_token(value, findings.rules)

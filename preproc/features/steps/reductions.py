@@ -41,13 +41,13 @@ class Ranges(NamedTuple):
         return self.stops - self.starts
 
     def counts(self, weights: NDArray[Any]) -> NDArray[np.int64]:
-        """Add up whole numbers."""
+        """Add up each range of whole numbers."""
         before = np.zeros(len(weights) + 1, np.int64)
         np.cumsum(weights, out=before[1:])
         return before.take(self.stops) - before.take(self.starts)
 
     def sums(self, numbers: pa.Array) -> Numbers:
-        """They are exact until one last rounding, so they do not depend on how rows were cut or ordered."""
+        """Add up each range exactly and round once, so that a sum does not depend on how rows were cut or ordered."""
         sums = np.empty(len(self.starts))
         _sum_ranges(_read_only(numbers), *self, np.empty(_MOST_PARTS), sums)
         return sums
@@ -110,7 +110,7 @@ class Sum(Reduction):
             return math.inf
 
     def condensed(self, items: pa.Array, ranges: Ranges) -> tuple[pa.Array, NDArray[np.int64]]:
-        """These are the sum, then what rounding left of it, and so on."""
+        """A range becomes its rounded sum, then the error of that rounding, and so on until none is left."""
         terms, lengths = np.empty(2 * len(items)), np.empty(len(ranges.starts), np.int64)
         _split_sums(_read_only(items), *ranges, np.empty(_MOST_PARTS), terms, lengths)
         return to_arrow(terms[: lengths.sum()]), lengths
@@ -118,7 +118,7 @@ class Sum(Reduction):
 
 class Smoothing(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     prior: Weight
-    toward: Finite | None = None  # what fitting finds
+    toward: Finite | None = None  # the column's mean, once that is fitted
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def _least(numbers: Numbers, ranges: Ranges) -> Numbers:
 
 
 def _read_only(numbers: pa.Array) -> Numbers:
-    """Or Numba would compile a kernel for each case."""
+    """Numba would compile a kernel twice if it got both writable and read-only arrays."""
     view = to_numpy(numbers)
     view.flags.writeable = False
     return view

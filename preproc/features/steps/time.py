@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 from typing import Annotated, Any, Literal
@@ -27,60 +27,52 @@ from preproc.logs.values import Findings, Numbers, parse_numbers, read_tokens
 
 Unit = Literal["s", "ms", "us", "ns"]
 CLOCK_KEYS = ("format", "unit")
-YEAR_1973 = 1e8  # in Unix seconds; numbers below that are seldom such
+YEAR_1973 = 1e8  # in Unix seconds; a smaller number is seldom a Unix time
 _PER_SECOND = {None: 1, "s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
-_COMPACT_DATES = 1990_01_01, 2099_12_31
+_COMPACT_DATES = 1990_01_01, 2099_12_31  # numbers in this range may be dates, written as %Y%m%d
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ](?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{3}|\.\d{6})?Z?", re.ASCII)
 Part = Literal["hour", "weekday", "weekend", "day", "month"]
 _TRIED_ROWS = 16
-_DAY_SECONDS = 86_400
+DAY_SECONDS = 86_400
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday
 
 
-class ClockOptions(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    format: str | None = None
-    unit: Unit | None = None
+class Clock(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How a column writes its times.
 
-
-@dataclass(frozen=True)
-class Clock:
-    """By default it reads timestamps, dates, ISO 8601 and Unix seconds. A time without a zone is in UTC."""
+    The default reads timestamps, dates, ISO 8601 and Unix seconds. A time without a zone is in UTC.
+    """
 
     format: str | None = None  # as for strptime
     unit: Unit | None = None  # of a number
 
-    def __post_init__(self) -> None:
-        if self.format is not None:
-            pattern_of(self.format)
-
-    @classmethod
-    def of(cls, options: ClockOptions | TimeOptions | None) -> Clock:
-        return cls(options.format, options.unit) if options else cls()
-
     @classmethod
     def stated_in(cls, written: Mapping[Any, Any]) -> Clock:
         format = checked("format", written.get("format"), str | None)
-        return cls(format, checked("unit", as_meant(written.get("unit"), Unit | None), Unit | None))
+        clock = cls(format, checked("unit", as_meant(written.get("unit"), Unit | None), Unit | None))
+        clock.check_format()
+        return clock
 
-    @property
-    def options(self) -> ClockOptions | None:
-        return None if self == Clock() else ClockOptions(self.format, self.unit)
+    def check_format(self) -> None:
+        """This is not `__post_init__`, as msgspec would replace the error's message there."""
+        if self.format is not None:
+            pattern_of(self.format)
 
     def or_plain(self, examples: Sequence[str]) -> Clock:
-        """Give the clock for another column: this one, unless the default reads more of it as times of our days."""
+        """Give this clock, unless the default one reads more of the examples as times since 1973."""
         column = pa.array(examples, pa.string())
         return max(self, Clock(), key=lambda own: np.count_nonzero(own.read(column, Findings()) >= YEAR_1973))
 
     def read(self, column: pa.Array, findings: Findings) -> Numbers:
         """NaN where a time is missing or bad."""
         seconds = self._seconds(plain_array(column), findings)
-        return self._without((seconds < _EARLIEST) | (seconds >= _LATEST), seconds, column, findings)
+        return self._refuse((seconds < _EARLIEST) | (seconds >= _LATEST), seconds, column, findings)
 
     def read_order(self, column: pa.Array, findings: Findings) -> Numbers:
         """Give numbers that are ordered as the times are. For that, a number needs no unit."""
-        keys = replace(self, unit=self.unit or "s")._seconds(plain_array(column), findings)
-        return self._without(np.isinf(keys), keys, column, findings)
+        keys = Clock(self.format, self.unit or "s")._seconds(plain_array(column), findings)
+        return self._refuse(np.isinf(keys), keys, column, findings)
 
     def read_plain(self, value: Any) -> float | None:
         """Read one time in one of the commonest forms. None means that it is left to `read`."""
@@ -98,7 +90,7 @@ class Clock:
             return None
         return seconds if _EARLIEST <= seconds < _LATEST else None
 
-    def _without(
+    def _refuse(
         self, is_bad: NDArray[np.bool_], seconds: Numbers, column: pa.Array, findings: Findings
     ) -> Numbers:
         advice = "give `format`, or for a number `unit: ms`, us or ns"
@@ -123,9 +115,8 @@ class Clock:
             return np.where(np.isnan(parse_numbers(text, findings)), np.nan, seconds)
         for zone in (None, "UTC"):  # Arrow is quick where all are written alike
             with suppress(pa.ArrowInvalid):
-                text[:_TRIED_ROWS].cast(
-                    pa.timestamp("us", zone)
-                )  # it words an error for every row that fails
+                # Try a few rows first, as Arrow builds a message for every row that fails.
+                text[:_TRIED_ROWS].cast(pa.timestamp("us", zone))
                 return _seconds_of(text.cast(pa.timestamp("us", zone)))
         seconds = self._from_numbers(parse_numbers(text, findings), findings)
         others = np.flatnonzero(np.isinf(seconds))
@@ -158,7 +149,7 @@ def microseconds(seconds: Numbers) -> NDArray[np.int64]:
 
 
 def dates_among(seconds: Numbers) -> Numbers:
-    """Leave out what is missing, and numbers that only order the rows, such as a day's."""
+    """Leave out what is missing, and numbers that only order the rows, such as the number of a day."""
     return seconds[(seconds >= YEAR_1973) & (seconds < _LATEST)]
 
 
@@ -169,7 +160,7 @@ def time_text(microseconds: int) -> str:
 @dataclass(frozen=True)
 class TimeColumn:
     column: Column
-    clock: Clock = Clock()
+    clock: Clock = field(default_factory=Clock)
 
     @classmethod
     def of(cls, written: Any) -> TimeColumn:
@@ -215,29 +206,29 @@ class Time(Step):
     kinds = {Kind.COLUMN: Kind.NUMBER}
 
     def __post_init__(self) -> None:
-        if isinstance(self.options, TimeOptions):
-            Clock.of(self.options)
-            _zone_named(self.options.zone)
+        self.clock.check_format()
+        _zone_named(self._in_full.zone)
+
+    @cached_property
+    def _in_full(self) -> TimeOptions:
+        return self.options if isinstance(self.options, TimeOptions) else TimeOptions(self.options)
 
     @property
     def part(self) -> Part:
-        return self.options.part if isinstance(self.options, TimeOptions) else self.options
+        return self._in_full.part
 
     @cached_property
     def clock(self) -> Clock:
-        return Clock.of(self.options if isinstance(self.options, TimeOptions) else None)
-
-    def with_clock(self, clock: Clock) -> Time:
-        options = self.options if isinstance(self.options, TimeOptions) else TimeOptions(self.options)
-        return (
-            self
-            if clock == self.clock
-            else Time(structs.replace(options, format=clock.format, unit=clock.unit))
-        )
+        return Clock(self._in_full.format, self._in_full.unit)
 
     @cached_property
     def zone(self) -> ZoneInfo | None:
-        return _zone_named(self.options.zone) if isinstance(self.options, TimeOptions) else None
+        return _zone_named(self._in_full.zone)
+
+    def with_clock(self, clock: Clock) -> Time:
+        if clock == self.clock:
+            return self
+        return Time(structs.replace(self._in_full, format=clock.format, unit=clock.unit))
 
     def apply(self, values: pa.Array, findings: Findings) -> Numbers:
         seconds = self.clock.read(values, findings)
@@ -253,7 +244,7 @@ class Time(Step):
         if value is None:
             return math.nan
         seconds = None if findings.rules.missing else self.clock.read_plain(value)
-        if seconds is None or (self.zone and not _EARLIEST + _DAY_SECONDS < seconds < _LATEST - _DAY_SECONDS):
+        if seconds is None or (self.zone and not _EARLIEST + DAY_SECONDS < seconds < _LATEST - DAY_SECONDS):
             return super().apply_one(value, findings)
         whole = math.floor(seconds)
         whole += _offset(self.zone, whole // 60) if self.zone else 0
@@ -276,16 +267,15 @@ def _zone_named(name: str | None) -> ZoneInfo | None:
 
 def _offset(zone: ZoneInfo, minute: int) -> int:
     """Give the seconds by which the zone is ahead of UTC, in a minute since 1970."""
-    seconds = min(max(60 * minute, _EARLIEST + _DAY_SECONDS), _LATEST - 2 * _DAY_SECONDS)
-    return int(
-        ((EPOCH + timedelta(seconds=seconds)).astimezone(zone).utcoffset() or timedelta()).total_seconds()
-    )
+    seconds = min(max(60 * minute, _EARLIEST + DAY_SECONDS), _LATEST - 2 * DAY_SECONDS)
+    offset = (EPOCH + timedelta(seconds=seconds)).astimezone(zone).utcoffset()
+    return int(offset.total_seconds()) if offset else 0
 
 
 def part_of(seconds: NDArray[np.int64], part: Part) -> NDArray[Any]:
-    days = seconds // _DAY_SECONDS
+    days = seconds // DAY_SECONDS
     if part == "hour":
-        return seconds % _DAY_SECONDS // 3600
+        return seconds % DAY_SECONDS // 3600
     if part in ("weekday", "weekend"):
         weekdays = (days + _FIRST_WEEKDAY) % 7
         return weekdays if part == "weekday" else weekdays >= 5
