@@ -147,7 +147,7 @@ def _form_for(step: Step, kind: Kind) -> Step | None:
     if kind in step.kinds:
         return step
     for_lists = LatestNumber() if isinstance(step, Latest) else Each(step)
-    return for_lists if kind in for_lists.kinds and not step.is_keyed else None
+    return for_lists if not step.is_keyed and kind in for_lists.kinds else None
 
 
 def _implied(step: Step, kind: Kind, before: Sequence[Step]) -> Step:

@@ -26,6 +26,10 @@ LOG = {"x": ["1", "2"], "y": ["0", "1"]}
             "features: {x: [time: {part: day, zone: Europe/Olso}]}",
             "no such time zone; did you mean Europe/Oslo?",
         ),
+        (
+            "features: {x: [split: ' ', past: {by: y}, last: 2, vocab]}\ntime: row",
+            "x: past: takes a token, but gets a list",
+        ),
         ("features: {x: [vocab, from: y]}", "x: from: must come before the steps"),
         ("features: {x: [buckets: [2, 1]]}", "x: buckets: each bound must be above"),
         ("features: {x: [time: {part: hour, format: '%Q'}]}", "x: format: %Q is repeated, or not one of"),
