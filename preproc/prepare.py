@@ -85,7 +85,7 @@ def _publish(planned: Plan, overwrite: bool) -> Manifest:
         tables = (table_name(join.name) for join in features.joins)
         sink.require_free([vocabulary_name(0), *tables, *features.state_files.values()])
         if planned.pipeline.writes_rows:
-            data_files = planned.writer(planned.schema(1), dict.fromkeys(SPLITS, 1)).data_files
+            data_files = planned.writer(planned.schema, dict.fromkeys(SPLITS, 1)).data_files
             carried = map(carry_name, SPLITS) if features.carry else ()
             sink.require_free([SPEC_NAME, MODEL_SIZE_NAME, *data_files, *carried])
         planned.disk_need().check(sink.scratch, sink.staging)
@@ -132,12 +132,12 @@ def _build(planned: Plan, engine: Engine) -> Manifest:
 
 
 def _manifest(planned: Plan, encoded: Encoded) -> Manifest:
-    """As far as it is known before any row is written."""
+    """Make the manifest as far as it is known before any row is written."""
     pipeline, saved = planned.pipeline, planned.pipeline.saved
     transform = stored_transform(encoded.features, planned.header)
     if saved:  # these logs may have lacked them
         transform.update({"labels": saved.transform["labels"], "weight": saved.transform["weight"]})
-    kept = saved if saved and not saved.is_extended else None  # its vocabulary is used as it is
+    digest = encoded.vocabulary_digest if not saved or saved.is_extended else saved.manifest.vocabulary_digest
     return Manifest(
         command="prepare",
         fingerprint=planned.fingerprint,
@@ -146,7 +146,7 @@ def _manifest(planned: Plan, encoded: Encoded) -> Manifest:
         files={},
         format_options=planned.format_options.as_dict(),
         labelled=bool(pipeline.features.labels),
-        vocabulary_digest=kept.manifest.vocabulary_digest if kept else encoded.vocabulary_digest,
+        vocabulary_digest=digest,
         recipe=planned.recipe.recorded(),
         inputs=input_statistics(pipeline.source, encoded.shards),
         engine=planned.placement.engine,
@@ -166,9 +166,8 @@ def _finish(
         files = write_carried_columns(written, writer.rows, run)
     run.scratch.forget("write")  # finishing consumes what the parts left for it
     is_renamed = encoded.features.has_roles and planned.header.names
-    files |= writer.finish(
-        written.pieces, {"original_columns": encoded.features.columns_by_role} if is_renamed else {}
-    )
+    metadata = {"original_columns": encoded.features.columns_by_role} if is_renamed else {}
+    files |= writer.finish(written.pieces, metadata)
     files[MODEL_SIZE_NAME] = _write_model_size(encoded.schema, run.staging / MODEL_SIZE_NAME)
     return files
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import list_lengths, to_numpy
 from clickprep_core.checks import Checks, Facts
-from preproc.checks.job import SampledJob
 from preproc.checks.results import has_tokens
+from preproc.checks.sampled_job import AppliedStep, SampledJob
 from preproc.features.feature import Feature
 from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind
@@ -59,28 +59,19 @@ _SHOWN_CHARACTERS = 40
 def _reads_the_label(job: SampledJob) -> Iterator[Facts]:
     """A feature reads a label's column in the same row."""
     labels = {column: label.name for label in job.plan.labels for column in label.columns}
-    # A handful of rows with none held out is a try of some steps, which no model is judged by.
-    is_excused = job.sample.estimated_rows < ENOUGH_ROWS and job.recipe.split == "none"
+    # A handful of rows with none held out only tries some steps, and no model is judged by it.
+    is_try = job.sample.estimated_rows < ENOUGH_ROWS and job.recipe.split == "none"
     for feature in job.new_features:
-        for column in (own for own in job.plan.with_keys(feature.row_inputs) if own in labels):
-            yield {
-                "place": column,
-                "feature": feature.name,
-                "label": labels[column],
-                "is_excused": is_excused,
-            }
+        for column in (each for each in job.plan.with_keys(feature.row_inputs) if each in labels):
+            yield {"place": column, "feature": feature.name, "label": labels[column], "is_excused": is_try}
 
 
-@COLUMN_CHECKS.add(
-    None,
-    TELLS_THE_LABEL,
-    "Leave it out, unless it is known when a row is scored",
-)
+@COLUMN_CHECKS.add(None, TELLS_THE_LABEL, "Leave it out, unless it is known when a row is scored")
 def _tells_the_label(job: SampledJob) -> Iterator[Facts]:
-    """A feature that you named alone tells the label."""
+    """One column that you named is enough to predict the label."""
     columns = dict.fromkeys(column for each in job.new_features if not each.past for column in each.columns)
-    for column in columns if job.recipe.is_for_own_log else ():
-        if column not in job.plan.label_columns and tells_label(job.profiles[column]):
+    for column in (each for each in columns if each not in job.plan.label_columns):
+        if job.recipe.is_for_own_log and tells_label(job.profiles[column]):
             yield {"place": column}
 
 
@@ -94,9 +85,8 @@ def _numbers_as_tokens(job: SampledJob) -> Iterator[Facts]:
     for feature, column in _read_as_tokens(job):
         if column.holds_numbers and not (column.name.is_id or column.name.is_version):
             values = np.unique(column.present)
-            if len(fractions := values[values != np.trunc(values)]) >= max(
-                _FEWEST_FRACTIONS, len(values) / 4
-            ):
+            fractions = values[values != np.trunc(values)]
+            if len(fractions) >= max(_FEWEST_FRACTIONS, len(values) / 4):
                 yield {"place": feature.columns[0], "example": fractions[len(fractions) // 2]}
 
 
@@ -139,8 +129,8 @@ def _absent_separator(job: SampledJob) -> Iterator[Facts]:
     "its lists are joined by {separator}, so `list` would take each whole value for one item",
     "Use `split` with that separator in its place",
 )
-def _joined_as_printed(job: SampledJob) -> Iterator[Facts]:
-    """The step `list`, which is for arrays and brackets, meets joined text."""
+def _list_of_joined_text(job: SampledJob) -> Iterator[Facts]:
+    """The step `list`, which reads arrays and brackets, is given text that a separator joins."""
     for feature in job.plan.categorical:
         column = job.profiles[feature.columns[0]]
         if feature.steps[0] == Items() and column.joiner and not any(map(is_bracketed, column.examples)):
@@ -153,7 +143,7 @@ def _joined_as_printed(job: SampledJob) -> Iterator[Facts]:
     "Write them alike. Or in a recipe, start the feature with `lower` for letter case, or `number` for zeros",
 )
 def _two_spellings(job: SampledJob) -> Iterator[Facts]:
-    """Files, or the end of the one file, write the same tokens in another letter case or with leading zeros."""
+    """Two files, or two ends of one file, spell a token with different letter case or leading zeros."""
     for feature in job.new_features:
         if feature.is_exact or Token() not in feature.parts[:2] or not _gives_tokens_ids(feature):
             continue
@@ -177,21 +167,29 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
         seconds, likely = clock.read(examples, Findings()), next(iter(clocks_of_numbers(examples)), None)
         is_early = bool((np.abs(seconds) < YEAR_1973).all())
         looks_like_dates = likely and likely.format and np.isfinite(seconds).all()
-        if (is_early and likely) if clock.unit else (is_early or looks_like_dates):
-            doubt = (
-                f"though they fit {as_written(clock_options(likely) or {'unit': 's'})}"
-                if likely
-                else "before 1973"
-            )
-            yield {
-                "place": name,
-                "example": column.examples[0],
-                "unit": clock.unit or "seconds",
-                "doubt": doubt,
-                "is_excused": is_early
-                and not likely
-                and _needs_no_epoch(job, name, np.ptp(job.profiles[name].present)),
-            }
+        is_doubtful = (is_early and likely) if clock.unit else (is_early or looks_like_dates)
+        if not is_doubtful:
+            continue
+        facts = {"place": name, "example": column.examples[0], "unit": clock.unit or "seconds"}
+        if likely:
+            yield {**facts, "doubt": f"though they fit {as_written(clock_options(likely) or {'unit': 's'})}"}
+        else:
+            yield {**facts, "doubt": "before 1973", "is_excused": _needs_no_epoch(job, name)}
+
+
+def _needs_no_epoch(job: SampledJob, column: Column) -> bool:
+    """Seconds from any start will do for a past. A span beyond all sampled times suggests a larger unit."""
+    plan, split = job.plan, job.plan.split
+    compared = (condition for condition in plan.conditions if isinstance(condition, Comparison))
+    is_dated = (
+        any(isinstance(each.steps[0], Time) and each.columns == (column,) for each in plan.features)
+        or any(each.bound.clock and each.column == column for each in compared)
+        or (isinstance(split, TimeSplit) and split.column == column and split.clock and not split.shares)
+    )
+    extent = np.ptp(job.profiles[column].present) * 1e6  # in microseconds, as the spans are
+    spans = [span for each in plan.features if each.past for span in (each.past.within, each.past.delay)]
+    is_too_short = any(extent < span < FOREVER for span in spans) and len(job.sample) >= _MANY_ROWS
+    return not is_dated and not is_too_short
 
 
 @COLUMN_CHECKS.add(
@@ -200,7 +198,7 @@ def _doubtful_unit(job: SampledJob) -> Iterator[Facts]:
     "Give it a `format` or a `unit`. Save a spreadsheet's day numbers as ISO 8601 text",
 )
 def _other_era(job: SampledJob) -> Iterator[Facts]:
-    """The times of `as_of` or `age` end between 1970 and 1973, as day numbers do, and the rows' do not."""
+    """The times of `as_of` or `age` end before 1973, as a spreadsheet's day numbers do, but the rows are later."""
     if job.times is None or not (job.times >= YEAR_1973).any():
         return
     tables = open_tables(job.pipeline.tables)
@@ -215,22 +213,6 @@ def _other_era(job: SampledJob) -> Iterator[Facts]:
     for place, seconds in latest.items():
         if 0 < seconds < YEAR_1973:
             yield {"place": place, "latest": time_text(round(seconds * 1e6))}
-
-
-def _needs_no_epoch(job: SampledJob, column: Column, extent: float) -> bool:
-    """Seconds from any start will do for a past. A span beyond all sampled times suggests a larger unit."""
-    plan, split = job.plan, job.plan.split
-    is_dated = (
-        any(isinstance(each.steps[0], Time) and each.columns == (column,) for each in plan.features)
-        or any(
-            isinstance(own, Comparison) and own.bound.clock and own.column == column
-            for own in plan.conditions
-        )
-        or (isinstance(split, TimeSplit) and split.column == column and split.clock and not split.shares)
-    )
-    spans = [span for each in plan.features if each.past for span in (each.past.within, each.past.delay)]
-    is_too_short = any(extent * 1e6 < span < FOREVER for span in spans) and len(job.sample) >= _MANY_ROWS
-    return not is_dated and not is_too_short
 
 
 @COLUMN_CHECKS.add(
@@ -256,15 +238,14 @@ def _dates_in_order_of_numbers(job: SampledJob) -> Iterator[Facts]:
 )
 def _not_counts(job: SampledJob) -> Iterator[Facts]:
     """Under Criteo's rules, most of a dense column is fractions, or too low for the log."""
-    for feature, applied in job.number_steps.items() if _has_criteo_s_log(job) else ():
+    if not _takes_criteo_log(job):
+        return
+    for feature, applied in job.number_steps.items():
         for step, values, _ in applied:
             if isinstance(step, Logarithm) and len(values) >= ENOUGH_ROWS:
-                shares = {"fractions": values != np.trunc(values), "too low": values + step.offset < 1}
-                yield from (
-                    {"place": feature.columns[0], "what": what}
-                    for what, own in shares.items()
-                    if own.mean() > 0.5
-                )
+                marks = {"fractions": values != np.trunc(values), "too low": values + step.offset < 1}
+                for what in (what for what, is_so in marks.items() if is_so.mean() > 0.5):
+                    yield {"place": feature.columns[0], "what": what}
 
 
 @COLUMN_CHECKS.add(
@@ -274,15 +255,14 @@ def _not_counts(job: SampledJob) -> Iterator[Facts]:
 )
 def _mostly_clipped(job: SampledJob) -> Iterator[Facts]:
     """`clip` or a log would clip most of a column's values."""
-    for feature, applied in () if _has_criteo_s_log(job) else job.number_steps.items():
+    for feature, applied in _chosen_number_steps(job).items():
         for step, before, after in applied:
             if isinstance(step, Clip | Logarithm) and len(before) >= ENOUGH_ROWS:
                 is_clipped = before + step.offset < 1 if isinstance(step, Logarithm) else before != after
                 distinct = len(np.unique(before[is_clipped]))
-                # `clip` is there to cut a long tail, which has most of the different values.
-                share = max(
-                    is_clipped.mean(), isinstance(step, Logarithm) * distinct / len(np.unique(before))
-                )
+                share = is_clipped.mean()
+                if isinstance(step, Logarithm):  # `clip` is meant to cut a long tail of distinct values
+                    share = max(share, distinct / len(np.unique(before)))
                 if share > 0.5 and distinct >= _FEWEST_CLIPPED:
                     yield {"place": feature.columns[0], "step": step.name, "share": share}
 
@@ -293,8 +273,8 @@ def _mostly_clipped(job: SampledJob) -> Iterator[Facts]:
     "Take the log out of its steps, or drop the --dense-* flags",
 )
 def _logged_twice(job: SampledJob) -> Iterator[Facts]:
-    """The log would be taken of logarithms: those of whole numbers, or in a column named like `log_price`."""
-    for feature, applied in () if _has_criteo_s_log(job) else job.number_steps.items():
+    """The log would be taken again of logarithms of whole numbers, or of a column named like `log_price`."""
+    for feature, applied in _chosen_number_steps(job).items():
         takes_log = any(isinstance(each.step, Logarithm | LogSquared) for each in applied)
         if takes_log and job.profiles[feature.columns[0]].holds_logarithms:
             yield {"place": feature.columns[0]}
@@ -307,7 +287,7 @@ def _logged_twice(job: SampledJob) -> Iterator[Facts]:
 )
 def _rounded_together(job: SampledJob) -> Iterator[Facts]:
     """Rounding to the format's float16 or float32 would merge most of a column's values, and leave fewer than 128."""
-    for feature, applied in () if _has_criteo_s_log(job) else job.number_steps.items():
+    for feature, applied in _chosen_number_steps(job).items():
         is_dense = feature.kind == Kind.NUMBER and len(applied) == len(feature.steps)
         if is_dense and (merged := merged_values(applied[-1].after, job.pipeline.dense_type)):
             yield {"place": feature.columns[0], "type": job.pipeline.dense_type, **merged}
@@ -319,34 +299,27 @@ def _rounded_together(job: SampledJob) -> Iterator[Facts]:
     "Check that the columns, and the spelling of their tokens, are those of that dataset's logs",
 )
 def _unknown_tokens(job: SampledJob) -> Iterator[Facts]:
-    """New logs meet no vocabulary; or a column meets only another's, or its own only in another letter case."""
+    """No token of new logs is known, or a column's are known only in another column or letter case."""
     if (saved := job.pipeline.saved) is None:
         return
-    names = {each: vocabulary_name(job.plan.slot_of(job.plan.vocabulary_of(each))) for each in _counted(job)}
-    files = {
-        feature: saved.folder / name
-        for feature, name in names.items()
-        if has_tokens(saved.vocabularies[name])
-    }
-    tokens = {
-        feature: own.unique()
-        for feature in files
-        if len(own := _tokens(job, feature)[0].drop_null()) >= ENOUGH_ROWS
-    }
-    lost = {feature: own for feature, own in tokens.items() if not _meets(own, files[feature])}
+    plan, files, lost = job.plan, dict[Feature, Path](), dict[Feature, pa.Array]()
+    for feature in (each for each in plan.categorical if each.vocabulary and _gives_tokens_ids(each)):
+        name = vocabulary_name(plan.slot_of(plan.vocabulary_of(feature)))
+        if not has_tokens(saved.vocabularies[name]):
+            continue
+        if len(tokens := _tokens(job, feature)[0].drop_null()) >= ENOUGH_ROWS:
+            files[feature], tokens = saved.folder / name, tokens.unique()
+            if not _has_any(files[feature], tokens):
+                lost[feature] = tokens
     # A new day may well bring nothing but new items, though hardly in two columns.
-    is_all_lost = len(lost) == len(tokens) and len({feature.columns for feature in lost}) > saved.is_extended
-    for feature, own in lost.items():
-        is_misread = _meets(own, files[feature], folds_case=True) or any(
-            _meets(own, files[other]) for other in lost
-        )
-        if is_all_lost or is_misread or not saved.is_extended:
-            facts = {"example": own[0].as_py()[:_SHOWN_CHARACTERS], "dataset": saved.location}
-            yield {
-                "place": job.plan.shown_name(feature),
-                "is_excused": not (is_all_lost or is_misread),
-                **facts,
-            }
+    fewest_columns = 2 if saved.is_extended else 1
+    is_all_lost = len(lost) == len(files) and len({feature.columns for feature in lost}) >= fewest_columns
+    for feature, tokens in lost.items():
+        is_in_other_case = _has_any(files[feature], tokens, folds_case=True)
+        is_fault = is_all_lost or is_in_other_case or any(_has_any(files[other], tokens) for other in lost)
+        if is_fault or not saved.is_extended:
+            facts = {"example": tokens[0].as_py()[:_SHOWN_CHARACTERS], "dataset": saved.location}
+            yield {"place": plan.shown_name(feature), "is_excused": not is_fault, **facts}
 
 
 def _read_as_tokens(job: SampledJob) -> Iterator[tuple[Feature, Profile]]:
@@ -357,7 +330,7 @@ def _read_as_tokens(job: SampledJob) -> Iterator[tuple[Feature, Profile]]:
 
 
 def _tokens(job: SampledJob, feature: Feature) -> tuple[pa.Array, NDArray[np.intp]]:
-    """Give what reaches its `vocab` or `hash`, and the log of each. Of a list, a few items show enough."""
+    """Give the tokens that reach `vocab` or `hash`, and the file of each. Of a list, a few items are enough."""
     steps = tuple(itertools.takewhile(lambda step: not isinstance(step, Vocab | Hash), feature.steps))
     is_listed = feature.kind == Kind.ID_LIST
     steps += (First(_SAMPLED_ITEMS),) * is_listed
@@ -366,20 +339,21 @@ def _tokens(job: SampledJob, feature: Feature) -> tuple[pa.Array, NDArray[np.int
 
 
 def _gives_tokens_ids(feature: Feature) -> bool:
-    """Of its own row, and with no step between that waits."""
+    """Tell whether `vocab` or `hash` is reached with no step before it that waits."""
     return any(isinstance(step, Vocab | Hash) for step in feature.steps[: feature.ready_steps + 1])
 
 
-def _counted(job: SampledJob) -> list[Feature]:
-    return [feature for feature in job.plan.categorical if feature.vocabulary and _gives_tokens_ids(feature)]
-
-
-def _meets(tokens: pa.Array, vocabulary: Path, folds_case: bool = False) -> bool:
+def _has_any(vocabulary: Path, tokens: pa.Array, folds_case: bool = False) -> bool:
     """Frequent tokens come first, so as a rule only the first batch is read."""
     spell = pc.utf8_lower if folds_case else lambda own: own
     wanted, batches = spell(tokens), parquet_batches(vocabulary, ["token"], _BATCH_TOKENS)
     return any(pc.any(pc.is_in(spell(batch["token"]), wanted)).as_py() for batch in batches)
 
 
-def _has_criteo_s_log(job: SampledJob) -> bool:
+def _takes_criteo_log(job: SampledJob) -> bool:
     return not job.recipe.is_for_own_log and job.recipe.features is None
+
+
+def _chosen_number_steps(job: SampledJob) -> dict[Feature, list[AppliedStep]]:
+    """Criteo's log is not the user's choice, and has a check of its own."""
+    return {} if _takes_criteo_log(job) else job.number_steps

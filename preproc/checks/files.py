@@ -26,11 +26,11 @@ from preproc.logs.readers.base import LogFile
 from preproc.logs.readers.text import DelimitedReader
 
 _FEWEST_ROWS = 10  # smaller files may be equal by chance, as empty parts are
-_RARELY = 200
+_TOKENS_PER_SINGLE = 200  # with so many for each token that is seen only once, a new one is a surprise
 _FIRST_BYTES = 1 << 20
-_MOST_STRAYS = 12  # are named
-_UNPACKED_BYTES = 16 << 20  # of packed text, as stored, that are read for the sake of its last lines
-_TELLING_CHARACTERS = 100  # in a column's other tokens, before their one length means anything
+_MOST_STRAYS = 12  # that the check reports
+_UNPACKED_BYTES = 16 << 20  # the most compressed text that is read just to see its last lines
+_TELLING_CHARACTERS = 100  # a column's other tokens need so many before their equal length means anything
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ FILE_CHECKS = Checks[InputFiles]()
     stops_criteo=True,
 )
 def _unplaced(inputs: InputFiles) -> Iterator[Facts]:
-    """The files' order decides the split, and one has no place among dated or numbered ones."""
+    """The files' order decides the split, and one file lacks the date or number that the others have."""
     return ({"place": name} for name in inputs.unplaced)
 
 
@@ -112,37 +112,34 @@ def _cut_short(inputs: InputFiles) -> Iterator[Facts]:
     logs = [log for log in logs if not log.source.tar_compression or log is logs[0]]
     tasks = [partial(_cut_token, log) for log in logs]
     tokens = run_on_threads(Stage("look", tasks, [1] * len(tasks), "files"), LOOKING_THREADS) if tasks else []
-    return (
-        {"place": log.source.name, "token": token} for log, token in zip(logs, tokens, strict=True) if token
-    )
+    for log, token in zip(logs, tokens, strict=True):
+        if token:
+            yield {"place": log.source.name, "token": token}
 
 
 def _cut_token(log: Log) -> str | None:
     dialect = cast(DelimitedReader, log.reader).dialect
     with suppress(InputError):  # reading the file will say what is wrong with it
-        rows = [
-            split_line(line, dialect.separator, dialect.quoting)
-            for line in unended_lines(log.source, dialect)
-        ]
+        lines = unended_lines(log.source, dialect)
+        rows = [split_line(line, dialect.separator, dialect.quoting) for line in lines]
         if rows and (len(rows[-1]) == dialect.fields or dialect.padding):  # else it is a bad row
             at, last = len(rows[-1]) - 1, rows[-1][-1]
             others = Counter(row[at] for row in rows[:-1] if len(row) > at and row[at])
-            return last if last and _is_stump(last, others) else None
+            return last if last and _looks_cut(last, others) else None
     return None
 
 
-def _is_stump(last: str, others: Counter[str]) -> bool:
+def _looks_cut(last: str, others: Counter[str]) -> bool:
     lengths = set(map(len, others))
     if last in others or others.total() < _FEWEST_ROWS or others.total() * min(lengths) < _TELLING_CHARACTERS:
         return False
-    # Where hardly a token is seen only once, a new one is no chance.
-    is_settled = _RARELY * (1 + sum(count == 1 for count in others.values())) <= others.total()
+    is_settled = _TOKENS_PER_SINGLE * (1 + sum(count == 1 for count in others.values())) <= others.total()
     starts_one = is_settled and any(each.startswith(last) and others[each] >= _FEWEST_ROWS for each in others)
     return starts_one or (len(lengths) == 1 and len(last) < min(lengths))
 
 
 def has_columns_of(header: Header, model: Header) -> bool:
-    """A further column, or one fewer, does not make it something else than a log."""
+    """Tell whether a file is one of the logs. It may have further columns, or lack one."""
     if not header.names or not model.names:
         return header.width == model.width
     own, wanted = ({name.lower() for name in each} for each in (header.names, model.names))
@@ -158,7 +155,7 @@ def _alike(files: Sequence[LogFile], key: Callable[[LogFile], Hashable]) -> list
 
 
 def _digest(source: Source, size: int | None) -> bytes:
-    """Of the first `size` bytes, or of all."""
+    """Hash the first `size` bytes, or all."""
     digest = xxhash.xxh3_128()
     with source.open() as (stream, _):
         while data := stream.read(size or _FIRST_BYTES):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from clickprep_core.checks import Checks, Facts, Finding
 from clickprep_core.errors import plural
@@ -17,7 +17,7 @@ from transcode.manifest import Manifest
 from transcode.statistics import SlotStatistics, steps_by_value
 
 RESULT_CHECKS = Checks[Manifest]()
-# With fewer rows, a sound column may well be empty or have no token twice, and a label one class.
+# With fewer rows, a sound column may well be empty or have no token twice, and a label may have one class.
 _SMALL_LOG_ROWS = 100
 
 
@@ -44,17 +44,14 @@ def _all_rare(manifest: Manifest) -> Iterator[Facts]:
     rows, slots = manifest.statistics["counted_rows"], manifest.statistics["tokens"]
     lost = [slot for slot in slots if slot.get("distinct") and not has_tokens(slot)]
     # In a sample of Criteo, the widest columns have no frequent token.
-    is_sample = (
-        len(slots) >= CRITEO_TOKENS and 2 * len(lost) <= len(slots) and manifest.recipe.get("fit_on") == "all"
-    )
-    for slot in () if _is_trial(manifest) or is_sample else lost:
+    is_like_criteo = len(slots) >= CRITEO_TOKENS and manifest.recipe.get("fit_on") == "all"
+    if _is_trial(manifest) or (is_like_criteo and 2 * len(lost) <= len(slots)):
+        return
+    for slot in lost:
         # Do not fire where `max_cardinality` itself excludes all tokens, or `unknown` spreads them over several ids.
         if slot["cardinality"] != slot["max_cardinality"] and slot.get("unknown", 0) <= 1:
-            facts = {
-                "limit": slot["frequency_limit"],
-                "rows": rows,
-                "most": slot["histogram"]["lowest_count"][-1],
-            }
+            most = slot["histogram"]["lowest_count"][-1]
+            facts = {"limit": slot["frequency_limit"], "rows": rows, "most": most}
             yield {"place": slot["column"], "is_excused": rows < _SMALL_LOG_ROWS, **facts}
 
 
@@ -76,9 +73,9 @@ def _no_match(manifest: Manifest) -> Iterator[Facts]:
     "Write the values in `where` as the logs do; a label of -1 counts as 0",
 )
 def _no_events(manifest: Manifest) -> Iterator[Facts]:
-    """A past takes in no row."""
-    for state in () if _is_trial(manifest) else manifest.statistics.get("state", ()):
-        if state.get("taken") == 0:
+    """No row has the key of a past and meets its `where`."""
+    for state in manifest.statistics.get("state", ()):
+        if state.get("taken") == 0 and not _is_trial(manifest):
             yield {"place": state["feature"], "is_excused": sum(manifest.rows.values()) < _SMALL_LOG_ROWS}
 
 
@@ -89,27 +86,18 @@ def _no_events(manifest: Manifest) -> Iterator[Facts]:
 )
 def _no_given_token(manifest: Manifest) -> Iterator[Facts]:
     """A vocabulary starts from a file that has none of the logs' frequent tokens."""
-    for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
-        if slot.get("matched_tokens") == 0:
+    for slot in manifest.statistics["tokens"]:
+        if slot.get("matched_tokens") == 0 and not _is_trial(manifest):
             yield {"place": slot["column"], "given_tokens": slot["given_tokens"]}
-
-
-def _is_unmatched(manifest: Manifest, feature: str | int) -> bool:
-    """Whether a feature reads a table that nothing matches, which has a check of its own."""
-    steps = manifest.transform["features"].get(str(feature), []) if manifest.transform else []
-    read = [str(step.get("from", step.get("look_up"))) for step in steps if isinstance(step, dict)]
-    return any(column.startswith(f"{facts['place']}.") for facts in _no_match(manifest) for column in read)
 
 
 @RESULT_CHECKS.add("tokens-lost", "is empty in every fitted row", "Check the logs, or leave the column out")
 def _no_tokens(manifest: Manifest) -> Iterator[Facts]:
     """A categorical feature is empty in every fitted row."""
-    for slot in () if _is_trial(manifest) else manifest.statistics["tokens"]:
-        if slot.get("distinct") == 0 and not _is_unmatched(manifest, slot["column"]):
-            yield {
-                "place": slot["column"],
-                "is_excused": manifest.statistics["counted_rows"] < _SMALL_LOG_ROWS,
-            }
+    is_small = manifest.statistics["counted_rows"] < _SMALL_LOG_ROWS
+    for slot in manifest.statistics["tokens"]:
+        if slot.get("distinct") == 0 and _should_have_values(manifest, slot["column"]):
+            yield {"place": slot["column"], "is_excused": is_small}
 
 
 @RESULT_CHECKS.add("dense-lost", "is empty in every row", "Check the logs, or leave the column out")
@@ -117,12 +105,18 @@ def _no_numbers(manifest: Manifest) -> Iterator[Facts]:
     """A dense feature is empty in every row."""
     statistics = manifest.statistics
     rows = sum(manifest.rows.values()) + statistics.get("dropped_negatives", 0)
-    for dense in () if _is_trial(manifest) else statistics["dense"]:
-        if dense["missing"] == rows and not _is_unmatched(manifest, dense["column"]):
-            yield {
-                "place": dense["column"],
-                "is_excused": rows < _SMALL_LOG_ROWS or not statistics["counted_rows"],
-            }
+    is_excused = rows < _SMALL_LOG_ROWS or not statistics["counted_rows"]
+    for dense in statistics["dense"]:
+        if dense["missing"] == rows and _should_have_values(manifest, dense["column"]):
+            yield {"place": dense["column"], "is_excused": is_excused}
+
+
+def _should_have_values(manifest: Manifest, feature: str | int) -> bool:
+    """A trial excuses an empty feature. So does a table that nothing matches, which has a check of its own."""
+    steps = manifest.transform["features"].get(str(feature), []) if manifest.transform else []
+    read = [str(step.get("from", step.get("look_up"))) for step in steps if isinstance(step, dict)]
+    unmatched = tuple(f"{facts['place']}." for facts in _no_match(manifest))
+    return not _is_trial(manifest) and not any(column.startswith(unmatched) for column in read)
 
 
 @RESULT_CHECKS.add(
@@ -131,14 +125,12 @@ def _no_numbers(manifest: Manifest) -> Iterator[Facts]:
     "Give it the steps [standardize] in a recipe, or name its negative numbers with --missing",
 )
 def _clipped_by_a_guess(manifest: Manifest) -> Iterator[Facts]:
-    """A log that was guessed for a column would clip a value that the sample did not hold."""
-    for dense in manifest.statistics["dense"] if manifest.recipe.get("dense_log", True) is None else ():
-        if dense["clipped"]:
-            facts = {
-                "values": plural(dense["clipped"], "value"),
-                "is_excused": not manifest.statistics["counted_rows"],
-            }
-            yield {"place": dense["column"], **facts}
+    """A logarithm that was guessed from the sample would clip a lower value in the other rows."""
+    is_guessed, statistics = manifest.recipe.get("dense_log", True) is None, manifest.statistics
+    for dense in statistics["dense"]:
+        if is_guessed and dense["clipped"]:
+            values = plural(dense["clipped"], "value")
+            yield {"place": dense["column"], "values": values, "is_excused": not statistics["counted_rows"]}
 
 
 @RESULT_CHECKS.add(
@@ -148,14 +140,15 @@ def _clipped_by_a_guess(manifest: Manifest) -> Iterator[Facts]:
 )
 def _one_class(manifest: Manifest) -> Iterator[Facts]:
     """A split has one class of a label, and chance cannot explain that."""
-    statistics = manifest.statistics
+    if not manifest.labelled or _is_trial(manifest):
+        return
+    statistics, rows = manifest.statistics, {split: count for split, count in manifest.rows.items() if count}
     is_scored_only = not statistics["counted_rows"]  # its labels may be placeholders
-    for at, label in enumerate(statistics["labels"] if manifest.labelled and not _is_trial(manifest) else ()):
+    for at, label in enumerate(statistics["labels"]):
         clicks = label.get("clicks") if at else statistics.get("clicks")
         if not label["binary"] or not clicks:
             continue
-        rows = {split: count for split, count in manifest.rows.items() if count}
-        alike = {split: clicks[split] > 0 for split, count in rows.items() if clicks[split] in (0, count)}
+        alike = [split for split, count in rows.items() if clicks[split] in (0, count)]
         if not alike:
             continue
         total = sum(rows.values()) + statistics.get("dropped_negatives", 0)
@@ -163,9 +156,11 @@ def _one_class(manifest: Manifest) -> Iterator[Facts]:
             classes, is_chance = f"every label is {rate:.0f}", total < _SMALL_LOG_ROWS
         else:
             classes = " and ".join(
-                f"{split} has {'only' if alike[split] else 'no'} clicks" for split in alike
+                f"{split} has {'only' if clicks[split] else 'no'} clicks" for split in alike
             )
-            is_chance = _chance_of(alike, rows, rate) >= RARE_CHANCE
+            # The chance that rows in random order leave these splits with one class.
+            chance = math.prod((rate if clicks[split] else 1 - rate) ** rows[split] for split in alike)
+            is_chance = chance >= RARE_CHANCE
         yield {"place": label["column"], "classes": classes, "is_excused": is_chance or is_scored_only}
 
 
@@ -176,14 +171,13 @@ def _one_class(manifest: Manifest) -> Iterator[Facts]:
 )
 def _all_unknown(manifest: Manifest) -> Iterator[Facts]:
     """With `features`, every row of a split has a token that its vocabulary lacks."""
-    is_meant = isinstance(manifest.recipe.get("split"), dict)  # a split by group or by time brings new users
-    for slot in () if is_meant else manifest.statistics["tokens"]:
-        if has_tokens(slot) and "items" not in slot:
-            unknown = slot.get("unknown_rows", {}).items()
-            if splits := [
-                split for split, rows in unknown if ENOUGH_ROWS <= rows == manifest.rows.get(split)
-            ]:
-                yield {"place": slot["column"], "splits": " and ".join(splits)}
+    if isinstance(manifest.recipe.get("split"), dict):  # a split by group or by time brings new users
+        return
+    for slot in manifest.statistics["tokens"]:
+        unknown = slot.get("unknown_rows", {}).items()
+        splits = [split for split, rows in unknown if ENOUGH_ROWS <= rows == manifest.rows.get(split)]
+        if splits and has_tokens(slot) and "items" not in slot:
+            yield {"place": slot["column"], "splits": " and ".join(splits)}
 
 
 @RESULT_CHECKS.add(
@@ -193,23 +187,12 @@ def _all_unknown(manifest: Manifest) -> Iterator[Facts]:
 )
 def _nothing_to_scale(manifest: Manifest) -> Iterator[Facts]:
     """A feature that is standardized has one value or none in train."""
-    statistics, features = (
-        manifest.statistics,
-        steps_by_value(manifest.transform) if manifest.transform else [],
-    )
-    for dense, steps in zip(statistics["dense"], features, strict=False):
+    if not manifest.transform or manifest.statistics["counted_rows"] < _SMALL_LOG_ROWS:
+        return
+    for dense, steps in zip(manifest.statistics["dense"], steps_by_value(manifest.transform), strict=False):
         is_flat = any(isinstance(step, dict) and step.get("scale", (0, 1))[1] == 0 for step in steps)
-        if (
-            is_flat
-            and statistics["counted_rows"] >= _SMALL_LOG_ROWS
-            and dense["missing"] < sum(manifest.rows.values())
-        ):
+        if is_flat and dense["missing"] < sum(manifest.rows.values()):
             yield {"place": dense["column"]}
-
-
-def _chance_of(alike: Mapping[str, bool], rows: Mapping[str, int], rate: float) -> float:
-    """That rows in random order leave these splits with only clicks, or with none."""
-    return math.prod((rate if has_clicks else 1 - rate) ** rows[split] for split, has_clicks in alike.items())
 
 
 def _is_trial(manifest: Manifest) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.checks import Checks, Facts
-from preproc.checks.job import SampledJob
+from preproc.checks.sampled_job import SampledJob
 from preproc.features.row_splits import GroupSplit, TimeSplit
 from preproc.guessing.times import has_date
 from preproc.logs.discovery.order import SPLIT_FLAGS, split_names
@@ -28,7 +28,7 @@ TERABYTE_DAY_ROWS = (
     177984934, 163382602, 142061091, 156534237, 193627464, 192215183, 189747893, 178274637,
 )  # fmt: skip
 
-_FEWEST_HELD_OUT = 16  # sampled rows, so that chance does not put nearly all of them early
+_FEWEST_HELD_OUT = 16  # sampled rows; of fewer, chance alone may make nearly all older than train
 _OLDER_SHARE = 0.9
 _FEW_STRETCHES = 3  # steps back in time; so few mean sorted parts that were joined in the wrong order
 _SURELY_EXPECTED_ROWS = 10  # chance leaves a split that should have so many empty once in 22,000 times
@@ -49,7 +49,7 @@ def _held_out_files_in_train(pipeline: Pipeline) -> Iterator[Facts]:
     logs, by_row = pipeline.source.logs, pipeline.features.split
     rows = [max(log.estimated_rows, 1) for log in logs]
     train = pipeline.source.split_rule.sizes(rows)["train"]
-    is_cut_by_file = logs[0].split is not None or logs[0].day is not None
+    is_cut_by_file = _has_named_splits(pipeline) or logs[0].day is not None
     names = split_names([log.source.name for log in logs])
     if "train" not in names:  # then a folder such as variant=test is no split
         names = split_names([re.sub(r"[^/]*=[^/]*/", "", log.source.name) for log in logs])
@@ -69,7 +69,7 @@ def _held_out_files_in_train(pipeline: Pipeline) -> Iterator[Facts]:
 )
 def _test_before_train(job: SampledJob) -> Iterator[Facts]:
     """No split is stated, and test or validation lies before train in a time that is read."""
-    if job.recipe.split is not None or job.pipeline.source.logs[0].split is not None:
+    if job.recipe.split is not None or _has_named_splits(job.pipeline):
         return
     for column, clock in job.clocks:
         times = job.profiles[column].read(clock.read_order)
@@ -103,20 +103,20 @@ def _older_than_train(times: Numbers, splits: NDArray[np.intp]) -> str | None:
     stops_criteo=True,
 )
 def _past_across_splits(job: SampledJob) -> Iterator[Facts]:
-    """A feature has a past, and the split goes neither by time, nor by days, nor by a group that is its key."""
-    plan, by_order, by_row = job.plan, job.pipeline.source.split_rule, job.plan.split
-    asked = _asked_shares(job.pipeline)
+    """A feature has a past, and the split is not by time, by days, or by groups of the past's key."""
+    plan, by_row, asked = job.plan, job.plan.split, _asked_shares(job.pipeline)
     if not plan.with_past or job.times is None or sum(map(bool, asked.values())) < 2 or not asked["train"]:
         return
     if isinstance(by_row, TimeSplit) and by_row.column is not None:
         is_safe = _goes_by_time(job.profiles[by_row.column].read(by_row.keys_of), job.times)
-    elif job.pipeline.source.logs[0].split is not None:
+    elif _has_named_splits(job.pipeline):
         is_safe = _goes_by_time(job.splits > 0, job.times)
     else:
         is_safe = _is_split_by_days(job.pipeline)
-    for feature in () if is_safe else plan.with_past:
-        if not (isinstance(by_row, GroupSplit) and feature.past and by_row.column in feature.past.by):
-            yield {"place": feature.name, "rule": (by_row or by_order).description}
+    for feature in plan.with_past:
+        is_in_one_group = isinstance(by_row, GroupSplit) and feature.past and by_row.column in feature.past.by
+        if not is_safe and not is_in_one_group:
+            yield {"place": feature.name, "rule": job.pipeline.split_description}
 
 
 @SAMPLED_ROW_CHECKS.add(
@@ -133,10 +133,14 @@ def _late_rows(job: SampledJob) -> Iterator[Facts]:
         yield {"place": plan.time.column, "is_excused": True}
 
 
+def _has_named_splits(pipeline: Pipeline) -> bool:
+    return pipeline.source.logs[0].split is not None
+
+
 def _is_split_by_days(pipeline: Pipeline) -> bool:
-    """Into the earlier days, and the last."""
-    source = pipeline.source
-    return not pipeline.features.split and source.logs[0].split is None and len(source.split_rule.runs) > 1
+    """Tell whether the last day is held out, and the earlier ones are train."""
+    has_runs = len(pipeline.source.split_rule.runs) > 1
+    return has_runs and not pipeline.features.split and not _has_named_splits(pipeline)
 
 
 def _goes_by_time(keys: NDArray[Any], times: Numbers) -> bool:
@@ -147,21 +151,22 @@ def _goes_by_time(keys: NDArray[Any], times: Numbers) -> bool:
 
 @SAMPLED_ROW_CHECKS.add(
     "empty-split",
-    "no sampled row would be in it, {rule}",
+    "no sampled row would be in it, as it is split {rule}",
     "Give bounds that lie within the column's values, or `shares` in their place",
 )
 def _nothing_before_the_bounds(job: SampledJob) -> Iterator[Facts]:
     """No sampled row lies before the bounds of a split by time."""
     rule = job.plan.split
     if (
-        isinstance(rule, TimeSplit)
-        and not rule.shares
-        and rule.column is not None
-        and _is_fitted(job.pipeline)
+        not isinstance(rule, TimeSplit)
+        or rule.shares
+        or rule.column is None
+        or not job.pipeline.counts_tokens
     ):
-        keys = job.profiles[rule.column].read(rule.keys_of)
-        if job.sample.is_spread and (keys >= rule.starts[0][1]).all():
-            yield {"place": "train", "rule": f"as it is split {rule.description}"}
+        return
+    keys = job.profiles[rule.column].read(rule.keys_of)
+    if job.sample.is_spread and (keys >= rule.starts[0][1]).all():
+        yield {"place": "train", "rule": rule.description}
 
 
 @dataclass(frozen=True)
@@ -169,10 +174,6 @@ class CountedRows:
     pipeline: Pipeline
     shards: Sequence[ShardResult]
     rows: Mapping[str, int]  # by split
-
-    @property
-    def is_trial(self) -> bool:
-        return self.pipeline.source.logs[0].max_rows is not None
 
 
 COUNTED_ROW_CHECKS = Checks[CountedRows]()
@@ -186,9 +187,9 @@ COUNTED_ROW_CHECKS = Checks[CountedRows]()
 def _empty_splits(counted: CountedRows) -> Iterator[Facts]:
     """A split that was asked for has no rows, and a small log cannot explain that."""
     pipeline, total = counted.pipeline, sum(counted.rows.values())
-    if counted.is_trial or not _is_fitted(pipeline):
+    is_trial = pipeline.source.logs[0].max_rows is not None
+    if is_trial or not pipeline.counts_tokens:  # logs that are only encoded may well lie in one split
         return
-    by_row, by_order = pipeline.features.split, pipeline.source.split_rule
     asked = _asked_shares(pipeline)
     if pipeline.source.fit_on == "train" and not asked["train"]:
         asked["train"] = Fraction(1)
@@ -198,7 +199,7 @@ def _empty_splits(counted: CountedRows) -> Iterator[Facts]:
             yield {
                 "place": split,
                 "rows": total,
-                "rule": (by_row or by_order).description,
+                "rule": pipeline.split_description,
                 "is_excused": is_excused,
             }
 
@@ -210,32 +211,28 @@ def _empty_splits(counted: CountedRows) -> Iterator[Facts]:
     stops_criteo=True,
 )
 def _other_than_published(counted: CountedRows) -> Iterator[Facts]:
-    """Of 24 days, some have the published row counts of Criteo Terabyte, and another does not."""
+    """Some of 24 days have the published row counts of Criteo Terabyte, but one does not."""
     source = counted.pipeline.source
     good, bad = (source.per_log(counted.shards, figure) for figure in ("rows", "bad_rows"))
     return terabyte_differences(source.per_day(np.add(good, bad).tolist()))
 
 
 def terabyte_differences(day_rows: Mapping[str | None, int]) -> Iterator[Facts]:
-    """Logs of which no day has its published size are other logs."""
+    """If no day has its published size, the logs are not Criteo Terabyte."""
     if len(day_rows) != len(TERABYTE_DAY_ROWS):
         return
-    pairs = dict(zip(day_rows, zip(day_rows.values(), TERABYTE_DAY_ROWS, strict=True), strict=True))
-    for day, (rows, published) in pairs.items() if any(len(set(own)) == 1 for own in pairs.values()) else ():
-        if rows != published:
-            yield {"place": day, "rows": rows, "published": published}
+    days = zip(day_rows.items(), TERABYTE_DAY_ROWS, strict=True)
+    differences = [
+        {"place": day, "rows": rows, "published": full} for (day, rows), full in days if rows != full
+    ]
+    if len(differences) < len(day_rows):
+        yield from differences
 
 
 def _asked_shares(pipeline: Pipeline) -> dict[str, Fraction]:
     """Give the share that each split was asked to have. One that goes by files or by bounds has a whole one."""
-    if (by_row := pipeline.features.split) and not by_row.shares:
+    by_row, by_order = pipeline.features.split, pipeline.source.split_rule
+    if by_row and not by_row.shares:
         return dict.fromkeys(["train", *dict(by_row.starts)], Fraction(1))
-    runs = (
-        [by_row.shares or ()] if by_row else [own for count, own in pipeline.source.split_rule.runs if count]
-    )
+    runs = [by_row.shares or ()] if by_row else [shares for count, shares in by_order.runs if count]
     return dict(zip(SPLITS, map(max, zip(*runs, strict=True)), strict=True))
-
-
-def _is_fitted(pipeline: Pipeline) -> bool:
-    """Under `--vocabulary` nothing is, and new logs may well lie in one split."""
-    return pipeline.saved is None or pipeline.saved.is_extended

@@ -19,15 +19,9 @@ from clickprep_core.tasks import Stage
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Kind
 from preproc.logs.splits import split_ranges
-from preproc.pipeline.numbering import id_table, look_up_ids
-from preproc.pipeline.pieces import (
-    Progress,
-    Segment,
-    carried_column,
-    values_column,
-    values_in,
-)
-from preproc.pipeline.records import Run
+from preproc.pipeline.pieces import Progress, Segment, carried_column, values_column, values_in
+from preproc.pipeline.records import Run, Tallies
+from preproc.pipeline.token_numbers import id_table, look_up_ids
 from preproc.shuffle.ragged import CARRIED, as_columns, gather_columns
 from preproc.shuffle.records import ShufflePlan
 from preproc.shuffle.stages import Written
@@ -38,7 +32,7 @@ from transcode.batch import SPLITS
 from transcode.formats.files import whole_file
 from transcode.manifest import carry_name
 
-CLIPPED, UNKNOWN_ROWS, ITEMS, CLICKS = _TALLIED = range(4)  # the last axis of the tallies
+_CLIPPED, _UNKNOWN_ROWS, _ITEMS, _CLICKS = _TALLIED = range(4)  # the last axis of the tallies
 _GROUP_ROWS = 1 << 16
 _Tallied = tuple[pa.RecordBatch, NDArray[np.int64]]  # rows, and their tallies as [splits, features, 4]
 
@@ -61,15 +55,15 @@ class Assembler:
                 stored, tally = batch[values_column(feature)], tallies[feature.name]
                 if feature.vocabulary is None:
                     values[feature.name], findings = self.progress.features[feature.name].values(batch)
-                    tally[CLIPPED], stored = findings.clipped, values[feature.name]
+                    tally[_CLIPPED], stored = findings.clipped, values[feature.name]
                 else:
                     ids, is_unknown = look_up_ids(tables[feature.vocabulary], stored)
                     values[feature.name] = feature.finish(ids)
-                    tally[UNKNOWN_ROWS] = int((is_unknown & is_kept).sum())
+                    tally[_UNKNOWN_ROWS] = int((is_unknown & is_kept).sum())
                 if feature.kind == Kind.ID_LIST:
-                    tally[ITEMS] = int(list_lengths(stored)[is_kept].sum())
+                    tally[_ITEMS] = int(list_lengths(stored)[is_kept].sum())
             for label in plan.labels[1:]:  # writing counts those of the first
-                tallies[label.name][CLICKS] = int(np.count_nonzero(values[label.name][is_kept]))
+                tallies[label.name][_CLICKS] = int(np.count_nonzero(values[label.name][is_kept]))
             by_split = np.zeros((len(SPLITS), len(tallies), len(_TALLIED)), np.int64)
             by_split[SPLITS.index(segment.split)] = list(tallies.values())
             carried = {name: batch[name] for name in map(carried_column, plan.carry)}
@@ -77,9 +71,22 @@ class Assembler:
             yield rows if is_kept.all() else rows.take(to_arrow(np.flatnonzero(is_kept))), by_split
 
 
+def all_tallies(plan: FeaturePlan, earlier: Tallies, written: Written | None) -> Tallies:
+    """Add the assembler's tallies, which writing has summed, to those of the earlier stages."""
+    tallies = Tallies()
+    tallies.add(earlier)
+    assembled = written.tallies.transpose(1, 2, 0).tolist() if written else []  # [features, 4, splits]
+    for feature, own in zip(plan.features, assembled, strict=False):
+        tallies.clipped[feature.name] += sum(own[_CLIPPED])
+        tallies.unknown_rows[feature.name], tallies.items[feature.name] = own[_UNKNOWN_ROWS], own[_ITEMS]
+        tallies.clicks[feature.name] = own[_CLICKS]
+    return tallies
+
+
 def kept_rows(
     plan: FeaturePlan, segment: Segment, first_ordinal: int, batch: pa.RecordBatch
 ) -> NDArray[np.bool_]:
+    """Mark the rows that `negatives` keeps."""
     if plan.negatives is None or segment.split != "train":
         return np.ones(len(batch), bool)
     return plan.negatives.keeps(first_ordinal, values_in(batch, plan.labels[0]))

@@ -6,7 +6,7 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from clickprep_core.arrow_arrays import (
-    batch_of,
-    is_null,
-    to_arrow,
-    to_numpy,
-)
+from clickprep_core.arrow_arrays import batch_of, is_null, to_arrow, to_numpy
 from preproc.features.joined_rows import JoinedRows, taken
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Kind, Step
@@ -31,7 +26,6 @@ from preproc.logs.log import Log, Shard
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Findings, Numbers
 from preproc.lookup.keyed_rows import KeyedRows
-from preproc.pipeline.numbering import token_columns, write_pieces
 from preproc.pipeline.pieces import (
     INPUT_ORDER,
     SPLIT_KEYS,
@@ -47,7 +41,8 @@ from preproc.pipeline.pieces import (
     values_column,
     values_in,
 )
-from preproc.pipeline.records import JoinedTable, Tallies, open_tables
+from preproc.pipeline.records import JoinedTable, Pipeline, Tallies, open_tables
+from preproc.pipeline.token_numbers import token_columns, write_pieces
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing, cut_by_size
 from preproc.work.stages import ShardReport, ShardsRead
@@ -101,9 +96,9 @@ def derive_shards(
     """A shard's report counts its good rows, those that `where` drops included."""
     reports, kept_rows, tallies = [ShardReport() for _ in shards], [0] * len(shards), Tallies()
     growth = min(1 + sizing.working_bytes // _BYTES_PER_GROWTH, _MOST_GROWTH)
-    mapped, dropped, times = open_tables(tables), list[PieceWriter](), list[int]()
+    mapped, dropped, times = open_tables(tables), PieceWriter(task, "dropped"), list[int]()
 
-    def read(stack: ExitStack) -> Generator[pa.RecordBatch]:
+    def read() -> Generator[pa.RecordBatch]:
         for at, shard in enumerate(shards):
             deriver = _Deriver(plan, mapped, dense_type, shard.log, growth * _BLOCK_BYTES)
             with closing(deriver.blocks(shard, reports[at], task.draft / f"bad-{at}")) as blocks:
@@ -111,20 +106,20 @@ def derive_shards(
                     tallies.add(block.tallies)
                     kept_rows[at] += len(block.batch)
                     before = sum(report.rows for report in reports) - len(block)
-                    times.extend([] if block.latest is None else [block.latest])
+                    if block.latest is not None:
+                        times.append(block.latest)
                     if block.dropped:
-                        dropped[:] = dropped or [PieceWriter(task, "dropped", block.dropped.schema, stack)]
-                        dropped[0].write(_counted_on(block.dropped, before))
-                    yield _counted_on(block.batch, before)
+                        dropped.write(_with_order_in_task(block.dropped, before))
+                    yield _with_order_in_task(block.batch, before)
 
-    with ExitStack() as stack, closing(read(stack)) as batches:
+    with dropped, closing(read()) as batches:
         pieces = write_pieces(filter(len, batches), token_columns(Progress.as_derived(plan)), sizing, task)
     rows, latest = sum(report.rows for report in reports), max(times, default=None)
-    unsplit = [writer.piece(DerivedChunk(0, (), ())) for writer in dropped]
-    return ShardsRead(reports, [Derived(pieces, kept_rows, tallies, rows, unsplit, latest)])
+    derived = Derived(pieces, kept_rows, tallies, rows, dropped.pieces(DerivedChunk(0, (), ())), latest)
+    return ShardsRead(reports, [derived])
 
 
-def _counted_on(batch: pa.RecordBatch, rows: int) -> pa.RecordBatch:
+def _with_order_in_task(batch: pa.RecordBatch, rows: int) -> pa.RecordBatch:
     """Add to INPUT_ORDER the rows that the task read before this block."""
     if (at := batch.schema.get_field_index(INPUT_ORDER)) < 0:
         return batch
@@ -134,7 +129,7 @@ def _counted_on(batch: pa.RecordBatch, rows: int) -> pa.RecordBatch:
 
 
 def in_sequence(derived: Sequence[Derived]) -> list[Derived]:
-    """Tell each task's pieces how many rows came before. A task cannot know that, as its work outlives other logs."""
+    """Tell each piece how many rows came before its task. Tasks do not know, so their work survives new logs."""
 
     def placed(pieces: Sequence[DerivedPiece], rows: int) -> list[DerivedPiece]:
         return [replace(piece, chunk=replace(piece.chunk, rows_before=rows)) for piece in pieces]
@@ -146,10 +141,9 @@ def in_sequence(derived: Sequence[Derived]) -> list[Derived]:
     ]
 
 
-def count_good_rows(
-    plan: FeaturePlan, tables: Mapping[str, JoinedTable], dense_type: str, shard: Shard
-) -> int:
-    deriver = _Deriver(plan, open_tables(tables), dense_type, shard.log, _BLOCK_BYTES)
+def count_good_rows(pipeline: Pipeline, shard: Shard) -> int:
+    tables = open_tables(pipeline.tables)
+    deriver = _Deriver(pipeline.features, tables, pipeline.dense_type, shard.log, _BLOCK_BYTES)
     return sum(map(len, deriver.blocks(shard, ShardReport(), Path(os.devnull))))
 
 
@@ -163,7 +157,7 @@ class _Deriver:
 
     def blocks(self, shard: Shard, report: ShardReport, bad_rows_file: Path) -> Generator[DerivedBlock]:
         with closing(shard.raw_blocks()) as blocks:
-            derived = (own for block in blocks for own in self._in_pieces(block))
+            derived = (part for block in blocks for part in self._in_parts(block))
             yield from shard.good_rows(derived, report, bad_rows_file)
 
     def derive(self, block: RawBlock, joined: JoinedRows | None = None) -> DerivedBlock:
@@ -179,7 +173,7 @@ class _Deriver:
             faults = {int(kept[row]): reason for row, reason in own.faults.items()} | rows.faults
             if not faults:
                 break
-            block, joined = block.without(faults), None  # and again, so that bad rows count nowhere
+            block, joined = block.without(faults), None  # start over, so that bad rows count nowhere
         arrays |= {name: taken(values, kept) if len(dropped) else values for name, values in events.items()}
         return DerivedBlock(
             **{each.name: getattr(block, each.name) for each in fields(RawBlock)},
@@ -190,13 +184,13 @@ class _Deriver:
             tallies=tallies,
         )
 
-    def _in_pieces(self, block: RawBlock) -> Iterator[DerivedBlock]:
-        """Derive pieces that stay small, though lists be long and many features read one column."""
+    def _in_parts(self, block: RawBlock) -> Iterator[DerivedBlock]:
+        """Derive a block in parts that stay small, even if lists are long or many features read one column."""
         rows, sizes = JoinedRows.of(self.plan, self.tables, block), np.full(len(block), 8 * self.plan.width)
         for column, copies in self._copies.items():
             sizes += copies * rows.row_bytes(column)
-        for piece in block.cut(own.stop - own.start for own in cut_by_size(sizes, self.block_bytes)):
-            yield self.derive(piece, rows if piece is block else None)
+        for part in block.cut(cut.stop - cut.start for cut in cut_by_size(sizes, self.block_bytes)):
+            yield self.derive(part, rows if part is block else None)
 
     @cached_property
     def _copies(self) -> Counter[Column]:
@@ -209,8 +203,8 @@ class _Deriver:
         return copies
 
     @cached_property
-    def _indexes(self) -> dict[Column, int]:
-        return {column: index for index, column in enumerate(self.plan.columns)}
+    def _positions(self) -> dict[Column, int]:
+        return dict(zip(self.plan.columns, self.log.positions, strict=True))
 
     def _events(self, rows: JoinedRows, tallies: Tallies) -> dict[str, Any]:
         """Give the columns that a past needs of every row."""
@@ -228,7 +222,7 @@ class _Deriver:
         return arrays
 
     def _refuse_too_large(self, values: Numbers, findings: Findings) -> None:
-        """The format may hold less than float32. Here the line is still known."""
+        """Refuse what the format's type cannot hold now, while the line of each row is still known."""
         with np.errstate(over="ignore"):
             is_too_large = np.isinf(values.astype(np.float32).astype(self.dense_type, copy=False))
         findings.refuse(is_too_large, lambda row: too_large(values[row], self.dense_type))
@@ -237,19 +231,15 @@ class _Deriver:
         plan, arrays = self.plan, {}
         for column in plan.carry:
             carried = rows.column(column)
-            if (
-                column in self._indexes
-                and (position := self.log.positions[self._indexes[column]]) < self.log.width
-            ):
+            if (position := self._positions.get(column)) is not None and position < self.log.width:
                 carried = self.log.reader.carried(position, carried, rows.findings(column))
             arrays[carried_column(column)] = carried
         for index, feature in enumerate(plan.features):
             arrays |= _operands(rows, feature.steps[feature.ready_steps :])
             if feature.past:
                 continue
-            values = arrays[values_column(feature)] = rows.start(
-                feature, findings := rows.findings_of(feature)
-            )
+            findings = rows.findings_of(feature)
+            values = arrays[values_column(feature)] = rows.start(feature, findings)
             if index < len(plan.labels):
                 findings.refuse(np.isnan(values), lambda _: "the label is missing")
             elif feature is plan.weight:
@@ -260,10 +250,8 @@ class _Deriver:
         if (rule := plan.split) and rule.column is not None:
             arrays[SPLIT_KEYS] = rows.split_keys(rule)
         if (time := plan.dating) and time_column(plan) not in arrays:
-            # A bad time is for the steps that read it to refuse.
-            arrays[time_column(plan)] = time.clock.read(
-                rows.column(time.column), rows.findings(time.column, {})
-            )
+            ignored = rows.findings(time.column, {})  # the steps that read a bad time refuse it
+            arrays[time_column(plan)] = time.clock.read(rows.column(time.column), ignored)
         return arrays
 
 

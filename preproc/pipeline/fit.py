@@ -10,36 +10,34 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import as_array, items_of, rebatched, to_numpy
 from clickprep_core.errors import InputError, errors_in
-from clickprep_core.tasks import Stage
-from preproc.engines.contract import Engine
+from clickprep_core.tasks import Runner, Stage
 from preproc.features.moments import Moments
 from preproc.features.plan import FeaturePlan
 from preproc.logs.values import Numbers
-from preproc.pipeline.pieces import PartlyAppliedFeature, Progress, Segment, operand_column, values_column
+from preproc.pipeline.pieces import (
+    PartlyAppliedFeature,
+    Progress,
+    Segment,
+    group_segments,
+    operand_column,
+    values_column,
+)
 from preproc.work.receipts import TaskFolder
-from preproc.work.sizing import group_by_size
 
 _HISTOGRAM_BITS, _FEWEST_BITS = 16, 8
 _FEATURES_AT_ONCE = 32
-_JOINED_ROWS = 50_000  # the work costs more by the call than by the value
+_JOINED_ROWS = 50_000  # small batches are joined, as a call costs more than its values do
 _TOP_BIT = np.uint64(1 << 63)
 _Histogram = tuple[NDArray[np.uint64], NDArray[np.int64]]  # leading bits in order, and their counts
-
-
-class NeedsFitting(Protocol):
-    """A step or a split that waits for statistics."""
-
-    def wanted_ranks(self, count: int) -> Sequence[int]: ...
-
-
 _Values = Callable[[Segment], Iterator[Numbers]]  # gives finite ones
+_WantedRanks = Callable[[int], Sequence[int]]  # gives sorted positions among so many values
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class _Search:
 
 
 def fit_statistics(
-    progress: Progress, segments: Sequence[Segment], engine: Engine, _: TaskFolder
+    progress: Progress, segments: Sequence[Segment], runner: Runner, _: TaskFolder
 ) -> FeaturePlan:
     """Replace every step that needs fitting, up to a feature's next keyed one. `segments` hold the fitted rows."""
     while waiting := [
@@ -77,7 +75,8 @@ def fit_statistics(
     ]:
         waiting, fitted = waiting[:_FEATURES_AT_ONCE], []
         steps = [each.feature.steps[each.stop] for each in waiting]
-        measured = measure(steps, [partial(_waiting_values, each) for each in waiting], segments, engine)
+        values = [partial(_waiting_values, each) for each in waiting]
+        measured = measure(values, [step.wanted_ranks for step in steps], segments, runner)
         for each, step, statistics in zip(waiting, steps, measured, strict=True):
             with errors_in(each.feature.name):
                 fitted.append(each.feature.with_step(each.stop, step.fitted(*statistics)))
@@ -86,22 +85,21 @@ def fit_statistics(
 
 
 def measure(
-    waiting: Sequence[NeedsFitting], values: Sequence[_Values], segments: Sequence[Segment], engine: Engine
+    values: Sequence[_Values], wanted: Sequence[_WantedRanks], segments: Sequence[Segment], runner: Runner
 ) -> list[tuple[Moments, list[float]]]:
-    """Give each of `waiting` the moments of its values, and the values at the sorted positions that it wants."""
-    rows = [segment.rows for segment in segments]
-    groups = [segments[at] for at in group_by_size(rows, sum(rows) // engine.slots)]
+    """For each of `values`, give the moments, and the values at its `wanted` sorted positions."""
+    groups = group_segments(segments, sum(segment.rows for segment in segments) // runner.slots)
 
     def run(works: Sequence[Any]) -> list[list[Any]]:
         """Run each work on every group, and give its results."""
         tasks = [partial(work, group) for work in works for group in groups]
-        results = engine.run(Stage("fit", tasks, [1] * len(tasks), "tasks"))
+        results = runner.run(Stage("fit", tasks, [1] * len(tasks), "tasks"))
         return [results[at : at + len(groups)] for at in range(0, len(results), len(groups))]
 
     moments = [sum(own, Moments()) for own in run([partial(_moments, each) for each in values])]
     searches = []
-    for each, own in zip(waiting, moments, strict=True):
-        ranks = np.array(each.wanted_ranks(own.count) if own.count else [], np.int64)
+    for wanted_ranks, own in zip(wanted, moments, strict=True):
+        ranks = np.array(wanted_ranks(own.count) if own.count else [], np.int64)
         searches.append(_Search(np.zeros(len(ranks), np.uint64), ranks, 64 if len(ranks) else 0, own.count))
     while unfinished := [at for at, search in enumerate(searches) if search.bits_left]:
         counted = run([partial(_count, values[at], searches[at]) for at in unfinished])
@@ -146,7 +144,7 @@ def _without_low_bits(keys: NDArray[np.uint64], bits: int) -> NDArray[np.uint64]
 
 
 def _keys_of(values: Numbers) -> NDArray[np.uint64]:
-    """Whole numbers that are ordered as the floats are. Adding 0 turns -0 into 0."""
+    """Give whole numbers that are ordered as the floats are. Adding 0 turns -0 into 0."""
     bits = (values + 0.0).view(np.uint64)
     return np.where(bits >= _TOP_BIT, ~bits, bits | _TOP_BIT)
 

@@ -81,7 +81,7 @@ def encode_in_one_pass(pipeline: Pipeline, job: Job, run: Run) -> Encoded:
 def _missing_tokens(
     shards: Sequence[ShardResult], rows: Mapping[str, int], columns: int, run: Run
 ) -> NDArray[np.int64]:
-    """Count them as [splits, columns]. In the ids they look like unknown ones, so reading marked them."""
+    """Count missing tokens as [splits, columns]. Their id is that of unknown ones, so reading marked them."""
     ranges = split_ranges(rows)
     bounds = np.array([(ranges[split].start, ranges[split].stop) for split in SPLITS])
     tasks = []

@@ -30,10 +30,17 @@ from clickprep_core.text.arrow_keys import arrow_tokens
 from clickprep_core.xxh64 import xxh64
 from preproc.features.steps.events import Events
 from preproc.lookup.keyed_rows import COUNT, KEY, TIME, VALUE
-from preproc.pipeline.answers import AnswerWriter, ScanAnswers, answer_buckets
-from preproc.pipeline.pieces import INPUT_ORDER, Segment
-from preproc.pipeline.records import StagedState
-from preproc.pipeline.scans import ORDINAL, PastScan, Scan, SortedRows
+from preproc.pipeline.pieces import INPUT_ORDER, Segment, group_segments
+from preproc.pipeline.records import KeyedFile
+from preproc.pipeline.scans import (
+    ORDINAL,
+    AnswerWriter,
+    PastScan,
+    Scan,
+    ScanAnswers,
+    SortedRows,
+    answer_buckets,
+)
 from preproc.shuffle.records import ShufflePlan
 from preproc.vocabulary.saved import SavedTransform
 from preproc.vocabulary.table import TokenTables
@@ -71,50 +78,45 @@ def run_scans(
     saved: SavedTransform | None,
     stages: Stages,
     staging: Path,
-) -> tuple[list[ScanAnswers], list[StagedState]]:
+) -> tuple[list[ScanAnswers], list[KeyedFile]]:
     """Answer the rows of `segments`. A past also sees the `dropped` ones, and every scan starts from a saved state."""
     sizing, everything = stages.sizing, [*segments, *dropped]
-    names = [[state_files[each.feature.name, each.stop] for each in scan.features] for scan in scans]
-    rows = sum(segment.rows for segment in everything)
+    groups, rows = group_segments(everything, sizing.next_task_rows), sum(each.rows for each in everything)
     old_rows = {each["file"]: each["events"] for each in saved.manifest.statistics["state"]} if saved else {}
+    # These lists have an entry for each scan: its features' state files, and its number of partitions.
+    files = [[state_files[each.feature.name, each.stop] for each in scan.features] for scan in scans]
     counts = [
-        _partition_count(rows + sum(old_rows.get(name, 0) for name in own), len(own), sizing) for own in names
+        _partition_count(rows + sum(old_rows.get(name, 0) for name in own), len(own), sizing) for own in files
     ]
-    groups = [
-        everything[at] for at in group_by_size([each.rows for each in everything], sizing.next_task_rows)
-    ]
+
     partitionings: list[list[Any]] = [[partial(_partition, scans, counts, sizing, group) for group in groups]]
     partitionings += [
-        [partial(_partition_state, saved.folder / name, count, sizing) for name in own] if saved else []
-        for own, count in zip(names, counts, strict=True)
+        [partial(_partition_state, saved.folder / name, count, sizing) for name in names] if saved else []
+        for names, count in zip(files, counts, strict=True)
     ]
     partitioned, *old_states = stages.run("partition", partitionings)
     by_scan: list[Sequence[_Partitioned]] = list(zip(*partitioned, strict=True))
-    item_bytes = [np.sum([each.value_bytes for each in own], axis=0) // rows + 1 for own in by_scan]
-    list_bytes = sum(
-        int(np.dot(scan.list_sizes, own + 8)) for scan, own in zip(scans, item_bytes, strict=True)
-    )
-    buckets = answer_buckets(segments, list_bytes, sizing)
-    works = []
-    for scan, count, own, old in zip(scans, counts, by_scan, old_states, strict=True):
-        runs = Runs(SharedItems(path for each in own for path in each.runs), count)
+
+    list_bytes = 0
+    for scan, results in zip(scans, by_scan, strict=True):
+        item_bytes = np.sum([each.value_bytes for each in results], axis=0) // rows + 1
+        list_bytes += int(np.dot(scan.list_sizes, item_bytes + 8))
+    buckets, works = answer_buckets(segments, list_bytes, sizing), []
+    for scan, count, results, old in zip(scans, counts, by_scan, old_states, strict=True):
+        runs = Runs(SharedItems(path for each in results for path in each.runs), count)
         states = [Runs(paths, count) if paths else None for paths in old or [[]] * len(scan.features)]
         ranges = group_by_size([1] * count, max(count // len(groups), 1))
         works.append([partial(_scan, scan, runs, states, range(count)[at], buckets, sizing) for at in ranges])
     scanned = stages.run("scan", works)
-    release(*(path for own in by_scan for each in own for path in each.runs))
+    release(*(path for results in by_scan for each in results for path in each.runs))
 
-    writes = [
-        partial(
-            _write_state, [each.states[at] for each in own], sum(each.keys[at] for each in own), staging, name
-        )
-        for own, own_names in zip(scanned, names, strict=True)
-        for at, name in enumerate(own_names)
-    ]
-    answers = [
-        ScanAnswers(scan, Runs([path for each in own for path in each.answers], buckets.buckets), buckets)
-        for scan, own in zip(scans, scanned, strict=True)
-    ]
+    answers, writes = [], []
+    for scan, names, done in zip(scans, files, scanned, strict=True):
+        paths = [path for each in done for path in each.answers]
+        answers.append(ScanAnswers(scan, Runs(paths, buckets.buckets), buckets))
+        for at, name in enumerate(names):
+            parts, keys = [each.states[at] for each in done], sum(each.keys[at] for each in done)
+            writes.append(partial(_write_state, parts, keys, staging, name))
     return answers, stages.runner.run(Stage("state", writes, [1] * len(writes), "tasks"))
 
 
@@ -148,8 +150,7 @@ def _partition(
         for batch, ordinals in segment.with_ordinals():
             for scan, writer, count, sizes in zip(scans, writers, counts, value_bytes, strict=True):
                 if segment.split or isinstance(scan, PastScan):
-                    columns = scan.rows(batch, segment, ordinals) | {ORDINAL: ordinals}
-                    rows = batch_of(columns)
+                    rows = batch_of(scan.rows(batch, segment, ordinals) | {ORDINAL: ordinals})
                     writer.add(rows, _partitions_of(rows[KEY], count))
                     sizes[:] = [size + rows[f"value {at}"].nbytes for at, size in enumerate(sizes)]
     return [_Partitioned(writer.finish(), sizes) for writer, sizes in zip(writers, value_bytes, strict=True)]
@@ -173,9 +174,8 @@ class _KeyNumbers:
         return self._tables.numbers_of(tokens, 0)
 
     def events(self, state: pa.RecordBatch) -> Events:
-        return Events(
-            self.of(state[KEY]), to_numpy(state[TIME]), state[VALUE], to_numpy(state[COUNT])
-        ).by_key()
+        events = Events(self.of(state[KEY]), to_numpy(state[TIME]), state[VALUE], to_numpy(state[COUNT]))
+        return events.by_key()
 
     def stored(self, states: Sequence[Events]) -> Iterator[tuple[pa.RecordBatch, int]]:
         """Give each state in the order of its keys' hashes, and how many keys it has."""
@@ -227,9 +227,9 @@ def _scan(
     return _Scanned(answers.finish(), [task.final / name for name in names], keys)
 
 
-def _sorted(slices: Sequence[Bucket], numbers: _KeyNumbers, minds_order: bool) -> Iterator[SortedRows]:
+def _sorted(slices: Sequence[Bucket], numbers: _KeyNumbers, by_input_order: bool) -> Iterator[SortedRows]:
     for batch in (each.whole() for each in slices if each.spans):
-        yield SortedRows.of(batch, numbers.of(batch[KEY]), minds_order)
+        yield SortedRows.of(batch, numbers.of(batch[KEY]), by_input_order)
 
 
 def _slices_of_time(partition: Bucket, room: int, task: TaskFolder) -> list[Bucket]:
@@ -253,7 +253,7 @@ def _slices_of_time(partition: Bucket, room: int, task: TaskFolder) -> list[Buck
     return list(Runs(drafts, count).read(range(count)))
 
 
-def _write_state(parts: Sequence[Path], keys: int, staging: Path, name: str) -> StagedState:
+def _write_state(parts: Sequence[Path], keys: int, staging: Path, name: str) -> KeyedFile:
     def batches() -> Iterator[pa.RecordBatch]:
         for path in parts:
             with pa.OSFile(str(path)) as file:
@@ -261,15 +261,16 @@ def _write_state(parts: Sequence[Path], keys: int, staging: Path, name: str) -> 
 
     with pa.OSFile(str(parts[0])) as file:
         schema = pa.ipc.open_stream(file).schema
-    return StagedState(name, keys, *write_keyed_file(staging / name, schema, batches()))
+    return write_keyed_file(staging, name, keys, schema, batches())
 
 
 def write_keyed_file(
-    path: Path, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
-) -> tuple[int, Checksum]:
-    """Give its rows and its checksum. Row groups have a fixed size, so the bytes depend on the rows alone."""
+    staging: Path, name: str, keys: int, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
+) -> KeyedFile:
+    """Row groups have a fixed size, so the bytes depend on the rows alone."""
+    path = staging / name
     path.parent.mkdir(exist_ok=True)
-    encodings, rows = {name: INTEGER_ENCODING for name in (TIME, COUNT) if name in schema.names}, 0
+    encodings, rows = {column: INTEGER_ENCODING for column in (TIME, COUNT) if column in schema.names}, 0
     with pq.ParquetWriter(
         path, schema, use_dictionary=False, write_statistics=False, column_encoding=encodings
     ) as writer:
@@ -277,4 +278,4 @@ def write_keyed_file(
             writer.write_table(pa.Table.from_batches([batch]))
             rows += len(batch)
             heartbeat()
-    return rows, Checksum.of_file(path)
+    return KeyedFile(name, keys, rows, Checksum.of_file(path))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +30,7 @@ from preproc.lookup.keyed_rows import KeyedRows
 from preproc.shuffle.ragged import CARRIED
 from preproc.vocabulary.dictionary import Dictionary
 from preproc.work.receipts import TaskFolder
+from preproc.work.sizing import group_by_size
 
 SPLIT_KEYS = "split keys"  # the column of a RowSplit
 FOR_PAST = "past: "  # begins the names of the columns that only the first keyed round needs
@@ -71,7 +72,7 @@ def carried_column(column: Column) -> str:
 
 
 def values_in(batch: pa.RecordBatch, feature: Feature) -> Any:
-    """The feature's values as its steps take them."""
+    """Give the feature's values in the form that its steps take."""
     return as_values(batch[values_column(feature)])
 
 
@@ -104,23 +105,27 @@ class DerivedPiece:
         return -(-sum(self.batch_bytes) // self.rows)
 
 
-class PieceWriter:
-    """Appends batches to a new file, which `stack` closes."""
+class PieceWriter(ExitStack):
+    """Appends batches to a file, which the first of them creates, and leaving the context closes."""
 
-    def __init__(self, task: TaskFolder, name: str, schema: pa.Schema, stack: ExitStack) -> None:
-        self._path = task.final / name
-        self._file = stack.enter_context(pa.OSFile(str(task.draft / name), "wb"))
-        self._writer = stack.enter_context(pa.ipc.new_file(self._file, schema))
+    def __init__(self, task: TaskFolder, name: str) -> None:
+        super().__init__()
+        self._draft, self._final = task.draft / name, task.final / name
         self._rows, self._bytes = list[int](), list[int]()
 
     def write(self, batch: pa.RecordBatch) -> None:
+        if not self._rows:
+            self._file = self.enter_context(pa.OSFile(str(self._draft), "wb"))
+            self._writer = self.enter_context(pa.ipc.new_file(self._file, batch.schema))
         before = self._file.tell()
         self._writer.write_batch(batch)
         self._bytes.append(self._file.tell() - before)
         self._rows.append(len(batch))
 
-    def piece(self, chunk: DerivedChunk, split: str | None = None) -> DerivedPiece:
-        return DerivedPiece(self._path, split, tuple(self._rows), tuple(self._bytes), chunk)
+    def pieces(self, chunk: DerivedChunk, split: str | None = None) -> list[DerivedPiece]:
+        """Give the file as a piece, or nothing if no batch came."""
+        piece = DerivedPiece(self._final, split, tuple(self._rows), tuple(self._bytes), chunk)
+        return [piece] if self._rows else []
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ class PartlyAppliedFeature:
 
     @cached_property
     def stop(self) -> int:
-        """How far they can go now."""
+        """The place of the next step that has to wait."""
         return self.feature.stop_after(self.stored_steps)
 
     @property
@@ -141,13 +146,13 @@ class PartlyAppliedFeature:
 
     @property
     def operands(self) -> list[Operand]:
-        """Of the steps that it can take now."""
+        """The operands of the steps before `stop`."""
         return [each for step in self.feature.steps[self.stored_steps : self.stop] for each in step.operands]
 
     def values(
         self, batch: pa.RecordBatch, tables: Mapping[str, KeyedRows] = _NO_TABLES
     ) -> tuple[Any, Findings]:
-        """Give its last values, or those that reach the waiting step."""
+        """Run the steps before `stop` on the stored values."""
         values, findings = values_in(batch, self.feature), self.findings(batch, tables)
         return (self.go_on(values, findings) if self.stored_steps < self.stop else values), findings
 
@@ -199,7 +204,7 @@ class Segment:
     piece: DerivedPiece
     start: int
     stop: int
-    split: str
+    split: str  # empty if the rows are in none, or in none yet
     first_ordinal: int  # among all derived rows, split after split
 
     @property
@@ -251,3 +256,8 @@ def cut_into_segments(pieces: Sequence[DerivedPiece], sizes: dict[str, int], mos
             segments.append(Segment(piece, start, start + rows, split, ordinal))
             start, ordinal = start + rows, ordinal + rows
     return segments
+
+
+def group_segments(segments: Sequence[Segment], rows: int | Callable[[int], int]) -> list[Sequence[Segment]]:
+    """Share segments out among tasks of about so many `rows`, as `group_by_size` does."""
+    return [segments[group] for group in group_by_size([segment.rows for segment in segments], rows)]

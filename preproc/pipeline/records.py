@@ -66,8 +66,17 @@ class Pipeline:
     saved: SavedTransform | None
     dense_type: str  # in which the format stores dense values
     writes_rows: bool  # `fit` does not
-    tables: Mapping[str, JoinedTable] = field(default_factory=dict)  # of the plan's joins
-    given: Mapping[str, GivenVocabulary] = field(default_factory=dict)  # by the vocabulary's name
+    tables: Mapping[str, JoinedTable]  # of the plan's joins
+    given: Mapping[str, GivenVocabulary]  # by the vocabulary's name
+
+    @property
+    def counts_tokens(self) -> bool:
+        """False under `--vocabulary`, which keeps the saved vocabularies as they are."""
+        return self.saved is None or self.saved.is_extended
+
+    @property
+    def split_description(self) -> str:
+        return (self.features.split or self.source.split_rule).description
 
 
 @dataclass(frozen=True)
@@ -91,8 +100,8 @@ class StagedVocabulary:
 
 
 @dataclass(frozen=True)
-class StagedState:
-    """A file of keyed rows: a step's state, or a table."""
+class KeyedFile:
+    """A staged file of keyed rows: a step's state, or a table."""
 
     name: str
     keys: int
@@ -102,7 +111,7 @@ class StagedState:
 
 @dataclass
 class Tallies:
-    """By feature, over the kept rows. A feature that was not looked at has no entry."""
+    """Counts over the kept rows, by feature. A feature that was not looked at has no entry."""
 
     missing: Counter[str] = field(default_factory=Counter)
     clipped: Counter[str] = field(default_factory=Counter)
@@ -129,14 +138,14 @@ class Tallies:
             self.matched[table, "items"] += matched
 
     def add_later(self, parts: Sequence[Tallies]) -> None:
-        """Add those of the same rows after more steps. What they say of lists replaces what was known."""
+        """Add the tallies of the same rows after more steps. Their figures on lists replace the earlier ones."""
         for name in {name for each in parts for name in each.longest}:
             self.longest[name] = self.missing[name] = 0
         for each in parts:
             self.add(each)
 
     def add(self, other: Tallies) -> None:
-        """Add those of other rows, as they were read."""
+        """Add the tallies of other rows. Those that go by split are not added, as they are made last."""
         self.missing.update(other.missing)
         self.clipped.update(other.clipped)
         self.looked_up.update(other.looked_up)
@@ -164,10 +173,10 @@ class Encoded:
     parts: Sequence[StoredPart]
     shuffler: Shuffler
     tallies: Callable[[Written | None], Tallies]  # given what writing found, if there was any
-    longest: dict[str, int] = field(default_factory=dict)  # list of each feature
+    longest: dict[str, int] = field(default_factory=dict)  # each feature's longest list
     bucket_cuts: Sequence[int] = ()  # positions at which the shuffle must begin a bucket
     shared_reader_rows: int | None = None
-    keyed_files: Sequence[StagedState] = ()  # the tables and the state
+    keyed_files: Sequence[KeyedFile] = ()  # the tables and the state
     times: dict[str, list[int]] = field(default_factory=dict)  # each split's first and last, in microseconds
 
     @property
@@ -181,10 +190,7 @@ class Encoded:
         plan = self.features
         tokens = [self.vocabularies[each.name].digest for each in plan.vocabularies]
         unknown = [each.unknown for each in plan.vocabularies]
-        if (
-            all(each.steps == (Token(), Vocab()) for each in plan.categorical)
-            and len(tokens) == len(plan.categorical)
-            and not any(unknown)
-        ):
+        is_plain = all(each.steps == (Token(), Vocab()) for each in plan.categorical) and not any(unknown)
+        if is_plain and len(tokens) == len(plan.categorical):
             return fingerprint_of(tokens)
         return fingerprint_of(tokens, unknown, [write_steps(each)[1:] for each in plan.categorical])

@@ -5,29 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, cast
 
-from preproc.engines.contract import RankedColumn
 from preproc.features.feature import Feature
 from preproc.features.joins import Join
-from preproc.features.plan import Vocabulary
 from preproc.features.steps.base import Kind
 from preproc.logs.readers.delta import DeltaReader
 from preproc.logs.source import LogSource
-from preproc.pipeline.records import Encoded, Pipeline, StagedState, Tallies
+from preproc.pipeline.records import Encoded, KeyedFile, Pipeline, Tallies
 from preproc.shuffle.stages import Written
-from preproc.vocabulary.files import WrittenVocabulary
 from preproc.work.stages import ShardResult
 from transcode.batch import SPLITS
 from transcode.manifest import table_name
-from transcode.statistics import (
-    EXACT_COUNTS,
-    CountHistogram,
-    DenseStatistics,
-    LabelStatistics,
-    SlotStatistics,
-    Statistics,
-    TableStatistics,
-    VocabularyStatistics,
-)
+from transcode.statistics import DenseStatistics, LabelStatistics, SlotStatistics, Statistics, TableStatistics
 
 
 def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None) -> Statistics:
@@ -63,10 +51,8 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
             if feature.steps_without_past is not None:
                 figures["counted"] = "own" if feature in plan.counted_apart(vocabulary) else "other"
         if feature.kind == Kind.ID_LIST:
-            figures["items"], figures["longest"] = (
-                by_split(tallies.items, feature),
-                encoded.longest[feature.name],
-            )
+            figures["items"] = by_split(tallies.items, feature)
+            figures["longest"] = encoded.longest[feature.name]
             figures["missing_items"] = tallies.missing[feature.name]
         return figures
 
@@ -95,17 +81,16 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
         if state["feature"] in tallies.taken:
             state["taken"] = tallies.taken[state["feature"]]
     if plan.dating and encoded.times:
-        earlier = saved.manifest.statistics.get("times") if saved else None
-        start = min(
-            [*(first for first, _ in encoded.times.values()), *([earlier["start"]] if earlier else [])]
-        )
+        start = min(first for first, _ in encoded.times.values())
+        if saved and (earlier := saved.manifest.statistics.get("times")):
+            start = min(start, earlier["start"])
         statistics["times"] = {"column": plan.dating.column, "spans": encoded.times, "start": start}
     if saved and saved.ancestors:
         statistics["extends"] = saved.ancestors
     return statistics
 
 
-def _table(join: Join, file: StagedState, tallies: Tallies) -> TableStatistics:
+def _table(join: Join, file: KeyedFile, tallies: Tallies) -> TableStatistics:
     unit: Literal["rows", "items"] = "rows" if join.keys else "items"
     looked_up, matched = tallies.looked_up[join.name, unit], tallies.matched[join.name, unit]
     return {"file": file.name, "keys": file.keys, "unit": unit, "looked_up": looked_up, "matched": matched}
@@ -115,45 +100,10 @@ def input_statistics(source: LogSource, shards: Sequence[ShardResult]) -> list[d
     figures = zip(source.logs, source.per_log(shards, "rows"), source.per_log(shards, "clicks"), strict=True)
     inputs = []
     for log, rows, clicks in figures:
-        own = {
-            "path": log.source.name,
-            "size": log.source.size,
-            "day": log.day,
-            "rows": rows,
-            "clicks": clicks,
-        }
+        name, size = log.source.name, log.source.size
+        own = {"path": name, "size": size, "day": log.day, "rows": rows, "clicks": clicks}
         if isinstance(log.reader, DeltaReader):
             own["delta_version"] = log.reader.version
         marks = {"decimal": log.rules.decimal, "thousands": log.rules.thousands}
         inputs.append(own if log.rules.decimal == "." else own | marks)
     return inputs
-
-
-def vocabulary_statistics(
-    vocabulary: Vocabulary, column: RankedColumn, written: WrittenVocabulary, counted_tokens: int
-) -> VocabularyStatistics:
-    occurrences = sum(count * tokens for count, tokens in column.histogram.items())
-    return {
-        "cardinality": 1 + vocabulary.unknown + written.tokens,
-        "frequency_limit": vocabulary.limit.min_count,
-        "max_cardinality": vocabulary.max_cardinality,
-        "distinct": sum(column.histogram.values()),
-        "missing": counted_tokens - occurrences,
-        "rare": occurrences - written.occurrences,
-        "histogram": _binned(column.histogram),
-    }
-
-
-def _binned(histogram: Mapping[int, int]) -> CountHistogram:
-    """A bin for each count up to 100, then bins from 100, 200, ..., 1000, 2000 and so on."""
-    bins: dict[int, list[int]] = {}
-    for count, tokens in sorted(histogram.items()):
-        lowest = count if count <= EXACT_COUNTS else count - count % 10 ** (len(str(count)) - 1)
-        totals = bins.setdefault(lowest, [0, 0])
-        totals[0] += tokens
-        totals[1] += tokens * count
-    return {
-        "lowest_count": list(bins),
-        "tokens": [totals[0] for totals in bins.values()],
-        "occurrences": [totals[1] for totals in bins.values()],
-    }

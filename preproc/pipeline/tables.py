@@ -6,7 +6,7 @@ A table's files have their own marks and types. So its columns are brought to a 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,7 +41,7 @@ from preproc.logs.raw_block import RawBlock
 from preproc.logs.values import Faults, Findings, ValueRules, read_numbers, read_tokens, trimmed
 from preproc.lookup.keyed_rows import KEY, MOST_COLUMN_BYTES, TIME, KeyedRows, write_rows
 from preproc.pipeline.keyed import write_keyed_file
-from preproc.pipeline.records import StagedState
+from preproc.pipeline.records import KeyedFile
 from preproc.work.stages import ShardReport
 from transcode.manifest import table_name
 
@@ -82,16 +82,14 @@ class TableSource:
         if len(keys.dictionary) < len(keys):
             order = np.lexsort((times, numbers))
             self._require_distinct(keys, times, order, np.concatenate(places))
-            numbers, columns = (
-                numbers[order],
-                {name: columns.pop(name).take(to_arrow(order)) for name in list(columns)},
-            )
+            numbers = numbers[order]
+            columns = {name: columns.pop(name).take(to_arrow(order)) for name in list(columns)}
         starts = np.flatnonzero(np.diff(numbers, prepend=-1))
         write_rows(file, [keys.dictionary], starts, batch_of(columns))
 
     def _blocks(self, plan: FeaturePlan, log: Log) -> Iterator[RawBlock]:
-        """Their places are the names of their arrays, of which the key is the first."""
-        shard, readers = Shard(log, 0), list(map(plan.readers_of, self.columns))
+        """Read a log's rows as they are stored. A block's `places` name its arrays, and the key is the first."""
+        readers = list(map(plan.readers_of, self.columns))
 
         def converted(block: RawBlock) -> RawBlock:
             faults: Faults = {}
@@ -107,8 +105,7 @@ class TableSource:
                 arrays[name] = _stored_form(array, findings, own, plan.rules)
             return block.with_arrays(list(arrays.values()), list(arrays)).without(faults)
 
-        with closing(shard.raw_blocks()) as blocks:
-            yield from shard.good_rows((converted(each) for each in blocks), ShardReport(), Path(os.devnull))
+        return converted_blocks(log, converted)
 
     def _require_distinct(
         self, keys: pa.Array, times: NDArray[np.int64], order: NDArray[np.intp], places: NDArray[np.int64]
@@ -132,6 +129,13 @@ class TableSource:
         )
 
 
+def converted_blocks(log: Log, convert: Callable[[RawBlock], RawBlock]) -> Iterator[RawBlock]:
+    """Read a whole file. A row that `convert` moves to the faults is an error, with its line."""
+    shard = Shard(log, 0)
+    with closing(shard.raw_blocks()) as blocks:
+        yield from shard.good_rows((convert(block) for block in blocks), ShardReport(), Path(os.devnull))
+
+
 def require_room(sizes: Mapping[str, int], rows: int, room: int) -> None:
     if sum(sizes.values()) + _ROW_BYTES * rows > room:
         raise InputError(
@@ -144,7 +148,7 @@ def require_room(sizes: Mapping[str, int], rows: int, room: int) -> None:
 def _stored_form(
     array: pa.Array, findings: Findings, readers: set[Step | None], log_rules: ValueRules
 ) -> pa.Array:
-    """Read a column now if all read it alike, and reading it again changes nothing. Then errors have its lines."""
+    """Convert a column now, so that errors name its lines, if all steps read it alike and can do so again."""
     only, *others = readers
     inner = only.reader if isinstance(only, Items) else only
     if only and not others and inner in (Token(), Number(), Coordinate()):
@@ -161,9 +165,8 @@ def _stored_form(
             if Token() not in readers:
                 return to_arrow(numbers)
             cause = "is read as a number and as a token, but its marks are not the logs'; put `number` before `vocab`"
-            findings.refuse(
-                np.isfinite(numbers) & (read_numbers(array, as_in_logs) != numbers), lambda _: cause
-            )
+            differs = np.isfinite(numbers) & (read_numbers(array, as_in_logs) != numbers)
+            findings.refuse(differs, lambda _: cause)
     return _plain(array, findings)
 
 
@@ -194,7 +197,7 @@ def _joined(parts: Sequence[pa.Array], name: str) -> pa.Array:
     return pa.concat_arrays(texts)
 
 
-def store_table(name: str, rows: KeyedRows, staging: Path) -> StagedState:
+def store_table(name: str, rows: KeyedRows, staging: Path) -> KeyedFile:
     """Write each key's latest row."""
 
     def batch(first: int) -> pa.RecordBatch:
@@ -203,5 +206,4 @@ def store_table(name: str, rows: KeyedRows, staging: Path) -> StagedState:
         return batch_of({KEY: rows.index.tokens(first, _STORED_KEYS), **columns})
 
     batches = map(batch, range(0, rows.index.count, _STORED_KEYS))
-    path = staging / table_name(name)
-    return StagedState(table_name(name), rows.index.count, *write_keyed_file(path, batch(0).schema, batches))
+    return write_keyed_file(staging, table_name(name), rows.index.count, batch(0).schema, batches)

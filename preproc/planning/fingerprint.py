@@ -34,14 +34,13 @@ def fingerprint_of_job(
     vocabulary: Any = saved and saved.manifest.vocabulary_digest
     if saved and saved.is_extended:
         vocabulary = "extends", vocabulary
-    has_row_settings = isinstance(recipe.split, dict) or any(
-        getattr(recipe, name) is not None for name in _ROW_SETTINGS
-    )
+    has_row_settings = any(getattr(recipe, name) is not None for name in _ROW_SETTINGS)
+    is_by_roles = plan.has_roles and not has_row_settings and not isinstance(recipe.split, dict)
 
     def identified(log: Log) -> Spelled:
         digest = table_digests.get(log.source.location)
         source = log.source if digest is None else Source(Location(""), 0, digest)
-        columns = plan.as_roles(log.columns) if plan.has_roles and not has_row_settings else log.columns
+        columns = plan.as_roles(log.columns) if is_by_roles else log.columns
         return _log(replace(log, source=source, columns=columns))
 
     logs = [*map(identified, pipeline.source.logs)]
@@ -52,9 +51,8 @@ def fingerprint_of_job(
     # Exact features read values as the first version of the rules did, so Criteo's datasets stay up to date.
     is_exact = all(feature.is_exact for feature in (*plan.dense, *plan.categorical))
     # That version passed over `missing` in all but delimited text.
-    is_as_before = recipe.missing is None or all(
-        isinstance(log.reader, DelimitedReader) for log in pipeline.source.logs
-    )
+    is_text = all(isinstance(log.reader, DelimitedReader) for log in pipeline.source.logs)
+    is_as_before = recipe.missing is None or is_text
     version = 1 if is_exact and not recipe.is_for_own_log and is_as_before else _RULES_VERSION
     if saved and not (version == 1 and plan.has_roles):  # the same vocabulary may come with other statistics
         vocabulary = vocabulary, saved.manifest.plan_digest.features

@@ -16,14 +16,15 @@ from preproc.features.recipe import TEXT_SETTINGS, Recipe
 from preproc.features.syntax import as_written
 from preproc.guessing.guesser import Guesses, guess_log
 from preproc.guessing.profile import Profile
-from preproc.guessing.rules import Guess, Steps
+from preproc.guessing.rules import Guess
 from preproc.guessing.sample import RowSample, usual_limit
 from preproc.logs.header import Header, without_type
 from preproc.logs.nested import field_names
 from preproc.logs.readers.base import LogFile
 from preproc.logs.values import is_readable
+from preproc.planning.guess_roles import CRITEO_DENSE_STEPS, left_out_reasons
 from preproc.planning.guess_tables import GuessedJoins, guess_joins
-from preproc.planning.inputs import Inputs, open_logs
+from preproc.planning.inputs import NO_INPUT, Inputs, open_logs
 from preproc.planning.roles import UnclearRolesError, choose_roles
 from transcode.formats.registry import ROOMY_FORMAT
 
@@ -38,7 +39,7 @@ _SHOWN_VALUES, _SHOWN_CHARACTERS = 3, 24
 def guess_recipe(inputs: Sequence[str], settings: Mapping[str, Any]) -> str:
     """`settings` say how to read the text, and go into the recipe."""
     if not inputs:
-        raise InputError("no input: name files, folders, globs or URLs")
+        raise InputError(NO_INPUT)
     return _guess({None: list(map(Location.of, inputs))}, Recipe().updated(settings))
 
 
@@ -56,7 +57,7 @@ def offering_a_recipe(inputs: Inputs, recipe: Recipe) -> Iterator[None]:
 
 
 def _guess(inputs: Inputs, recipe: Recipe) -> str:
-    """Of `recipe`, the settings for reading text are kept."""
+    """The new recipe keeps the settings of `recipe` for reading text."""
     joins = guess_joins([place for own in inputs.values() for place in own], recipe)
     files = open_logs(inputs, recipe.updated({"logs": joins.logs or recipe.logs}), tables=joins.sources).files
     nested = list(field_names(zip(files[0].header.names or (), files[0].types, strict=False)))
@@ -65,30 +66,20 @@ def _guess(inputs: Inputs, recipe: Recipe) -> str:
 
 def _text(files: Sequence[LogFile], recipe: Recipe, joins: GuessedJoins) -> str:
     header = files[0].header
-    guesses = (
-        _by_criteo_s_layout(files)
-        if header.is_criteo
-        else guess_log(files, range(header.width), derives_label=True)
-    )
+    guesses = _guess_columns(files)
     if not guesses.kept():
-        reasons = (f"{header.name_of(at)!r} {guess.remark}" for at, guess in guesses.columns.items())
-        raise InputError(
-            header.likely_fault
-            or f"{header.place}: found no column that could be a feature: {first_few([*reasons])}"
-        )
+        reasons = first_few(left_out_reasons(header, guesses.columns))
+        cause = f"{header.place}: found no column that could be a feature: {reasons}"
+        raise InputError(header.likely_fault or cause)
     taken: set[str] = set()
     own_lines = partial(_lines, header=header, guesses=guesses, taken=taken, reserved=header.names or ())
-    labels = [
-        line
-        for at, steps in guesses.labels.items()
-        for line in own_lines(at, Guess({_label_ending(guesses.profiles[at], steps): steps}))
-    ]
+    labels: list[str] = []
+    for at, steps in guesses.labels.items():
+        ending = "_liked" if steps and guesses.profiles[at].name.is_rating else ""
+        labels += own_lines(at, Guess({ending: steps}))
     features = [line for at, guess in guesses.columns.items() for line in own_lines(at, guess)]
-    features += [
-        f"  # The folders also give {key!r}."
-        for key in header.keys
-        if key not in {*taken, *(header.names or ())}
-    ]
+    unused_keys = (key for key in header.keys if key not in {*taken, *(header.names or ())})
+    features += [f"  # The folders also give {key!r}." for key in unused_keys]
     for table in joins.tables:
         outcomes = dict.fromkeys(table.guesses.labels, Guess(remark="is an outcome"))
         for at, guess in {**table.guesses.columns, **outcomes}.items():
@@ -114,7 +105,7 @@ def _lines(
     reserved: Collection[str],
     table: str = "",
 ) -> Iterator[str]:
-    """Word a column's features. Their names are added to `taken`, and only its own column has a `reserved` one."""
+    """Word a column's features, and add their names to `taken`. A `reserved` name is only for its own column."""
     column, shown = header.column_at(at), _shown(guesses.profiles[at])
     base = column if isinstance(column, str) else f"field_{at}"
     if not guess.features and not any(name.startswith(f"{base}.") for name in header.names or ()):
@@ -137,16 +128,13 @@ def _table_lines(joins: GuessedJoins) -> Iterator[str]:
     yield from (f"  # {path!r} is left out, as it {why}." for path, why in joins.left_out.items())
 
 
-def _label_ending(column: Profile, steps: Steps) -> str:
-    return "_liked" if steps and column.name.is_rating else ""
-
-
-def _by_criteo_s_layout(files: Sequence[LogFile]) -> Guesses:
-    roles = choose_roles(
-        files[0].header, Recipe(ignore=[])
-    )  # with a role stated, further columns are no error
+def _guess_columns(files: Sequence[LogFile]) -> Guesses:
+    header = files[0].header
+    if not header.is_criteo:
+        return guess_log(files, range(header.width), derives_label=True)
+    roles = choose_roles(header, Recipe(ignore=[]))  # with a role stated, further columns are no error
     guesses = guess_log(files, (), roles.label, [*roles.numerical, *roles.categorical])
-    columns = dict.fromkeys(roles.numerical, Guess({"": [{"log": 3}]}))
+    columns = dict.fromkeys(roles.numerical, Guess({"": CRITEO_DENSE_STEPS}))
     return replace(guesses, columns=columns | dict.fromkeys(roles.categorical, Guess({"": ["vocab"]})))
 
 
@@ -172,17 +160,18 @@ def _settings(
 
 
 def _frequency_limit(kept: Mapping[Profile, Guess], sample: RowSample) -> int:
-    """Low enough to leave every column a token, though some of its rows are not in train."""
+    """Choose one that leaves every column a token, even though some of its rows are not in train."""
     commonest = (column.counts.max(initial=0) for column, guess in kept.items() if guess.is_one_token)
     is_sparse = sample.is_whole and any(count < 2 * _USUAL_LIMIT for count in commonest)
     return 1 if is_sparse else min(_USUAL_LIMIT, usual_limit(sample.estimated_rows))
 
 
 def _shown(column: Profile) -> str:
-    """With escapes, so that no value can end the comment."""
+    """Give a few values, with escapes so that none can end the comment."""
     if not is_readable(column.type, as_token=True):
         return ascii(str(column.type))[1:-1]
+    if column.is_timestamp:
+        return "dates"
     first = column.tokens.drop_null()[: 100 * _SHOWN_VALUES].unique()[:_SHOWN_VALUES].to_pylist()
-    first = [] if column.is_timestamp else first
     cut = (value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}..." for value in first)
-    return ", ".join(map(repr, cut)) or ("dates" if column.is_timestamp else "no values")
+    return ", ".join(map(repr, cut)) or "no values"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from clickprep_core.errors import column_title
@@ -19,15 +19,13 @@ from preproc.logs.header import Column, Header
 from preproc.logs.readers.base import LogFile
 from preproc.planning.roles import Roles, choose_roles
 
-_COUNT_STEPS = [{"log": 3}]  # Criteo's
+CRITEO_DENSE_STEPS = [{"log": 3}]
 
 
 @dataclass(frozen=True)
 class SettledRoles:
     roles: Roles
-    guessed: Mapping[int, Guess] = field(
-        default_factory=dict
-    )  # by position, of columns with steps of their own
+    guessed: Mapping[int, Guess]  # by position, of columns with steps of their own
     split: Mapping[str, Any] | None = None  # that the printed recipe would have
 
     def describe(self, plan: FeaturePlan, header: Header) -> list[str]:
@@ -36,19 +34,17 @@ class SettledRoles:
         outcomes: dict[str, list[Column]] = defaultdict(list)
         for role, features in (("dense", plan.dense), ("ids", plan.categorical)):
             for feature in features:
-                steps = [_bare(step) for step in write_steps(feature)[1:] if step != "number"]
+                steps = [step for step in write_steps(feature)[1:] if step != "number"]
+                steps = ["vocab" if step == {"vocab": None} else step for step in steps]
                 outcome = filter(None, (f"{role} {as_written(steps)}", remarks.get(feature.columns[0])))
                 outcomes["; ".join(outcome)].append(feature.columns[0])
         for at, own in self.guessed.items():
             if not own.features:
                 outcomes[f"left out, as it {own.remark}"].append(header.column_at(at))
-        lines = [
-            f"{', '.join(map(column_title, columns))}: {outcome}" for outcome, columns in outcomes.items()
-        ]
+        lines = [f"{', '.join(map(column_title, own))}: {outcome}" for outcome, own in outcomes.items()]
         if self.split:
-            lines.append(
-                f"rows are split in their order; --split {shlex.quote(as_written(self.split))} may suit them"
-            )
+            flag = f"--split {shlex.quote(as_written(self.split))}"
+            lines.append(f"rows are split in their order; {flag} may suit them")
         return lines
 
 
@@ -56,18 +52,19 @@ def settle_roles(files: Sequence[LogFile], recipe: Recipe) -> SettledRoles:
     """Raises UnclearRolesError if flags, names and values are not enough."""
     header = files[0].header
     settled = _with_guesses(choose_roles(header, recipe), files, recipe)
-    left_out = [
-        f"{header.name_of(at)!r} {own.remark}" for at, own in settled.guessed.items() if not own.features
-    ]
-    settled.roles.require_complete(header, left_out=left_out)
+    settled.roles.require_complete(header, left_out=left_out_reasons(header, settled.guessed))
     return settled
+
+
+def left_out_reasons(header: Header, guesses: Mapping[int, Guess]) -> list[str]:
+    return [f"{header.name_of(at)!r} {guess.remark}" for at, guess in guesses.items() if not guess.features]
 
 
 def _with_guesses(roles: Roles, files: Sequence[LogFile], recipe: Recipe) -> SettledRoles:
     header = files[0].header
     numbers = roles.numerical if recipe.guesses_dense_steps else ()
     if not roles.open and not numbers:
-        return SettledRoles(roles)
+        return SettledRoles(roles, {})
     guesses = guess_log(files, roles.open, roles.label if roles.open else (), numbers)
     guessed = {at: Guess({"": _dense_steps(guesses.profiles[at])}) for at in numbers}
     # Without names, nothing says that whole numbers which the user passed over are amounts.
@@ -85,8 +82,4 @@ def _with_guesses(roles: Roles, files: Sequence[LogFile], recipe: Recipe) -> Set
 
 
 def _dense_steps(column: Profile) -> Steps:
-    return _COUNT_STEPS if holds_counts(column) else scaling_steps(column)
-
-
-def _bare(step: Any) -> Any:
-    return "vocab" if step == {"vocab": None} else step
+    return CRITEO_DENSE_STEPS if holds_counts(column) else scaling_steps(column)

@@ -55,7 +55,7 @@ class GuessedJoins:
     tables: list[GuessedTable] = field(default_factory=list)
     sources: list[Source] = field(default_factory=list)  # of the tables
     logs: str | None = None  # the pattern of the logs' names, if other files lie among them
-    left_out: dict[str, str] = field(default_factory=dict)  # why, by those files' paths
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason for each of those files, by its path
 
 
 def guess_joins(inputs: Sequence[Location], recipe: Recipe) -> GuessedJoins:
@@ -86,7 +86,7 @@ def guess_joins(inputs: Sequence[Location], recipe: Recipe) -> GuessedJoins:
 
 
 def _by_columns(inputs: Sequence[Location], tree: Tree, recipe: Recipe) -> tuple[list[_Group], list[Source]]:
-    """Group the files that have a header. The others are given too."""
+    """Group the files that have a header, and list the others."""
     passed_over: list[Look] = []
     with quiet():  # opening the logs will say what it leaves out
         sources = [each.source for each in list_files(inputs, tree, passed_over)]
@@ -119,7 +119,7 @@ def _merit_as_log(group: _Group) -> tuple[bool, int]:
 
 
 def _place(sources: Sequence[Source], root: str) -> dict[str, Any]:
-    """As a recipe states it. A path is found beside the logs."""
+    """Say where a table lies, as a recipe would. The path is relative to the logs' folder."""
     place = {"path": _pattern([str(each.location).removeprefix(root) for each in sources])}
     members = [each.member for each in sources if each.member]
     return {**place, "logs": _pattern(members)} if members else place
@@ -139,14 +139,13 @@ def _shared_start(texts: Sequence[str]) -> str:
 
 
 def _as_table(group: _Group, place: dict[str, Any], log: _Group, taken: Sequence[str]) -> GuessedTable | str:
-    """Give the table, or why the files are none."""
+    """Give the table, or the reason why the files are no table."""
     name, header = _table_name(place.get("logs", place["path"]), taken), group.header
     why = "shares no id with the log"
     for at, own in _shared_ids(name, header, log.header):
         with suppress(InputError):
-            guesses = guess_log(
-                group.files, [each for each in range(header.width) if each != own], numbers=[own]
-            )
+            others = [each for each in range(header.width) if each != own]
+            guesses = guess_log(group.files, others, numbers=[own])
             key, in_log = guesses.profiles[own], guess_log(log.files, (), numbers=[at]).profiles[at]
             if key.counts.max(initial=0) != 1:
                 why = f"has several rows for one {header.name_of(own)!r}; if they are its history, join it `as_of`"

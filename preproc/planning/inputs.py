@@ -21,7 +21,6 @@ from preproc.logs.discovery.listing import LOOKING_THREADS, Found, Look
 from preproc.logs.discovery.order import NameRules, find_logs
 from preproc.logs.header import OTHER_LABELS
 from preproc.logs.log import Log, Shard
-from preproc.logs.readers.base import LogFile
 from preproc.logs.readers.delta import in_delta_table
 from preproc.logs.readers.json_lines import with_named_keys, with_shared_keys
 from preproc.logs.readers.registry import open_log
@@ -31,7 +30,8 @@ from preproc.vocabulary.saved import SavedTransform
 
 Inputs = Mapping[str | None, Sequence[Location]]  # places by split, or under None
 
-_LIKELY_NAMES = frozenset({"label", *OTHER_LABELS} - {"y"})  # which is also a token for yes
+NO_INPUT = "no input: name files, folders, globs or URLs"
+_LIKELY_NAMES = frozenset({"label", *OTHER_LABELS} - {"y"})  # in a header; `y` may be a token for yes
 
 
 def open_logs(
@@ -40,7 +40,7 @@ def open_logs(
     saved: SavedTransform | None = None,
     tables: Collection[Source] = (),
 ) -> InputFiles:
-    """The files of side `tables` may lie among the inputs."""
+    """Find, order and open the logs. The files of side `tables` are passed over if they lie among the inputs."""
     opened = cache(partial(open_log, options=recipe.text_options(), clues=_clues(recipe, saved)))
     found, passed_over = find_logs(
         inputs,
@@ -54,7 +54,7 @@ def open_logs(
         in_delta_table(file, each.in_table) if each.in_table else file
         for each, file in zip(found, files, strict=True)
     ]
-    named = [part for name in recipe.column_names() for part in _parts(name)]
+    named = _named_columns(recipe)
     files = [file.with_nested([*map(str, saved.plan.columns if saved else ()), *named]) for file in files]
     if saved is None:
         of_tables = tuple(f"{table.name.lower()}." for table in recipe.side_tables())
@@ -64,11 +64,8 @@ def open_logs(
         for each, file in zip(found, files, strict=True)
     ]
     unplaced = [each.source.name for each in found if not each.is_placed]
-    return InputFiles(files, unplaced, [partial(_look_and_open, look, opened) for look in passed_over])
-
-
-def _look_and_open(look: Look, opened: Callable[[Source], LogFile]) -> LogFile:
-    return opened(look())
+    openers = [partial(lambda look: opened(look()), look) for look in passed_over]
+    return InputFiles(files, unplaced, openers)
 
 
 def _name_rules(recipe: Recipe, is_all_test: bool, tables: Collection[Source]) -> NameRules:
@@ -92,13 +89,14 @@ def _without_descriptions(files: Sequence[Found], passed_over: list[Look]) -> li
         (described if each.was_listed and each.source.name.lower().endswith(".json") else others).append(each)
     if not described or all(".json" in each.source.name.lower() for each in others):
         return list(files)
-    log.info(f"left out, as not logs: {first_few([each.source.name for each in described])}")
+    names = first_few([each.source.name for each in described])
+    log.info(f"left out the .json files, since the logs have another form: {names}")
     passed_over += [each.source.with_packing_found for each in described]
     return others
 
 
 def limit_rows(logs: Sequence[Log], rows: int, count_good_rows: Callable[[Shard], int]) -> list[Log]:
-    """The first rows of each day or named split, in equal shares, so that a trial has all the splits."""
+    """Keep the first rows of each day or named split, in equal shares, so that a trial has all splits."""
     groups = [list(group) for _, group in itertools.groupby(logs, lambda each: (each.split, each.day))]
     limited = []
     for index, group in enumerate(groups):
@@ -112,12 +110,12 @@ def limit_rows(logs: Sequence[Log], rows: int, count_good_rows: Callable[[Shard]
 
 def _clues(recipe: Recipe, saved: SavedTransform | None) -> Clues:
     """Gather what the recipe and a saved transform say about a file's columns, before it is read."""
-    given = [part for spelled in recipe.column_names() for part in _parts(spelled)]
     stored = (saved and saved.header.names) or ()
-    names = frozenset(name.lower() for name in (*stored, *given) if name and not is_value(name))
-    clues = Clues(
-        names, _LIKELY_NAMES, reads_only_named=recipe.features is not None or recipe.categorical is not None
+    names = frozenset(
+        name.lower() for name in (*stored, *_named_columns(recipe)) if name and not is_value(name)
     )
+    reads_only_named = recipe.features is not None or recipe.categorical is not None
+    clues = Clues(names, _LIKELY_NAMES, reads_only_named=reads_only_named)
     if saved is None:
         labels = recipe.column_names(labels_only=True) or ["0"]
         return replace(clues, labels=tuple(int(at) for at in labels if re.fullmatch("[0-9]{1,9}", at)))
@@ -133,12 +131,10 @@ def _clues(recipe: Recipe, saved: SavedTransform | None) -> Clues:
     )
 
 
-def _parts(spelled: str) -> list[str]:
-    """Take the names out of a list with commas. A dash may be part of a name, or make a range such as C1-C9."""
-    items = [item.strip() for item in spelled.split(",")]
-    ranges = [re.fullmatch(r"(\D*\d+)(?:-|\.\.)(\D*\d+)?", item) for item in items]
-    return [
-        name or ""
-        for item, ends in zip(items, ranges, strict=True)
-        for name in (ends.groups() if ends else [item])
-    ]
+def _named_columns(recipe: Recipe) -> list[str]:
+    """Take the names out of lists with commas. A dash may be part of a name, or make a range such as C1-C9."""
+    names: list[str] = []
+    for item in (item.strip() for listed in recipe.column_names() for item in listed.split(",")):
+        ends = re.fullmatch(r"(\D*\d+)(?:-|\.\.)(\D*\d+)?", item)
+        names += ends.groups("") if ends else [item]
+    return names

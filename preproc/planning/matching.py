@@ -37,8 +37,7 @@ def match_columns(plan: FeaturePlan, model: Header, header: Header, recipe: Reci
     places = find_columns(plan, model, header)
     if plan.has_roles:
         places = _with_roles(places, plan, model, header, recipe, is_saved)
-    needed = replace(plan.without_labels(), weight=None).columns if is_saved else plan.columns
-    for column in needed:
+    for column in columns_for_scoring(plan) if is_saved else plan.columns:
         if column in places:
             continue
         if is_saved and plan.has_roles and not header.names and column not in model.keys:
@@ -51,6 +50,11 @@ def match_columns(plan: FeaturePlan, model: Header, header: Header, recipe: Reci
     if all(at >= header.width for at in places.values()):
         raise InputError(f"{header.place}: only partition keys are named, and none of the file's columns")
     return places
+
+
+def columns_for_scoring(plan: FeaturePlan) -> tuple[Column, ...]:
+    """Give the columns that even logs without the labels and the weight must have."""
+    return replace(plan.without_labels(), weight=None).columns
 
 
 def absent_column(column: Column, model: Header, header: Header) -> InputError:
@@ -71,11 +75,10 @@ def _moved_positions(plan: FeaturePlan, model: Header, width: int) -> dict[int, 
     )
     features = [at for at in dense + tokens if at is not None and at < model.width]
     in_role_order = plan.has_roles and width - len(features) in (0, 1)
+    starts_with_label = model.names and in_role_order and width > len(features)
     if width == model.width:
         fields = list(range(width))
-    elif width == model.width - len(set(labels)) and not (
-        model.names and in_role_order and width > len(features)
-    ):
+    elif width == model.width - len(set(labels)) and not starts_with_label:
         fields = [at for at in range(model.width) if at not in labels]
     elif in_role_order:  # the log holds the features and nothing else, perhaps after a label
         fields = (labels or [-1]) * (width - len(features)) + features
@@ -88,27 +91,28 @@ def _with_roles(
     places: Places, plan: FeaturePlan, model: Header, header: Header, recipe: Recipe, is_saved: bool
 ) -> Places:
     """Under the role flags a log can also say which of its columns are what, and has to agree with the model."""
+    folder_keys = set(model.keys) - set(model.names or ())
     expected = {
-        role: [c for c in dict.fromkeys(own) if c not in model.keys or c in (model.names or ())]
-        for role, own in plan.columns_by_role.items()
+        role: [column for column in dict.fromkeys(columns) if column not in folder_keys]
+        for role, columns in plan.columns_by_role.items()
     }
     is_found = all(column in places for column in expected["numerical"] + expected["categorical"])
-    if is_saved and all(getattr(recipe, name) is None for name in ROLE_SETTINGS):
-        if not header.names or (is_found and model.names):
-            named_label = header.find("label") if header.names else None
-            is_free = named_label is not None and named_label not in places.values()
-            return dict.fromkeys(expected["label"] if is_free else [], cast(int, named_label)) | places
-        compares_names = True
-    elif not is_saved and (header.names == model.names or (not header.names and header.width == model.width)):
+    has_no_flags = is_saved and all(getattr(recipe, name) is None for name in ROLE_SETTINGS)
+    if has_no_flags and (not header.names or (is_found and model.names)):
+        # A spare column named `label` stands in for a label that was not found.
+        label = header.find("label") if header.names else None
+        if label is None or label in places.values():
+            return places
+        return dict.fromkeys(expected["label"], label) | places
+    if not is_saved and (header.names == model.names or (not header.names and header.width == model.width)):
         return places
-    else:
-        compares_names = not is_saved
+
+    compares_names = has_no_flags or not is_saved
     chosen = _chosen_roles(places, plan, model, header, recipe, takes_new=not (is_saved and is_found))
     chosen.require_complete(header, needs_label=not is_saved)
     roles = [[at for at in getattr(chosen, role) if at < header.width] for role in expected]
-    matched = {
-        column: at for column, at in places.items() if not any(column in own for own in expected.values())
-    }
+    with_role = {column for columns in expected.values() for column in columns}
+    matched = {column: at for column, at in places.items() if column not in with_role}
     for (role, columns), positions in zip(expected.items(), roles, strict=True):
         if model.names and header.names and {places.get(column) for column in columns} == set(positions):
             matched |= {column: places[column] for column in columns}
@@ -118,7 +122,7 @@ def _with_roles(
         is_renamed = all(places.get(column, at) == at for column, at in zip(columns, positions, strict=False))
         may_differ = is_renamed and (role == "label" or not compares_names)
         if len(found) != len(columns):
-            differs = role != "label" or not is_saved or len(found) > 1
+            differs = role != "label" or not is_saved or len(found) > 1  # new logs may lack the label
         else:
             differs = not may_differ and not _are_named_alike(found, columns)
         if differs:

@@ -15,6 +15,7 @@ from clickprep_core.machine import format_size
 from clickprep_core.progress import log
 from preproc.engines.contract import copies_logs
 from preproc.engines.placement import Placement
+from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
 from preproc.logs.header import Header
 from preproc.logs.log import Log
@@ -35,7 +36,7 @@ from transcode.writer import DatasetWriter
 _TYPICAL_CARDINALITY = 10_000
 _MOST_FILES_SHOWN = 30
 _SMALL_ROWS = 10  # by which an estimate of a small log may be off
-_PLAINLY_SHORT = 0.5  # of the estimate; vocabularies and compression ratios are not known in advance
+_LEAST_SHARE_FREE = 0.5  # of the estimate, as vocabularies and compression ratios are not known in advance
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,9 +53,8 @@ class Plan:
     gate: Gate  # with what the checks have found so far
 
     def __repr__(self) -> str:
-        return (
-            f"Plan({plural(len(self.logs), 'file')}, {self.pipeline.features.describe()}, to {self.format})"
-        )
+        features = self.pipeline.features.describe()
+        return f"Plan({plural(len(self.logs), 'file')}, {features}, to {self.format})"
 
     @property
     def logs(self) -> tuple[Log, ...]:
@@ -62,10 +62,10 @@ class Plan:
 
     @property
     def fingerprint(self) -> str:
-        """Of all that decides the output. The placement does not."""
+        """It covers all that decides the output, which the placement does not."""
         options = self.format_options
         written = self.format, spelled_options(options), options.listed_folder(self.format, self.output)
-        changes = layout_changes(self.format, self.schema(1).hotness)
+        changes = layout_changes(self.format, self.schema.hotness)
         layout = (*written, *changes) if self.pipeline.writes_rows else None
         return fingerprint_of_job(self.pipeline, self.recipe, layout, self.table_digests)
 
@@ -73,15 +73,15 @@ class Plan:
         source = replace(self.pipeline.source, logs=tuple(logs))
         return replace(self, pipeline=replace(self.pipeline, source=source))
 
-    def schema(self, cardinality: int) -> Schema:
-        """As far as it is known before any work, with a guess at the vocabularies' size."""
-        features = self.pipeline.features
-        return features.schema({each.name: cardinality for each in features.vocabularies}, {})
+    @property
+    def schema(self) -> Schema:
+        return early_schema(self.pipeline.features)
 
     def writer(self, schema: Schema, rows: dict[str, int]) -> DatasetWriter:
         return DatasetWriter(self.output.staging, self.output, self.format, self.format_options, schema, rows)
 
     def output_of(self, output: Output) -> Output:
+        """Mark a format that only comes from the saved dataset, so that no trainer was asked for."""
         saved = self.pipeline.saved
         return replace(output, is_chosen=saved is None or saved.format != self.format)
 
@@ -94,7 +94,7 @@ class Plan:
         elif features.split or features.where:
             sizes = {}
         slack = max(sizes.get("test", 0), sizes.get("validation", 0)) / 3 + _SMALL_ROWS
-        return self.output_of(Output(FORMATS[self.format], self.schema(1), sizes, slack=slack))
+        return self.output_of(Output(FORMATS[self.format], self.schema, sizes, slack=slack))
 
     def disk_need(self) -> DiskNeed:
         pipeline, rows = self.pipeline, max(estimated_rows(self.pipeline.source), 1)
@@ -102,13 +102,12 @@ class Plan:
         scratch += copied_bytes(self.logs)
         if not pipeline.writes_rows:
             return DiskNeed(scratch, 0)
-        writer = self.writer(self.schema(_TYPICAL_CARDINALITY), {"train": rows})
+        writer = self.writer(early_schema(pipeline.features, _TYPICAL_CARDINALITY), {"train": rows})
         row_bytes = writer.bytes_per_row
         if not all(slot.is_one_hot for slot in writer.schema.slots):  # the format reckons with full lists
             row_bytes = min(row_bytes, 8 * pipeline.features.width)
-        staged = (
-            rows if self.placement.kind.has_remote_workers else writer.staged_rows(self.placement.workers)
-        )
+        is_remote = self.placement.kind.has_remote_workers
+        staged = rows if is_remote else writer.staged_rows(self.placement.workers)
         return DiskNeed(scratch, staged * row_bytes)
 
     def describe_columns(self) -> str:
@@ -132,7 +131,7 @@ class Plan:
             files[_MOST_FILES_SHOWN - 2 : -1] = [f"  and {len(files) - _MOST_FILES_SHOWN + 1} more, up to"]
         sizes = self.pipeline.source.split_rule.sizes([log.estimated_rows for log in logs])
         free = free_bytes(self.output.staging)
-        if by_value := self.pipeline.features.split:
+        if self.pipeline.features.split:
             sizes = {"in all": sum(sizes.values())}
         tables = {name: [log.source.name for log in own.logs] for name, own in self.pipeline.tables.items()}
         lines = [
@@ -140,7 +139,7 @@ class Plan:
             *files,
             *(f"table:   {name}, from {first_few(own)}" for name, own in tables.items()),
             f"layout:  {self.describe_columns()}",
-            f"splits:  {(by_value or self.pipeline.source.split_rule).description}",
+            f"splits:  {self.pipeline.split_description}",
             "rows:    about " + ", ".join(f"{rows:,} {split}" for split, rows in sizes.items()),
             f"output:  {self.format} in {self.output}",
             f"disk:    about {format_size(need.output)} of output ({format_size(free)} free) "
@@ -150,6 +149,11 @@ class Plan:
             f"engine:  {placement.engine} on the {placement.device.upper()}",
         ]
         return "\n".join(lines)
+
+
+def early_schema(features: FeaturePlan, cardinality: int = 1) -> Schema:
+    """Give the schema as far as it is known before any work, with one size for all vocabularies."""
+    return features.schema({each.name: cardinality for each in features.vocabularies}, {})
 
 
 @dataclass(frozen=True)
@@ -165,14 +169,13 @@ class DiskNeed:
         for folders, need in needs:
             available = free_bytes(folders[0])
             if available < need:
-                available += sum(
-                    f.stat().st_size for folder in folders for f in folder.rglob("*") if f.is_file()
-                )
+                left = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+                available += sum(path.stat().st_size for path in left)
             message = (
                 f"the job needs about {format_size(need)} on the disk of {_existing(folders[0])}, which has "
                 f"{format_size(available)} free; make room, or point --scratch or -o at another disk"
             )
-            if available < _PLAINLY_SHORT * need:
+            if available < _LEAST_SHARE_FREE * need:
                 raise InputError(message)
             if available < need:
                 log.warning(message)

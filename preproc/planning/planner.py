@@ -22,8 +22,8 @@ from clickprep_core.errors import InputError
 from clickprep_core.location import Location
 from preproc.checks.columns import COLUMN_CHECKS
 from preproc.checks.files import FILE_CHECKS
-from preproc.checks.job import SampledJob
 from preproc.checks.rows import NAME_CHECKS, SAMPLED_ROW_CHECKS
+from preproc.checks.sampled_job import SampledJob
 from preproc.engines.contract import check_engine
 from preproc.engines.placement import Placement, resolve_placement
 from preproc.features.compiler import with_limits
@@ -39,11 +39,11 @@ from preproc.logs.splits import choose_split_rule
 from preproc.logs.tables import SavedTables, listed_inputs, listed_tables
 from preproc.pipeline.derive import count_good_rows
 from preproc.pipeline.records import Pipeline
-from preproc.planning.binding import Binding, bind
+from preproc.planning.features import plan_features
 from preproc.planning.guess_recipe import offering_a_recipe
-from preproc.planning.inputs import limit_rows, open_logs
+from preproc.planning.inputs import NO_INPUT, limit_rows, open_logs
 from preproc.planning.options import Paths, PrepareOptions, with_options_listed
-from preproc.planning.plan import Plan
+from preproc.planning.plan import Plan, early_schema
 from preproc.planning.start_from import find_start_files, read_start_files, without_secrets
 from preproc.planning.tables import find_tables, read_tables, with_places_recorded
 from preproc.vocabulary.saved import SavedTransform
@@ -58,6 +58,7 @@ _SCRIPT_VARIABLE = "CLICKPREP_NVIDIA_SCRIPT"  # prepare_dataset.sh sets it
 _SAMPLED_CRITEO_ROWS = 3000  # nothing is guessed from them
 
 _Inputs = Mapping[Any, list[Any]]  # locations and tables, by split or under None
+_ChosenRecipe = str | Path | Recipe | Mapping[str, Any] | None
 
 
 @with_options_listed
@@ -84,6 +85,8 @@ def planning(
     placing = inspect.signature(resolve_placement).parameters
     placement = resolve_placement(**{name: given.pop(name) for name in placing if name in given})
     sink = sink_at(output, placement.scratch, sync, is_for_cluster=placement.kind.has_remote_workers)
+
+    # Take the other options out of `given`, which leaves the recipe's settings.
     format, format_options = given.pop("format", None), given.pop("format_options", FormatOptions())
     named = {split: logs for split in SPLITS if (logs := listed_inputs(given.pop(split, ())))}
     saved = _open_saved(given.pop("vocabulary", None), given.pop("extend", None), sink)
@@ -98,12 +101,13 @@ def planning(
         format, format_options = saved.format_and_options(format, format_options)
     if format:
         format_options.resolved(format)  # refuses what does not apply
-    by_split = _inputs_by_split(
-        listed_inputs(inputs), named, "split" in given or isinstance(recipe.split, dict)
-    )
+    states_split = "split" in given or isinstance(recipe.split, dict)
+    by_split = _inputs_by_split(listed_inputs(inputs), named, states_split)
     check_engine(placement)
     _require_other_folder(by_split, sink)
+
     with ExitStack() as stack:
+        # Find and open the files.
         copies = SavedTables(cache(partial(_folder_for_copies, sink if will_run else None, stack)))
         locations = {split: copies.locations_of(own) for split, own in by_split.items()}
         table_places = {name: copies.locations_of(own) for name, own in table_inputs.items()}
@@ -113,39 +117,47 @@ def planning(
         table_sources = [file.log.source for own in tables.values() for file in own.files]
         table_sources += [own.file.log.source for own in starts.values()]
         opened = open_logs(locations, recipe, saved, table_sources)
-        sink.require_apart(
-            source.location for source in (*table_sources, *(each.log.source for each in opened.files))
-        )
-        recipe = _with_split_by_time(
-            without_secrets(with_places_recorded(recipe, tables)), opened.files, saved
-        )
+        log_sources = [file.log.source for file in opened.files]
+        sink.require_apart(source.location for source in (*table_sources, *log_sources))
+        recipe = without_secrets(with_places_recorded(recipe, tables))
+        recipe = _with_split_by_time(recipe, opened.files, saved)
         if saved is None and not _follows_criteo(opened.files[0].header, recipe):
             recipe = recipe.for_own_log()
         gate = Gate(allowed_checks(recipe.allow), is_criteo=not recipe.is_for_own_log)
         gate.passed += saved.findings_on_steps if saved else []
         gate.require(FILE_CHECKS, opened)
-        recipe_name = str(chosen) if isinstance(chosen, str | Path) else "recipe"
+
+        # Plan the features, and take a sample for the checks. It also shows the size of a small log.
         headers = {name: own.opened for name, own in tables.items()}
         with offering_a_recipe(locations, recipe):
-            binding = bind(opened.files, recipe, None if chosen is None else recipe_name, saved, headers)
-        placement = _with_footers(placement, binding.logs)
-        recipe, (features, header, logs, notes), sample = _with_sample(recipe, binding, placement.workers)
+            features, header, logs, notes = plan_features(
+                opened.files, recipe, _name_of(chosen), saved, headers
+            )
+        placement = _with_footers(placement, logs)
+        sample = _sample(logs, recipe, placement.workers)
+        if recipe.is_for_own_log and recipe.stated.get("frequency_limit") is None:
+            limit = usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))
+            recipe = recipe.updated({"frequency_limit": limit})
+            features = with_limits(features, recipe)
+            notes.append(f"frequency limit: {limit}, for logs of this size")
+
+        # Put the pipeline together. The checks on the sample see all the logs, even in a trial.
         format = format or _usual_format(features, recipe)
         dense_type = FORMATS[format].dense_type if writes_rows else "float32"
         joined = read_tables(features, tables, copies.folder, placement.memory_limit // 3)
         started = read_start_files(features, starts, copies.folder, placement.memory_limit // 3)
-        pipeline = Pipeline(
-            features, _source(logs, recipe, saved), saved, dense_type, writes_rows, joined, started
-        )
+        source = _source(logs, recipe, saved)
+        pipeline = Pipeline(features, source, saved, dense_type, writes_rows, joined, started)
         job = SampledJob.of(pipeline, recipe, sample)
         if recipe.max_rows is not None:
-            logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, features, joined, dense_type))
+            logs = limit_rows(logs, recipe.max_rows, partial(count_good_rows, pipeline))
         placement, logs = _fitted_to(placement, logs)
         pipeline = replace(pipeline, source=_source(logs, recipe, saved))
         planned = Plan(
             pipeline, recipe, header, sink, format, format_options, placement, copies.digests, notes, gate
         )
-        planned = _with_format_checked(planned) if writes_rows else planned
+        if writes_rows:  # a writer completes the options, and refuses what the format cannot hold
+            planned = replace(planned, format_options=planned.writer(planned.schema, {}).options)
         with ThreadPoolExecutor(1) as thread:  # Arrow keeps what a thread has freed until that thread ends
             thread.submit(_check_before_work, planned, job).result()
         del job, sample  # or they would stay in memory for the whole run
@@ -178,14 +190,14 @@ def _require_other_folder(inputs: _Inputs, output: Sink) -> None:
 
 
 def _folder_for_copies(output: Sink | None, stack: ExitStack) -> Path:
-    """It lasts as long as `stack`. Without an output, it is a temporary one."""
+    """Make a folder that lasts as long as `stack`: a temporary one if there is no output."""
     if output:
         return stack.enter_context(output.holding_copies())
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clickprep-")))
 
 
 def _with_split_by_time(recipe: Recipe, files: Sequence[LogFile], saved: SavedTransform | None) -> Recipe:
-    """One more day for a dataset with a past would be split in the order of its rows, which may not be that of time."""
+    """Split by time a single day that extends a dataset with a past, as its rows may be in another order."""
     first, last = files[0].log, files[-1].log
     is_unsplit = recipe.split is None and first.split is None and first.day == last.day
     time = saved.plan.time if saved and saved.is_extended and saved.plan.with_past else None
@@ -198,25 +210,15 @@ def _follows_criteo(header: Header, recipe: Recipe) -> bool:
     return header.is_criteo or (recipe.built_in is not None and not recipe.tables) or is_from_script
 
 
-def _with_sample(recipe: Recipe, binding: Binding, workers: int) -> tuple[Recipe, Binding, RowSample]:
-    """Sample the logs for the checks. That also shows the size of a small log, which decides its frequency limit."""
-    if not recipe.is_for_own_log:
-        sample = sample_rows(binding.logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0, workers=workers)
-        return recipe, binding, sample
-    sample = sample_rows(binding.logs, workers=workers)
-    if recipe.stated.get("frequency_limit") is None:
-        limit = usual_limit(min(sample.estimated_rows, recipe.max_rows or math.inf))
-        recipe = recipe.updated({"frequency_limit": limit})
-        note = f"frequency limit: {limit}, for logs of this size"
-        binding = binding._replace(
-            features=with_limits(binding.features, recipe), notes=[*binding.notes, note]
-        )
-    return recipe, binding, sample
+def _sample(logs: Sequence[Log], recipe: Recipe, workers: int) -> RowSample:
+    if recipe.is_for_own_log:
+        return sample_rows(logs, workers=workers)
+    return sample_rows(logs, _SAMPLED_CRITEO_ROWS, scanned_bytes=0, workers=workers)
 
 
 def _usual_format(features: FeaturePlan, recipe: Recipe) -> str:
     """A user's own log gets Parquet where NVIDIA's trainer could not load it, or lists were guessed."""
-    schema = features.schema({each.name: 1 for each in features.vocabularies}, {})
+    schema = early_schema(features)
     has_guessed_lists = recipe.features is None and not all(slot.is_one_hot for slot in schema.slots)
     is_unfit = has_guessed_lists or absent_features(FORMATS[DEFAULT_FORMAT], schema)
     return ROOMY_FORMAT if recipe.is_for_own_log and is_unfit else DEFAULT_FORMAT
@@ -249,31 +251,24 @@ def _open_saved(
     return SavedTransform.open(extend, is_extended=True)
 
 
-def _inputs_by_split(unnamed: list[Any], named: _Inputs, has_split_rule: bool) -> _Inputs:
-    if named and (unnamed or has_split_rule):
+def _inputs_by_split(unnamed: list[Any], named: _Inputs, states_split: bool) -> _Inputs:
+    if named and (unnamed or states_split):
         raise InputError(
             "--train, --test and --validation name the splits, so give no other input and no --split"
         )
     if not named and not unnamed:
-        raise InputError("no input: name files, folders, globs or URLs")
+        raise InputError(NO_INPUT)
     return named or {None: unnamed}
 
 
-def _with_format_checked(planned: Plan) -> Plan:
-    schema = planned.schema(1)
-    is_multi_hot = not all(slot.is_one_hot for slot in schema.slots)
-    planned = replace(
-        planned, format_options=planned.format_options.resolved(planned.format, is_multi_hot=is_multi_hot)
-    )
-    planned.writer(schema, {})  # refuses what the format cannot hold
-    return planned
+def _name_of(chosen: _ChosenRecipe) -> str | None:
+    """Name the recipe for messages."""
+    if chosen is None:
+        return None
+    return str(chosen) if isinstance(chosen, str | Path) else "recipe"
 
 
-def _recipe(
-    chosen: str | Path | Recipe | Mapping[str, Any] | None,
-    settings: dict[str, Any],
-    saved: SavedTransform | None,
-) -> Recipe:
+def _recipe(chosen: _ChosenRecipe, settings: dict[str, Any], saved: SavedTransform | None) -> Recipe:
     base = saved.recipe if saved else Recipe()
     recipe = Recipe.load(chosen, base) if isinstance(chosen, str | Path) else base.updated(chosen or {})
     recipe = recipe.updated(settings)

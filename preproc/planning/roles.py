@@ -45,10 +45,10 @@ class Roles:
         self, header: Header, needs_label: bool = True, left_out: Sequence[str] = ()
     ) -> None:
         if needs_label and not self.label:
-            raise unclear_roles(header, "which column is the label; logs without one need --vocabulary")
+            raise _unclear_roles(header, "which column is the label; logs without one need --vocabulary")
         if not self.numerical and not self.categorical:
             reasons = f": {first_few(left_out)}" if left_out else ""
-            raise unclear_roles(header, f"which columns are features{reasons}")
+            raise _unclear_roles(header, f"which columns are features{reasons}")
         if all(at >= header.width for at in (*self.label, *self.numerical, *self.categorical)):
             raise InputError(
                 f"{header.place}: the roles name only partition keys, and none of the file's columns"
@@ -65,12 +65,11 @@ def choose_roles(header: Header, recipe: Recipe) -> Roles:
     else:
         roles = _by_name(header, stated, free)
     if len(set(roles["label"])) > 1 and "label" not in stated:
-        raise unclear_roles(header, "which column is the label")
+        raise _unclear_roles(header, "which column is the label")
     others = roles.pop("others")
     if not leaves_columns_open(recipe):
-        roles["categorical"] += (
-            [] if "categorical" in stated else [at for at in others if not _is_index(header, at)]
-        )
+        if "categorical" not in stated:
+            roles["categorical"] += [at for at in others if not _is_index(header, at)]
         others = []
     labels, dense, tokens = (_in_field_order(header, roles[role]) for role in _ROLES)
     return Roles(labels, dense, tokens, tuple(others))
@@ -79,12 +78,11 @@ def choose_roles(header: Header, recipe: Recipe) -> Roles:
 def leaves_columns_open(recipe: Recipe) -> bool:
     """To list both kinds of feature, or to give the layout, is to say what all the features are."""
     lists_both = recipe.numerical is not None and recipe.categorical is not None
-    return (
-        recipe.is_for_own_log and recipe.features is None and recipe.num_numerical is None and not lists_both
-    )
+    is_stated = lists_both or recipe.features is not None or recipe.num_numerical is not None
+    return recipe.is_for_own_log and not is_stated
 
 
-def unclear_roles(header: Header, what: str) -> InputError:
+def _unclear_roles(header: Header, what: str) -> InputError:
     if header.likely_fault:
         return InputError(header.likely_fault)
     no_header = " If its first row is data, pass --no-header." if header.has_guessed_header else ""
@@ -126,18 +124,13 @@ def _stated(header: Header, recipe: Recipe) -> dict[str, list[int]]:
 
 
 def _set_apart(header: Header, recipe: Recipe) -> set[int]:
-    """Find the columns that are no features merely for being left over: the weight, and what is carried.
-
-    A carried column keeps a role that its name or Criteo's layout gives it.
-    """
+    """Find the weight, and the carried columns to which neither a name nor Criteo's layout gives a role."""
     weight = () if recipe.weight is None else header.positions("weight", recipe.weight)
     is_in_layout = header.names is None and header.is_criteo
     carried = () if recipe.carry is None or is_in_layout else header.positions("carry", recipe.carry)
     names = {at: str(header.name_of(at)) for at in carried}
-    return {
-        *weight,
-        *(at for at, name in names.items() if not _role_by_name(name, {}) and not is_label_name(name)),
-    }
+    without_role = (at for at, name in names.items() if not usual_role(name) and not is_label_name(name))
+    return {*weight, *without_role}
 
 
 def _by_position(
@@ -180,9 +173,8 @@ def _unknown_layout(header: Header) -> InputError:
                 f"{header.place}: looks like Criteo without labels; encode it with --vocabulary DATASET, "
                 "where DATASET was prepared from the labelled logs"
             )
-    return unclear_roles(
-        header, f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N"
-    )
+    what = f"what its {header.width} columns hold (Criteo has 40); pass --num-numerical N"
+    return _unclear_roles(header, what)
 
 
 def _by_name(header: Header, stated: dict[str, list[int]], free: list[int]) -> dict[str, list[int]]:
@@ -193,7 +185,7 @@ def _by_name(header: Header, stated: dict[str, list[int]], free: list[int]) -> d
     others = [at for at, role in usual.items() if not role]
     unknown = [names[at] for at in others if not is_index(names[at]) and not without_type(names[at])[1]]
     if unknown and not stated:
-        raise unclear_roles(header, f"what column {unknown[0]!r} holds")
+        raise _unclear_roles(header, f"what column {unknown[0]!r} holds")
     roles = {role: stated.get(role, [at for at in usual if usual[at] == role]) for role in _ROLES}
     return roles | {"others": others}
 
@@ -209,10 +201,9 @@ def _is_index(header: Header, position: int) -> bool:
 
 
 def _in_field_order(header: Header, positions: Sequence[int]) -> tuple[int, ...]:
-    """File order, except that Criteo's usual names trade places to sort by their number."""
+    """Sort by position, except that Criteo's usual names trade places to sort by their number."""
     ordered = sorted(set(positions))
-    usual = {
-        at: role for at in ordered if at < header.width and (role := usual_role(str(header.name_of(at))))
-    }
+    in_file = (at for at in ordered if at < header.width)
+    usual = {at: role for at in in_file if (role := usual_role(str(header.name_of(at))))}
     by_number = iter(sorted(usual, key=usual.__getitem__))
     return tuple(next(by_number) if at in usual else at for at in ordered)

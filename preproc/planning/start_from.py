@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,20 +26,18 @@ from preproc.features.recipe import TABLE_SETTINGS, Recipe
 from preproc.features.steps.ids import MOST_IDS
 from preproc.features.steps.reading import Lower
 from preproc.logs.header import Column
-from preproc.logs.log import Shard
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.readers.base import LogFile
 from preproc.logs.readers.parquet.file import open_parquet
 from preproc.logs.values import Faults, read_numbers, read_tokens
 from preproc.pipeline.records import GivenVocabulary
-from preproc.pipeline.tables import require_room
+from preproc.pipeline.tables import converted_blocks, require_room
 from preproc.planning.tables import errors_in_reading, found_at_path, position_in
 from preproc.vocabulary.files import write_vocabulary
 from preproc.vocabulary.saved import SavedTransform
-from preproc.work.stages import ShardReport
 
 _STANDS_FOR_NONE = re.compile(r"<.*>|\[.*\]|__.*__")  # such as <pad> and [UNK]
-_MOST_UNUSED_IDS, _MOST_IDS_PER_TOKEN = 1_000_000, 10  # beyond both, the numbers are no rows of a table
+_MOST_UNUSED_IDS, _MOST_IDS_PER_TOKEN = 1_000_000, 10  # beyond both, the ids cannot index an embedding table
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class StartFile:
 def find_start_files(
     recipe: Recipe, inputs: Sequence[Location], saved: SavedTransform | None
 ) -> dict[str, StartFile]:
-    """Open each vocabulary's file, where a table's would be. A saved transform has started already."""
+    """Open each vocabulary's file, which is looked for as a table is. A saved dataset has its ids already."""
     found, earlier = {}, _stated(saved.recipe) if saved else {}
     for name, own in _stated(recipe).items():
         with errors_in_reading(f"vocabularies: {name}: start_from"):
@@ -66,9 +63,8 @@ def find_start_files(
                 continue
             settings = {setting: value for setting, value in own.items() if setting in TABLE_SETTINGS}
             key = own.get("token", "token")
-            file, *others = found_at_path(
-                SideTable(name, own["path"], {key: key}, None, settings), recipe, inputs
-            )
+            table = SideTable(name, own["path"], {key: key}, None, settings)
+            file, *others = found_at_path(table, recipe, inputs)
             if others:
                 raise InputError(
                     f"{Location.of(own['path'])} holds {1 + len(others)} files; join them into one"
@@ -78,7 +74,7 @@ def find_start_files(
 
 
 def without_secrets(recipe: Recipe) -> Recipe:
-    """Give the recipe as the manifest may have it."""
+    """Take the secrets out of the URLs of `start_from`, as the manifest holds the recipe."""
     stated = _stated(recipe)
 
     def recorded(name: str, settings: Any) -> Any:
@@ -113,9 +109,8 @@ def read_start_files(
         with errors_in_reading(f"vocabularies: {own.name}: start_from"):
             tokens = _in_id_order(*_read(start, own, plan.features_of(own), room), own, start)
         kept = batch_of({"token": tokens, "count": np.zeros(len(tokens), np.int64)})
-        given[own.name] = GivenVocabulary(
-            len(tokens), write_vocabulary(path, [kept], 1 + own.unknown).digest, path
-        )
+        written = write_vocabulary(path, [kept], 1 + own.unknown)
+        given[own.name] = GivenVocabulary(len(tokens), written.digest, path)
     return given
 
 
@@ -155,14 +150,13 @@ def _read(
 ) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.int64]]:
     """Give the tokens, their ids and their lines. The ids for missing and unknown tokens are left out."""
     positions, first_id = _columns(start, vocabulary.name)
-    shard = Shard(start.file.log_of(Columns(tokens=tuple(positions)), positions[1:]), 0)
+    wanted = start.file.log_of(Columns(tokens=tuple(positions)), positions[1:])
 
     def converted(block: RawBlock) -> RawBlock:
         faults: Faults = {}
         of_tokens, of_ids = block.findings(0, faults), block.findings(len(positions) - 1, faults)
-        tokens = read_tokens(
-            block.arrays[0], replace(of_tokens, rules=replace(of_tokens.rules, is_exact=features[0].is_exact))
-        )
+        rules = replace(of_tokens.rules, is_exact=features[0].is_exact)
+        tokens = read_tokens(block.arrays[0], replace(of_tokens, rules=rules))
         if all(Lower() in feature.parts for feature in features):
             tokens = Lower().apply(tokens, of_tokens)
         ids = read_numbers(block.arrays[1], of_ids) if first_id is None else block.lines + (first_id - 1.0)
@@ -175,12 +169,8 @@ def _read(
         kept = to_arrow(np.where(is_id, ids, 0).astype(np.int64))
         return block.with_arrays([tokens, kept], ["token", "id"]).without(faults)
 
-    def blocks() -> Iterator[RawBlock]:
-        with closing(shard.raw_blocks()) as raw:
-            yield from shard.good_rows((converted(each) for each in raw), ShardReport(), Path(os.devnull))
-
     tokens, ids, lines, size = [], [], [], 0
-    for block in blocks():
+    for block in converted_blocks(wanted, converted):
         rows = np.flatnonzero(to_numpy(block.arrays[1]) > vocabulary.unknown)
         tokens.append(block.arrays[0].take(to_arrow(rows)))
         ids.append(to_numpy(block.arrays[1])[rows])
@@ -206,9 +196,7 @@ def _in_id_order(
 ) -> pa.Array:
     """Ids run without a gap in a vocabulary, so one that the file skips gets a token that says so."""
     place, first, size = start.file.header.place, 1 + vocabulary.unknown, int(ids.max()) + 1
-    kept = np.flatnonzero(
-        ~is_null(tokens)
-    )  # an id without a token has a row in the user's table all the same
+    kept = np.flatnonzero(~is_null(tokens))  # an id without a token still counts towards `size`
     tokens, ids, lines = tokens.take(to_arrow(kept)), ids[kept], lines[kept]
     for what, numbers in (("token", to_numpy(tokens.dictionary_encode().indices)), ("id", ids)):
         order = np.argsort(numbers, kind="stable")

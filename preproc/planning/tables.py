@@ -52,9 +52,7 @@ class TableFiles:
         if self.is_stored:  # it begins with the whole key, and any time
             keys, as_of = [0], as_of and TimeColumn(1, Clock(unit="us"))
         used = [column.partition(".")[2] for column in join.columns]
-        numbers = [
-            own for own, column in zip(used, join.columns, strict=True) if column in plan.number_columns
-        ]
+        numbers = [column.partition(".")[2] for column in join.columns if column in plan.number_columns]
         with errors_in_reading(f"tables: {join.name}"):
             logs = []
             for each in self.files:
@@ -82,7 +80,7 @@ class TableFiles:
 
 @contextmanager
 def errors_in_reading(place: str) -> Iterator[None]:
-    """The readers advise flags, but those are for the logs."""
+    """Start errors with `place`. Where a reader advises a flag, which is for the logs, say what to write here."""
     try:
         yield
     except InputError as error:
@@ -130,16 +128,11 @@ def open_table(
 ) -> TableFiles:
     """Of the recipe's settings for reading, only `missing` holds for its tables too."""
     named = [*recipe.column_names(), *(map(str, saved.plan.join_of) if saved else ())]
-    wanted = [
-        rest
-        for name, _, rest in (each.partition(".") for each in named)
-        if name.lower() == table.name.lower()
-    ]
+    parts = (column.partition(".") for column in named)
+    wanted = [rest for name, _, rest in parts if name.lower() == table.name.lower()]
     own = [*table.keys.values(), *([table.as_of.column] if table.as_of else []), *wanted]
-    usual = {
-        "missing": recipe.missing,
-        "header": all(isinstance(key, str) for key in table.keys.values()) or None,
-    }
+    has_named_keys = all(isinstance(key, str) for key in table.keys.values())
+    usual = {"missing": recipe.missing, "header": has_named_keys or None}
     settings = Recipe().updated({**usual, **table.settings, "categorical": own})
     [first, *others], path = places, None
     if not (others or first.alias or first.query or first.login):  # without its secrets a URL may be another

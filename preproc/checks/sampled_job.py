@@ -46,8 +46,7 @@ class SampledJob:
     @classmethod
     def of(cls, pipeline: Pipeline, recipe: Recipe, sample: RowSample) -> SampledJob:
         plan = pipeline.features
-        sample = _thinned(pipeline, sample)
-        sample = replace(sample, blocks=[_joined(pipeline, block) for block in sample.blocks])
+        sample = _with_joined_columns(sample, pipeline)
         for condition in plan.where:
             at = plan.inputs.index(condition.column)
             sample = sample.where(partial(_holds, condition, at))
@@ -65,37 +64,32 @@ class SampledJob:
 
     @cached_property
     def times(self) -> Numbers | None:
-        """Of the sampled rows, in seconds, if the plan reads their time."""
+        """The sampled rows' times in seconds, if the plan reads them."""
         time = self.plan.time
         is_read = time is not None and time.column in self.profiles
         return self.profiles[time.column].read(time.clock.read) if time and is_read else None
 
     @cached_property
     def new_features(self) -> tuple[Feature, ...]:
-        """Those whose steps the user can change. New logs must be encoded as the stored dataset was."""
+        """The features whose steps the user can change: none, if the steps are a saved dataset's."""
         return () if self.pipeline.saved else (*self.plan.dense, *self.plan.categorical)
 
     @cached_property
     def splits(self) -> NDArray[np.intp]:
         """Give each sampled row the place in SPLITS that the order of the rows would."""
         source = self.pipeline.source
-        sizes = source.split_rule.sizes(
-            np.bincount(self.sample.log_indexes, minlength=len(source.logs)).tolist()
-        )
+        log_rows = np.bincount(self.sample.log_indexes, minlength=len(source.logs))
+        sizes = source.split_rule.sizes(log_rows.tolist())
         return np.repeat([SPLITS.index(split) for split in sizes], list(sizes.values()))
 
     @property
     def clocks(self) -> list[tuple[Column, Clock]]:
         """The columns that are read as times, and how."""
         plan, split = self.plan, self.plan.split
-        read = [
-            (each.columns[0], step.clock) for each in plan.features if isinstance(step := each.steps[0], Time)
-        ]
-        read += [
-            (own.column, own.bound.clock)
-            for own in plan.where
-            if isinstance(own, Comparison) and own.bound.clock
-        ]
+        firsts = ((feature.columns[0], feature.steps[0]) for feature in plan.features)
+        read = [(column, step.clock) for column, step in firsts if isinstance(step, Time)]
+        compared = (condition for condition in plan.where if isinstance(condition, Comparison))
+        read += [(each.column, each.bound.clock) for each in compared if each.bound.clock]
         if isinstance(split, TimeSplit) and split.clock and split.column is not None and not split.shares:
             read.append((split.column, split.clock))
         if plan.time and plan.time.column in plan.columns:
@@ -130,21 +124,19 @@ class SampledJob:
             yield AppliedStep(step, values, values := step.apply(values, Findings()))
 
 
-def _thinned(pipeline: Pipeline, sample: RowSample) -> RowSample:
-    """Keep so few rows that the tables' columns fit, though they hold long lists for the most active keys."""
-    plan, tables = pipeline.features, open_tables(pipeline.tables)
-    joined = [column for column in plan.inputs if column in plan.join_of]
-    blocks = (JoinedRows.of(plan, tables, block) for block in sample.blocks)
-    stride = (
-        1 + sum(int(np.sum(rows.row_bytes(column))) for rows in blocks for column in joined) // MOST_BYTES
-    )
-    return sample.where(lambda block: np.arange(len(block)) % stride == 0) if stride > 1 else sample
-
-
-def _joined(pipeline: Pipeline, block: RawBlock) -> RawBlock:
+def _with_joined_columns(sample: RowSample, pipeline: Pipeline) -> RowSample:
+    """Keep so few rows that the tables' columns fit, even if they hold long lists for the most active keys."""
     plan = pipeline.features
-    rows = JoinedRows.of(plan, open_tables(pipeline.tables), block)
-    return block.with_arrays(list(map(rows.column, plan.inputs)), list(map(str, plan.inputs)))
+    rows_of = partial(JoinedRows.of, plan, open_tables(pipeline.tables))
+    joined = [column for column in plan.inputs if column in plan.join_of]
+    sizes = (int(np.sum(rows.row_bytes(column))) for rows in map(rows_of, sample.blocks) for column in joined)
+    if (stride := 1 + sum(sizes) // MOST_BYTES) > 1:
+        sample = sample.where(lambda block: np.arange(len(block)) % stride == 0)
+
+    def with_inputs(block: RawBlock) -> RawBlock:
+        return block.with_arrays(list(map(rows_of(block).column, plan.inputs)), list(map(str, plan.inputs)))
+
+    return replace(sample, blocks=list(map(with_inputs, sample.blocks)))
 
 
 def _holds(condition: Condition, at: int, block: RawBlock) -> NDArray[np.bool_]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ TokenColumns = Sequence[Sequence[str]]  # per vocabulary, its features' columns 
 
 
 def token_columns(progress: Progress) -> TokenColumns:
-    """Give none while any tokens are still to come, as those of `[fill: median, vocab]` are at first."""
+    """List the columns to number: none until all tokens are there. `[fill: median, vocab]` has to wait."""
     plan = progress.plan
     return [
         [*map(values_column, plan.features_of(each)), *map(own_token_column, plan.counted_apart(each))]
@@ -60,7 +59,7 @@ def token_columns(progress: Progress) -> TokenColumns:
 
 
 def _counted_columns(plan: FeaturePlan) -> TokenColumns:
-    """Earlier rows' tokens have been counted in those rows."""
+    """Leave out the lists of a past, whose tokens are counted in the rows that they came from."""
     return [
         [values_column(own) for own in plan.features_of(each) if own.steps_without_past is None]
         + list(map(own_token_column, plan.counted_apart(each)))
@@ -75,20 +74,17 @@ def write_pieces(
     pieces, batch = list[DerivedPiece](), next(batches, None)
     with task.create("dictionaries") as append:
         while batch is not None:
-            numberer, writer = _Numberer(columns), None
-            with ExitStack() as stack:
+            numberer = _Numberer(columns)
+            with PieceWriter(task, f"rows-{len(pieces)}") as writer:
                 while batch is not None and numberer.takes(batch, sizing):
-                    numbered = numberer.numbered(batch)
-                    writer = writer or PieceWriter(task, f"rows-{len(pieces)}", numbered.schema, stack)
-                    writer.write(numbered)
+                    writer.write(numberer.numbered(batch))
                     batch = next(batches, None)
-            assert writer  # a chunk takes its first batch, however large
-            pieces.append(writer.piece(numberer.finish(append, task.final / "dictionaries")))
+            pieces += writer.pieces(numberer.finish(append, task.final / "dictionaries"))
     return pieces
 
 
 class _Numberer:
-    """The tables of one chunk."""
+    """Numbers and counts the tokens of one chunk."""
 
     def __init__(self, columns: TokenColumns) -> None:
         self.rows, self._tokens = 0, [0] * len(columns)
@@ -96,7 +92,8 @@ class _Numberer:
         self._tables = TokenTables.of_chunk(self._arena, len(columns))
 
     def takes(self, batch: pa.RecordBatch, sizing: Sizing) -> bool:
-        more = (sum(len(_spelled(batch[name])) for name in own) for own in self._columns)
+        """Tell whether the chunk has room for the batch. It takes its first one, however large."""
+        more = (sum(len(_strings(batch[name])) for name in own) for own in self._columns)
         goes_on = sizing.chunk_goes_on(self.rows, self._tables.bytes_after(more))
         return goes_on and sum(self._tokens) < _MOST_TOKENS
 
@@ -104,7 +101,7 @@ class _Numberer:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         for at, names in enumerate(self._columns):
             for name in names:
-                numbers = self._tables.numbers_of(_spelled(arrays[name]), at)
+                numbers = self._tables.numbers_of(_strings(arrays[name]), at)
                 self._tokens[at] += len(numbers)
                 if isinstance(items := items_of(arrays[name]), pa.DictionaryArray):
                     of_dictionary, numbers = numbers, to_numpy(items.indices).copy()
@@ -118,7 +115,7 @@ class _Numberer:
         return DerivedChunk(self.rows, dictionaries, tuple(self._tokens))
 
 
-def _spelled(column: pa.Array) -> pa.Array:
+def _strings(column: pa.Array) -> pa.Array:
     """Give the strings that a column's tokens are, or that they point to."""
     return items.dictionary if isinstance(items := items_of(column), pa.DictionaryArray) else items
 

@@ -30,27 +30,28 @@ from preproc.logs.readers.base import LogFile, stated_rules
 from preproc.logs.readers.text import DelimitedReader
 from preproc.logs.values import Findings, ValueRules, is_readable, read_numbers, unreadable_cause
 from preproc.planning.guess_roles import settle_roles
-from preproc.planning.matching import Places, absent_column, match_columns
+from preproc.planning.matching import Places, absent_column, columns_for_scoring, match_columns
 from preproc.planning.roles import leaves_columns_open
 from preproc.vocabulary.saved import SavedTransform
 
 _MOST_SAMPLED_FILES = 8
+_Matched = Sequence[tuple[LogFile, Places]]  # each file, and where it has the plan's columns
 
 
-class Binding(NamedTuple):
+class PlannedFeatures(NamedTuple):
     features: FeaturePlan
     header: Header  # that the features' names and positions refer to
     logs: list[Log]
     notes: list[str]  # on what the role flags made of a user's own columns
 
 
-def bind(
+def plan_features(
     files: Sequence[LogFile],
     recipe: Recipe,
     recipe_name: str | None,
     saved: SavedTransform | None,
     tables: Mapping[str, OpenTable],
-) -> Binding:
+) -> PlannedFeatures:
     notes: list[str] = []
     first, in_recipe = files[0].header, errors_in(recipe_name) if recipe_name else nullcontext()
     if saved is not None:
@@ -65,69 +66,58 @@ def bind(
     else:
         settled, model = settle_roles(files, recipe), first
         roles = Columns(settled.roles.label, settled.roles.numerical, settled.roles.categorical)
+        guessed = {at: guess.features for at, guess in settled.guessed.items()}
         with in_recipe:
-            plan = plan_of_roles(
-                recipe, first, roles, {at: own.features for at, own in settled.guessed.items()}
-            )
+            plan = plan_of_roles(recipe, first, roles, guessed)
         notes = settled.describe(plan, first) if recipe.is_for_own_log else []
         if leaves_columns_open(recipe):
             files = [file.with_all_columns_wanted() for file in files]
-    places = [match_columns(plan, model, file.header, recipe, saved is not None) for file in files]
+    matched = [(file, match_columns(plan, model, file.header, recipe, saved is not None)) for file in files]
     if saved is not None:
-        plan = _without_absent(plan, saved, files, places)
-    columns, signed = plan.columns, _signed_labels(plan, recipe, files, places)
+        plan = _without_absent(plan, saved, matched)
+    signed = _signed_labels(plan, recipe, matched)
     bad_rows, logs = BadRowRule(recipe.on_bad_row == "skip", recipe.max_bad_share < 0.5), []
-    for file, own in zip(files, places, strict=True):
-        _require_readable(plan, file, own)
+    for file, places in matched:
+        _require_readable(plan, file, places)
         wanted = Columns(
-            tokens=tuple(own[column] for column in columns),
-            has_labels=any(own[column] < file.header.width for column in plan.label_columns),
-            signed_labels=tuple(own[column] for column in signed if own[column] < file.header.width),
+            tokens=tuple(places[column] for column in plan.columns),
+            has_labels=any(places[column] < file.header.width for column in plan.label_columns),
+            signed_labels=tuple(places[column] for column in signed if places[column] < file.header.width),
         )
-        logs.append(
-            replace(
-                file.log_of(wanted, [own[column] for column in plan.number_columns if column in own]),
-                bad_rows=bad_rows,
-            )
-        )
-    _require_same_carried_types(plan, files, places)
-    return Binding(replace(plan, rules=_rules_for_requests(logs, recipe, saved)), model, logs, notes)
+        numbers = [places[column] for column in plan.number_columns if column in places]
+        logs.append(replace(file.log_of(wanted, numbers), bad_rows=bad_rows))
+    _require_same_carried_types(plan, matched)
+    return PlannedFeatures(replace(plan, rules=_rules_for_requests(logs, recipe, saved)), model, logs, notes)
 
 
 def _with_optional_keys(file: LogFile, saved: SavedTransform) -> LogFile:
     """In JSON Lines an absent key is a missing value, unless another key looks like its misspelling."""
     header, model = file.header, saved.header
-    read = replace(saved.plan.without_labels(), weight=None).columns
+    read = columns_for_scoring(saved.plan)
     absent = [column for column in read if header.find(column) is None]
     if len(absent) == len(read):
         return file
     unknown = (name for name in header.names or () if model.find(name) is None)
     misspelt = {nearly_named(name, absent) for name in unknown}
-    return file.with_columns(
-        column for column in absent if column not in misspelt and column in (model.names or ())
-    )
+    optional = (column for column in absent if column not in misspelt and column in (model.names or ()))
+    return file.with_columns(optional)
 
 
-def _without_absent(
-    plan: FeaturePlan, saved: SavedTransform, files: Sequence[LogFile], places: Sequence[Places]
-) -> FeaturePlan:
+def _without_absent(plan: FeaturePlan, saved: SavedTransform, matched: _Matched) -> FeaturePlan:
     """Logs that are only scored may lack the labels and the weight. Those that extend a dataset may not."""
 
     def are_absent(columns: Sequence[Column], what: str) -> bool:
-        lacking = [
-            (file, column)
-            for file, own in zip(files, places, strict=True)
-            for column in columns
-            if column not in own
-        ]
-        if lacking and saved.is_extended:
-            cause = absent_column(lacking[0][1], saved.header, lacking[0][0].header)
+        lacking = [(file, column) for file, places in matched for column in columns if column not in places]
+        if not lacking:
+            return False
+        file, column = lacking[0]
+        if saved.is_extended:
+            cause = absent_column(column, saved.header, file.header)
             raise InputError(f"{cause}; --extend needs every label and the weight")
-        whole = [file for file, own in zip(files, places, strict=True) if own.keys() >= set(columns)]
-        if lacking and whole:
-            both = f"{lacking[0][0].header.place} and {whole[0].header.place}"
+        if whole := [other for other, places in matched if places.keys() >= set(columns)]:
+            both = f"{file.header.place} and {whole[0].header.place}"
             raise InputError(f"{both}: only one of them has {what}; prepare them apart")
-        return bool(lacking)
+        return True
 
     if are_absent(plan.label_columns, "labels"):
         if plan.negatives:
@@ -137,15 +127,13 @@ def _without_absent(
     return replace(plan, weight=None) if are_absent(weight, "the weight") else plan
 
 
-def _signed_labels(
-    plan: FeaturePlan, recipe: Recipe, files: Sequence[LogFile], places: Sequence[Places]
-) -> list[Column]:
-    """Find the labels of -1 and 1: once for a job, so that a 0 among them is a fault wherever it stands."""
+def _signed_labels(plan: FeaturePlan, recipe: Recipe, matched: _Matched) -> list[Column]:
+    """Find the labels of -1 and 1. This holds for all files, so a 0 among them is a fault wherever it stands."""
     plain = [column for column in plan.label_columns if column in plan.binary_columns]
     if recipe.signed_labels is not None:
         return plain if recipe.signed_labels else []
     tested = {each.column for each in plan.where}  # `where` speaks of the values as they are written
-    sampled = list(zip(files, places, strict=True))[:: 1 + len(files) // _MOST_SAMPLED_FILES]
+    sampled = matched[:: 1 + len(matched) // _MOST_SAMPLED_FILES]
 
     def looks_signed(column: Column) -> bool:
         """-1 alone does not count, since contests write it for labels that they hold back."""
@@ -179,13 +167,11 @@ def _require_readable(plan: FeaturePlan, file: LogFile, places: Places) -> None:
                 raise InputError(f"{header.place}: column {header.name_of(at)!r} {cause}{advice}")
 
 
-def _require_same_carried_types(
-    plan: FeaturePlan, files: Sequence[LogFile], places: Sequence[Places]
-) -> None:
+def _require_same_carried_types(plan: FeaturePlan, matched: _Matched) -> None:
     for column in (each for each in plan.carry if each not in plan.join_of):
         found = {
             file.types[own[column]] if own[column] < file.header.width else pa.string(): file.header.place
-            for file, own in zip(files, places, strict=True)
+            for file, own in matched
         }
         if len(found) > 1:
             described = " and ".join(f"{kind} in {name}" for kind, name in found.items())
