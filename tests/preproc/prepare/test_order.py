@@ -122,6 +122,12 @@ def test_a_row_limit_takes_the_first_rows_of_each_day(prepare, tmp_path):
     ]
 
 
+def test_a_trial_goes_on_into_the_next_file(prepare, tmp_path):
+    parts = [write_log(tmp_path / f"part-{at}", numbered(10 * at, 10 * at + 10)) for at in range(3)]
+    manifest = clickprep.Manifest.find(prepare(parts, max_rows=14, **NUMBERED))
+    assert [each["rows"] for each in manifest.inputs] == [10, 4]
+
+
 def test_last_day_needs_days(refusal, tmp_path):
     assert "needs two or more days" in refusal(
         write_log(tmp_path / "log", numbered(0, 9)), split="last-day", **NUMBERED
