@@ -15,7 +15,6 @@ from clickprep_core.errors import InputError
 from clickprep_core.machine import format_size
 from clickprep_core.progress import log
 from clickprep_core.tasks import Result, Stage
-from preproc.engines.contract import Encoding, Job
 from preproc.engines.dask_cluster import (
     await_workers,
     check_cluster,
@@ -27,7 +26,6 @@ from preproc.engines.dask_cluster import (
 )
 from preproc.engines.mapreduce.encoding import KernelEngine
 from preproc.engines.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
-from preproc.work.scratch import Scratch
 
 
 @dataclass(frozen=True)
@@ -37,16 +35,15 @@ class DaskEngine(KernelEngine):
     def run(self, stage: Stage[Result]) -> list[Result]:
         return run_on_cluster(stage, self.client)
 
-    def encode(self, job: Job, scratch: Scratch) -> Encoding:
-        check_workers(self.client, scratch.root)
-        return super().encode(job, scratch)
-
 
 @contextmanager
 def start(placement: Placement) -> Iterator[DaskEngine]:
     config = {key: dask.config.interpret_value(str(value)) for key, value in placement.settings.items()}
     if placement.cluster is not None:
         with dask.config.set(config), joined(placement.cluster) as client:
+            await_workers(client)
+            if placement.scratch:
+                check_workers(client, placement.scratch)
             yield _sized_by_workers(client, placement)
         return
     shape = local_shape(placement)
@@ -77,7 +74,6 @@ def _sized_by_workers(client: Client, placement: Placement) -> DaskEngine:
     def capacity(dask_worker: Any) -> tuple[int, int | None]:
         return dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit
 
-    await_workers(client)
     workers = client.run(capacity)
     sizes = []
     for address, (threads, limit) in sorted(workers.items()):

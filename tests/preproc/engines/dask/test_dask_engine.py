@@ -140,11 +140,13 @@ def test_a_long_task_shows_progress_and_ends_when_its_run_stops(address, monkeyp
         assert engine.run(Stage("next", [int], [1])) == [0]  # the only thread is free again
 
 
-def test_a_worker_that_cannot_see_scratch_is_refused(address, logs, monkeypatch):
+@pytest.mark.parametrize("steps", [["vocab"], ["lower", "vocab"]], ids=["one pass", "in stages"])
+def test_a_worker_that_cannot_see_scratch_is_refused(address, logs, monkeypatch, steps):
     """This path leads to another folder in each process, as an unshared disk does on each machine."""
     monkeypatch.chdir(logs.parent)
+    options = {"recipe": {"labels": [0], "features": {14: steps}}, "scratch": "/proc/self/cwd"}
     with pytest.raises(clickprep.InputError, match=r"worker at \S+ cannot see"):
-        clickprep.prepare(logs, logs.parent / "out", scratch="/proc/self/cwd", engine="dask", cluster=address)
+        clickprep.prepare(logs, logs.parent / "out", **options, engine="dask", cluster=address)
 
 
 def test_a_worker_with_another_version_is_refused(address, logs, tmp_path, monkeypatch):
