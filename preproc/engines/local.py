@@ -1,4 +1,4 @@
-"""The embedded engine: the kernels of mapreduce/ on threads.
+"""The local engine: the kernels of mapreduce/ on threads.
 
 Stages that hold the GIL run in worker processes, one for each thread. `multiprocessing` is not used because it
 would run the caller's script again in every worker.

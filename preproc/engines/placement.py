@@ -60,7 +60,7 @@ class Placement:
     scratch: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # the profile's section, and --conf
     cluster: Any = None  # a Spark master URL or SparkSession; a Dask scheduler address or Client
-    uses_processes: bool = False  # the embedded engine's workers are processes, not threads
+    uses_processes: bool = False  # the local engine's workers are processes, not threads
     reader_bytes: int = 0  # set aside for each worker, to read Parquet
 
     @property
@@ -94,11 +94,11 @@ class Placement:
         return replace(self, workers=workers, reader_bytes=footer_bytes)
 
     def with_read_budget(self) -> tuple[Placement, ReadBudget]:
-        """Set memory aside for Polars' reader, if the embedded engine can spare it and has processes of its own.
+        """Set memory aside for Polars' reader, if the local engine can spare it and has processes of its own.
 
         In a caller's process, Polars' threads would not keep to the workers, and would deadlock a later fork.
         """
-        has_own_processes = self.kind.is_embedded and (self.uses_processes or is_dedicated())
+        has_own_processes = self.kind.is_local and (self.uses_processes or is_dedicated())
         spare = min(self._worker_bytes // 2, _MOST_READ_BYTES)
         if not has_own_processes or spare < _LEAST_READ_BYTES:
             return self, ReadBudget()
@@ -109,7 +109,7 @@ class Placement:
         """Threads start at once and share memory. Processes scale further, if the job repays their start."""
         processes = replace(self, uses_processes=True)
         is_large = self.workers > MOST_THREADS and fields >= FEWEST_PROCESS_FIELDS * self.workers
-        if self.kind.is_embedded and is_large and processes.task_bytes >= LEAST_TASK_BYTES:
+        if self.kind.is_local and is_large and processes.task_bytes >= LEAST_TASK_BYTES:
             return processes
         return self
 
@@ -131,7 +131,7 @@ def resolve_placement(
     if device not in ENGINES[engine].devices:
         others = ", ".join(sorted(kind.name for kind in ENGINES.values() if "gpu" in kind.devices))
         raise InputError(f"the {engine} engine does not run on {device!r}; for a GPU choose one of {others}")
-    if ENGINES[engine].is_embedded and (conf or cluster is not None):
+    if ENGINES[engine].is_local and (conf or cluster is not None):
         raise InputError("--conf and --cluster apply to the other engines; choose one with --engine")
     settings = _load_profile(profile or (_gpu_profile() if device == "gpu" else None))
     stated_limit = memory_limit if memory_limit is not None else settings.get("memory_limit")

@@ -81,7 +81,7 @@ def local_cores(placement: Placement) -> int:
     if memory.most_cores < 1:
         raise InputError(
             f"a memory limit of {format_size(placement.memory_limit)} is too small for a local Spark; "
-            f"the minimum is {format_size(memory.LEAST_LIMIT)}. The embedded engine needs less"
+            f"the minimum is {format_size(memory.LEAST_LIMIT)}. The local engine needs less"
         )
     return min(placement.workers, memory.most_cores)
 

@@ -1,4 +1,4 @@
-"""One suite for every engine: the rules, and the same bytes as the embedded engine on one worker."""
+"""One suite for every engine: the rules, and the same bytes as the local engine on one worker."""
 
 import gzip
 import json

@@ -37,9 +37,9 @@ def logs(rows, tmp_path):
     return write_days(tmp_path / "logs", [rows[:100], rows[100:200], rows[200:]])
 
 
-def assert_equals_embedded(dataset, inputs, **options):
-    clickprep.prepare(inputs, dataset.with_name("embedded"), **options)
-    assert contents(dataset) == contents(dataset.with_name("embedded"))
+def assert_equals_local(dataset, inputs, **options):
+    clickprep.prepare(inputs, dataset.with_name("local"), **options)
+    assert contents(dataset) == contents(dataset.with_name("local"))
 
 
 def run_script(arguments, logs, **environment):
@@ -57,7 +57,7 @@ def test_tokens_that_pandas_would_merge_stay_apart(engine, tmp_path, longest):
     pq.write_table(pa.table({"label": [0] * len(tokens), "C1": tokens[::-1]}), tmp_path / "log")
     clickprep.prepare(tmp_path / "log", tmp_path / "dataset", frequency_limit=1, **like_criteo(0), **engine)
     assert vocabulary(tmp_path / "dataset", 0) == [(token, 1) for token in tokens]
-    assert_equals_embedded(tmp_path / "dataset", tmp_path / "log", frequency_limit=1, **like_criteo(0))
+    assert_equals_local(tmp_path / "dataset", tmp_path / "log", frequency_limit=1, **like_criteo(0))
 
 
 def test_a_saved_vocabulary_may_be_empty_or_longer_than_the_new_tokens(engine, tmp_path):
@@ -73,7 +73,7 @@ def test_no_rows_to_count(engine, logs, tmp_path):
     options = {**like_criteo(2), "split": "0,1,0", "fit_on": "train"}
     clickprep.prepare(logs, tmp_path / "dataset", **options, **engine)
     assert vocabulary(tmp_path / "dataset", 0) == []
-    assert_equals_embedded(tmp_path / "dataset", logs, **options)
+    assert_equals_local(tmp_path / "dataset", logs, **options)
 
 
 def test_counts_add_up_over_partitions_that_the_train_split_cuts(engine, tmp_path):
@@ -82,7 +82,7 @@ def test_counts_add_up_over_partitions_that_the_train_split_cuts(engine, tmp_pat
     clickprep.prepare(
         logs, tmp_path / "dataset", **options, **engine | {"conf": {"partition_fraction": 1e-9}}
     )
-    assert_equals_embedded(tmp_path / "dataset", logs, **options)
+    assert_equals_local(tmp_path / "dataset", logs, **options)
 
 
 def test_a_rerun_does_not_count_again(engine, logs, tmp_path, monkeypatch, caplog):
@@ -99,7 +99,7 @@ def test_a_rerun_does_not_count_again(engine, logs, tmp_path, monkeypatch, caplo
         run(**engine)
     run(**engine | {"conf": {"partition_fraction": 1e-9}})
     assert caplog.text.count("fitting Categorify") == 1
-    assert_equals_embedded(tmp_path / "dataset", logs, **options)
+    assert_equals_local(tmp_path / "dataset", logs, **options)
 
 
 def test_a_fault_inside_the_workflow_keeps_its_message(engine, tmp_path):
@@ -112,7 +112,7 @@ def test_nvidias_command_runs_quietly_on_its_own_cluster(logs, tmp_path):
     ran = run_script(["2", "CPU", "NVTabular", "--num-numerical", "2", "--workers", "1"], logs)
     assert ran.returncode == 0, ran.stderr
     assert "warn" not in ran.stderr.lower()
-    assert_equals_embedded(tmp_path / "dataset", logs, **like_criteo(2), frequency_limit=2)
+    assert_equals_local(tmp_path / "dataset", logs, **like_criteo(2), frequency_limit=2)
 
 
 def test_without_a_gpu_the_cpu_command_is_given(logs, tmp_path):
