@@ -2,8 +2,8 @@
 
 The module that an engine's record names has two functions: `check(placement)` and the context manager
 `start(placement)`, which yields an Engine. If it may keep a clean copy of the logs, `copies_logs(placement)` says
-when. All that it returns must be plain data (see `plain_data`), and refer only to files in the scratch folder: a
-resumed run takes it from a receipt. An engine that keeps rows elsewhere overrides `resumable`.
+when. An engine's results must be plain data (see `plain_data`), and refer only to files in the scratch folder, as a
+resumed run takes them from a receipt. An engine that keeps rows elsewhere overrides `resumable`.
 """
 
 from __future__ import annotations
@@ -26,7 +26,6 @@ from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedPart, HostShuffler, Shuffler
 from preproc.shuffle.records import RecordLayout
 from preproc.vocabulary.dictionary import CountedColumn, EntryIds
-from preproc.work.receipts import ResumableTask
 from preproc.work.scratch import Scratch
 from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardResult, TokenSource
@@ -90,7 +89,7 @@ class Ranking:
     ids: Sequence[Sequence[EntryIds]]  # per column, what `Dictionary.ranks` takes
 
     def release(self) -> None:
-        """It holds no rows."""
+        """Do nothing: unlike an Encoding, it holds no rows."""
 
 
 class Engine(Runner, ABC):
@@ -109,10 +108,10 @@ class Engine(Runner, ABC):
 
     def resumable(self, work: Callable[[], Result], scratch: Scratch) -> Result:
         """Make a call of `encode` or `rank`, unless an earlier run has left its result."""
-        return ResumableTask(scratch.of_job("encoding"), lambda _: work())()
+        return scratch.run_once("encoding", lambda _: work())
 
     def shuffler(self, sizing: Sizing, layout: RecordLayout) -> Shuffler:
-        """For the parts of a one-pass job."""
+        """Choose how the parts of a one-pass job are shuffled."""
         return HostShuffler(sizing, layout)
 
 

@@ -18,18 +18,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clickprep_core.errors import ClickprepError
 from clickprep_core.tasks import Runner, SharedItems, Stage
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.reader import Block, block_rows
 from preproc.engines.contract import Counts, Encoding, Engine, Job, RankedColumn, Ranking
 from preproc.features.fused import NoValues
 from preproc.features.limits import TokenLimit
-from preproc.shuffle.host import EncodedPart
+from preproc.shuffle.host import EncodedPart, require_each_row_once
 from preproc.vocabulary.dictionary import HASHES, Dictionary, EntryIds, read_entries
 from preproc.work.arena import Arena
 from preproc.work.files import read_into
-from preproc.work.receipts import ResumableTask, TaskFolder
+from preproc.work.receipts import TaskFolder
 from preproc.work.scratch import Scratch
 from preproc.work.stages import ShardReport, ShardResult
 
@@ -61,7 +60,7 @@ class _ChunkTokens:
 
     dictionaries: tuple[Dictionary, ...]
     estimated_rows: int
-    repeats: bool  # each entry by its count
+    repeats: bool  # whether a token comes as often as it was counted, or once
 
     @property
     def stored_bytes(self) -> int:
@@ -80,19 +79,17 @@ class _ChunkTokens:
         step = block_rows(Columns(tokens=tuple(range(columns))))
         for start in range(0, total, step):
             rows = np.arange(start, min(start + step, total))
-            table = np.array(
-                [own[end.searchsorted(rows, "right")] for own, end in zip(keys, ends, strict=True)]
-            )
+            table = [own[end.searchsorted(rows, "right")] for own, end in zip(keys, ends, strict=True)]
             report.rows, no_numbers = report.rows + len(rows), np.empty((len(rows), 0))
-            yield Block(no_numbers, no_numbers, table, entries.text, rows, [], 1, 0)
+            yield Block(no_numbers, no_numbers, np.array(table), entries.text, rows, [], 1, 0)
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """A TokenSource."""
+    """The TokenSource of a group of columns."""
 
     shards: tuple[_ChunkTokens, ...]
-    counted: int  # the first so many
+    counted: int  # how many of the first shards the vocabulary is counted over
 
     def counted_rows(self, results: Sequence[ShardResult]) -> int:
         return sum(each.report.rows for each in results[: self.counted])
@@ -115,22 +112,16 @@ class _IdRun(NamedTuple):
 def _entry_ids(
     encoding: Encoding, skipped_shards: int, columns: int, engine: Engine, scratch: Scratch
 ) -> list[EntryIds]:
-    """Put the ids of the later shards in order, column by column. An engine gives its rows in any order."""
+    """Collect the ids of the rows after `skipped_shards`, by column and in order. Engines give rows in any order."""
     bounds = np.cumsum([0, *(each.report.rows for each in encoding.shards)])[skipped_shards:]
-    parts = encoding.parts
-    storing = [
-        ResumableTask(scratch.of_job("ids", at), partial(_store, part, int(bounds[0])))
-        for at, part in enumerate(parts)
-    ]
-    stored = engine.run(Stage("look up", storing, [part.rows for part in parts], "tokens"))
+    storing = scratch.tasks("ids", (partial(_store, part, int(bounds[0])) for part in encoding.parts))
+    stored = engine.run(Stage("look up", storing, [part.rows for part in encoding.parts], "tokens"))
     encoding.release()
     runs = SharedItems(sorted(itertools.chain(*stored)))
-    if sum(run.rows for run in runs) != bounds[-1] - bounds[0]:
-        raise ClickprepError("the engine lost rows; nothing was published")
-    joining = [
-        ResumableTask(scratch.of_job("column ids", at), partial(_join, runs, at, bounds - bounds[0]))
-        for at in range(columns)
-    ]
+    require_each_row_once(sum(run.rows for run in runs) == bounds[-1] - bounds[0])
+    joining = scratch.tasks(
+        "column ids", (partial(_join, runs, at, bounds - bounds[0]) for at in range(columns))
+    )
     return engine.run(Stage("order ids", joining, [1] * columns, "columns"))
 
 

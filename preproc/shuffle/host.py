@@ -24,7 +24,7 @@ from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch, narrowest_id_type
 
 _WRITE_BYTES = 1 << 21  # the page cache takes large writes at half the cost
-_BATCH_BYTES = 12 << 20  # a usual bucket, as each column of a batch becomes one write
+_BATCH_BYTES = 12 << 20  # room for a usual bucket, as each column of a batch becomes one write
 _INDEX_BYTES = 8  # per record, while it is sorted
 
 
@@ -61,7 +61,7 @@ class Scattered:
 def _read(
     parts: Sequence[EncodedPart], most: int, tallies: NDArray[np.int64]
 ) -> Iterator[tuple[NDArray[Any], ...]]:
-    """The ordinals, values and ids of all parts' rows, at most `most` at a time and never none."""
+    """Yield the ordinals, values and ids of all parts, 1 to `most` rows at a time, and add to `tallies`."""
     for part in parts:
         for rows in part.read():
             tallies += rows.values.tallies
@@ -144,7 +144,7 @@ class Shuffler(Protocol):
     """Moves rows to their positions through runs in scratch. The order itself is the plan's."""
 
     def divide(self, part_rows: Sequence[int]) -> tuple[list[slice], int]:
-        """The parts that each task scatters, and the most rows in a bucket."""
+        """Choose the parts that each task scatters, and the most rows in a bucket."""
 
     def scatter(self, parts: Sequence[Any], plan: ShufflePlan, task: TaskFolder) -> Scattered: ...
 
@@ -184,7 +184,7 @@ class HostShuffler:
         return result
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:
-        """The rows at positions start:stop, which begin and end buckets. Batches reuse their arrays."""
+        """Yield the rows at positions start:stop, which are bounds of buckets. Batches reuse their arrays."""
         most, size = max(plan.bucket_sizes(start, stop)), self.layout.size
         step = min(most, _BATCH_BYTES // (size + len(self.layout.cardinalities)))
         arena = Arena.of_thread("write")

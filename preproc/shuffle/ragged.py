@@ -24,7 +24,7 @@ from preproc.work.runs import Runs, sorted_by_bucket, write_run
 from preproc.work.sizing import Sizing, group_by_size
 from transcode.batch import Batch, MultiHot
 
-_COPIES = 6  # of its rows that a task holds at once: as read, joined, sorted, serialised, and freed but kept
+_COPIES = 6  # a task holds its rows this often: as read, joined, sorted and serialised, and in Arrow's pool
 _AHEAD, _PREFETCHED_BYTES = 16, 192  # rows between a list's prefetch and its use, and how much of it
 _POSITION, _IDS = "position", "ids "
 CARRIED = "carried "
@@ -32,7 +32,7 @@ CARRIED = "carried "
 
 @dataclass(frozen=True)
 class RaggedShuffler:
-    """Its parts hold consecutive rows from their `first_ordinal`, and read as `as_columns` with tallies."""
+    """A part holds consecutive rows from its `first_ordinal`, and `read` yields `as_columns` batches with tallies."""
 
     sizing: Sizing
     row_bytes: int  # on average, where the rows are largest
@@ -52,9 +52,8 @@ class RaggedShuffler:
             for table, own in part.read():
                 ordinals = np.arange(ordinal, ordinal + len(table))
                 positions = to_arrow(positions_of(ordinals, plan.shuffled_rows, plan.seed))
-                held.append(
-                    pa.RecordBatch.from_arrays([*table.columns, positions], [*table.schema.names, _POSITION])
-                )
+                names = [*table.schema.names, _POSITION]
+                held.append(pa.RecordBatch.from_arrays([*table.columns, positions], names))
                 ordinal, tallies, room = ordinal + len(table), tallies + own, room - held[-1].nbytes
                 heartbeat(len(table))
                 if room <= 0:
@@ -62,7 +61,7 @@ class RaggedShuffler:
                     room = most
         if held:
             runs.append(_write_run(held, plan, task, f"run-{len(runs)}"))
-        pa.default_memory_pool().release_unused()  # or the next stage would come on top of it
+        pa.default_memory_pool().release_unused()  # or the next stage's memory would add to what the pool keeps
         return Scattered(runs, tallies)
 
     def gather(self, runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int) -> Iterator[Batch]:
@@ -75,20 +74,18 @@ class RaggedShuffler:
 def gather_columns(
     runs: Sequence[Path], plan: ShufflePlan, start: int, stop: int, is_carried: bool
 ) -> Iterator[pa.RecordBatch]:
-    """The carried columns, or all others, of the rows at positions start:stop, a bucket at a time."""
+    """Yield the carried columns, or all others, of the rows at positions start:stop, a bucket at a time."""
     buckets = plan.buckets_of(start, stop)
-    read = Runs(runs, plan.buckets).read(buckets)
-    for at, bucket, rows in zip(buckets, read, plan.bucket_sizes(start, stop), strict=True):
-        names = [
-            own for own in bucket.schema.names if own != _POSITION and own.startswith(CARRIED) == is_carried
-        ]
+    stored = Runs(runs, plan.buckets)
+    names = [own for own in stored.schema.names if own != _POSITION and own.startswith(CARRIED) == is_carried]
+    for at, bucket, rows in zip(buckets, stored.read(buckets), plan.bucket_sizes(start, stop), strict=True):
         slices = list(bucket)
         yield _taken(slices, names, order_of_places(_positions(slices) - plan.bounds[at], rows))
         heartbeat(rows)
 
 
 def _write_run(held: list[pa.RecordBatch], plan: ShufflePlan, task: TaskFolder, name: str) -> Path:
-    """Empties `held`."""
+    """Sort the held rows into a run. `held` is emptied before the run is written, to free its memory."""
     buckets = np.empty(sum(map(len, held)), np.int32)
     plan.find_buckets(_positions(held), buckets)
     order, starts = sorted_by_bucket(buckets, plan.buckets)
@@ -146,8 +143,7 @@ def as_columns(batch: Batch, carried: Mapping[str, pa.Array]) -> pa.RecordBatch:
             columns[f"{_IDS}{index}"] = lists_of(ids.offsets.astype(np.int32), ids.values)
         else:
             columns[f"{_IDS}{index}"] = to_arrow(ids)
-    columns |= carried
-    return batch_of(columns)
+    return batch_of({**columns, **carried})
 
 
 def _as_batch(rows: pa.RecordBatch) -> Batch:
@@ -160,7 +156,7 @@ def _as_batch(rows: pa.RecordBatch) -> Batch:
 
 
 def _packed(numbers: NDArray[np.float32]) -> pa.Array:
-    """A row of numbers as one value, which Arrow moves with one copy."""
+    """Make each row of numbers one value, which Arrow moves with one copy."""
     return pa.Array.from_buffers(pa.binary(4 * numbers.shape[1]), len(numbers), [None, pa.py_buffer(numbers)])
 
 

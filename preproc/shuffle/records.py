@@ -30,7 +30,7 @@ from transcode.batch import packed_id_bytes
 
 OVERRUN = 4  # bytes after the last record, as ids of any width are moved as four
 TILE_ROWS = 128
-_AHEAD = 16
+_AHEAD = 16  # records between a prefetch and its use
 _GUIDES_PER_BUCKET = 32
 
 
@@ -61,7 +61,7 @@ class ShufflePlan:
         return len(self.bounds) - 1
 
     def buckets_of(self, start: int, stop: int) -> range:
-        """Find those that make up positions start:stop."""
+        """Find the buckets that make up positions start:stop."""
         return range(*np.searchsorted(self.bounds, (start, stop)).tolist())
 
     def bucket_sizes(self, start: int, stop: int) -> list[int]:
@@ -81,7 +81,7 @@ class ShufflePlan:
 
 @inlined
 def _copy(target: NDArray[Any], to: int, source: NDArray[Any], start: int, size: int) -> None:
-    """Quicker than a call to memcpy, for records."""
+    """Copy in steps of 16 bytes, which for a record is quicker than a call to memcpy."""
     if size < 16:
         copy_bytes(target, to, source, start, size)
     else:
@@ -117,7 +117,7 @@ def pack(
     offsets: NDArray[Any],
     records: NDArray[Any],
 ) -> None:
-    """Fields are stored from left to right, each over the excess of the one before."""
+    """Ids are stored as four bytes, from left to right, so each field overwrites the excess of the one before."""
     values_at, value_bytes = offsets[len(offsets) - 1], values.shape[1]
     size = values_at + value_bytes
     for first in range(0, len(places), TILE_ROWS):

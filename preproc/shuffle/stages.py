@@ -54,10 +54,8 @@ def shuffle_and_write(
     shuffled_rows = 0 if seed is None else writer.rows["train"]
     plan = ShufflePlan(np.unique(np.array([*bounds, *cuts, total], np.int64)), shuffled_rows, seed or 0)
 
-    scatters = [
-        partial(_scatter, shuffler, group, plan, scratch.of_job("shuffle", at))
-        for at, group in enumerate(groups)
-    ]
+    tasks = scratch.tasks("shuffle", (partial(shuffler.scatter, group, plan) for group in groups))
+    scatters = [partial(_scatter_and_release, task, group) for task, group in zip(tasks, groups, strict=True)]
     scattered = runner.run(Stage("shuffle", scatters, [sum(part.rows for part in group) for group in groups]))
     runs = SharedItems(path for each in scattered for path in each.runs)
     writes = [
@@ -70,13 +68,12 @@ def shuffle_and_write(
         counts[SPLITS.index(part.split)] += own
     clicks = dict(zip(SPLITS, counts[:, 0].tolist(), strict=True))
     pieces = [piece for own, _ in written for piece in own]
-    return Written(
-        pieces, clicks, counts[:, 1:], np.sum([each.tallies for each in scattered], axis=0), runs, plan
-    )
+    tallies = np.sum([each.tallies for each in scattered], axis=0)
+    return Written(pieces, clicks, counts[:, 1:], tallies, runs, plan)
 
 
-def _scatter(shuffler: Shuffler, parts: Sequence[StoredPart], plan: ShufflePlan, folder: Path) -> Scattered:
-    scattered = ResumableTask(folder, partial(shuffler.scatter, parts, plan))()
+def _scatter_and_release(scatter: ResumableTask[Scattered], parts: Sequence[StoredPart]) -> Scattered:
+    scattered = scatter()
     for part in parts:
         part.release()
     return scattered

@@ -31,10 +31,10 @@ _MIX = 0x14D049BB133111EB  # not the table's, or a range's tokens would crowd in
 
 
 class Dictionary(NamedTuple):
-    """At `offset`: the keys (int64), their counts (int32), the long tokens' text, the index, and the places.
+    """At `offset` lie the keys (int64), their counts (int32), the long tokens' text, the index, and the places.
 
     The index has a row for each hash that occurs: the hash, its first entry and its first byte of text.
-    The places (int32) are those of the entries, from 1, by the numbers that the chunk's rows have for them.
+    The chunk's rows hold a number for each token, and places[number] (int32) is that token's entry, from 1.
     """
 
     path: Path
@@ -45,7 +45,7 @@ class Dictionary(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In bytes, up to the places."""
+        """Its bytes, without the places."""
         return 12 * self.entries + self.text_bytes + 12 * self.index_rows
 
     def places(self) -> NDArray[np.int32]:
@@ -53,7 +53,7 @@ class Dictionary(NamedTuple):
         return read_into(self.path, self.offset + self.size, np.empty(1 + self.entries, np.int32))  # type: ignore[no-any-return]
 
     def ranks(self, partitions: Sequence[EntryIds], from_end: int) -> NDArray[np.int32]:
-        """Give each number's rank, or 0. Among its column's dictionaries, this one is so far from the end."""
+        """Give each number's rank, or 0. This dictionary is at index `-from_end` among its column's."""
         by_place, filled = np.zeros(1 + self.entries, np.int32), 1
         for partition in partitions:
             filled += partition.read_of(partition.dictionaries - from_end, by_place[filled:])
@@ -66,7 +66,7 @@ class Dictionary(NamedTuple):
         return arrow_tokens(np.append(0, entries.keys)[self.places()], entries.text)
 
     def locate(self, hashes: range) -> tuple[int, int, int, int]:
-        """Where a range of hashes starts and stops: two entries, then two bytes of text."""
+        """Find where a range of hashes starts and stops among the entries, and then in the text."""
         if len(hashes) == HASHES:
             return 0, self.entries, 0, self.text_bytes
         index = np.empty((self.index_rows + 1, 3), np.int32)
@@ -76,7 +76,7 @@ class Dictionary(NamedTuple):
         return first[1], last[1], first[2], last[2]
 
     def with_counts(self, counts: NDArray[Any], append: Callable[[Any], int], path: Path) -> Dictionary:
-        """Write a copy for merging, which has no places, and has these counts, which are by number."""
+        """Write a copy with other counts, which are indexed by number. It serves only merging, so has no places."""
         by_place = np.empty(1 + self.entries, np.int32)
         by_place[self.places()] = counts
         content = read_into(self.path, self.offset, np.empty(self.size, np.uint8))
@@ -96,7 +96,7 @@ class EntryIds:
         return bounds, read_into(self.path, bounds.nbytes, np.empty(bounds[-1], np.int32))
 
     def read_of(self, dictionary: int, target: NDArray[np.int32]) -> int:
-        """Put one dictionary's ids at the front of `target`; returns how many."""
+        """Put one dictionary's ids at the front of `target`, and say how many there are."""
         with ScratchFile(self.path) as file:
             first, last = file.read_into(8 * dictionary, np.empty(2, np.int64)).tolist()
             return len(file.read_into(8 * (self.dictionaries + 1) + 4 * first, target[: last - first]))
@@ -123,8 +123,8 @@ class CountedColumn:
     """The dictionaries of all chunks for one vocabulary."""
 
     dictionaries: Sequence[Dictionary]
-    counted: int  # the first so many have counts that matter
-    limit: TokenLimit | None  # None if those are a saved vocabulary
+    counted: int  # how many of the first dictionaries add to the counts; the others only get ids
+    limit: TokenLimit | None  # None if the counted dictionaries are a saved vocabulary
 
 
 def write_dictionary(
@@ -135,7 +135,7 @@ def write_dictionary(
     path: Path,
     arena: Arena,
 ) -> Dictionary:
-    """The keys are those of the numbers from 1, and `text` holds their long tokens."""
+    """keys[i] is the token of number i + 1, and `text` holds the long tokens."""
     starts = np.zeros((HASHES + 1, 2), np.int32)
     places = arena.empty(1 + len(keys), np.int32)
     places[0] = 0
@@ -153,26 +153,24 @@ def write_dictionary(
 def write_dictionaries(
     tables: Iterable[TokenTable], append: Callable[[Any], int], path: Path, arena: Arena
 ) -> tuple[Dictionary, ...]:
-    """End a chunk. Its tables' sizes are the guess for the next one's."""
+    """Write a finished chunk's tables, and note their sizes as a guess for the next chunk."""
     dictionaries = []
     for table in tables:
-        with arena.lending():
-            dictionaries.append(
-                write_dictionary(table.keys[1:], table.counts, table.text, append, path, arena)
-            )
+        with arena.temporary_arrays():
+            written = write_dictionary(table.keys[1:], table.counts, table.text, append, path, arena)
+        dictionaries.append(written)
     arena.table_sizes = [each.entries for each in dictionaries]
     return tuple(dictionaries)
 
 
 def read_entries(dictionaries: Sequence[Dictionary], counted: int, hashes: range, arena: Arena) -> Entries:
-    """The entries in a range of hashes. Only the first `counted` dictionaries have counts above 0."""
+    """Read the entries in a range of hashes. Only the first `counted` dictionaries have counts above 0."""
     spans = np.array([dictionary.locate(hashes) for dictionary in dictionaries], np.int64).reshape(-1, 4)
     bounds, text_bounds = (np.cumsum([0, *(spans[:, i + 1] - spans[:, i])], dtype=np.int64) for i in (0, 2))
     keys, counts = arena.empty(bounds[-1], np.int64), arena.zeros(bounds[-1], np.int32)
     text = np.empty(text_bounds[-1], np.uint8)
-    for number, (each, (first, _, first_byte, _)) in enumerate(
-        zip(dictionaries, spans.tolist(), strict=True)
-    ):
+    for number, each in enumerate(dictionaries):
+        first, _, first_byte, _ = spans[number].tolist()
         own, own_text = (slice(*ends[number : number + 2]) for ends in (bounds, text_bounds))
         with ScratchFile(each.path) as file:
             file.read_into(each.offset + 8 * first, keys[own])

@@ -26,7 +26,7 @@ _SCHEMA = pa.schema(
 )
 _GROUP_BYTES = 8 << 20
 _ROW_BYTES = 24  # besides the token: its offset, id and count, and working space
-_COPIES, _ENTRY_BYTES = 4, 128  # of a token's text, and beside it, in Arrow's hash table and its inputs
+_COPIES, _ENTRY_BYTES = 4, 128  # Arrow's `is_in` holds each token's text 4 times, and 128 bytes beside it
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,12 @@ def write_vocabulary(path: Path, kept: Iterable[pa.RecordBatch], first: int = 1)
             tokens += len(token)
             occurrences += int(to_numpy(count).sum())
             heartbeat(len(token))
-    return WrittenVocabulary(
-        Checksum.of_file(path), tokens, occurrences, lengths.hexdigest() + text.hexdigest()
-    )
+    digest = lengths.hexdigest() + text.hexdigest()
+    return WrittenVocabulary(Checksum.of_file(path), tokens, occurrences, digest)
 
 
 def first_id(path: Path) -> int:
-    """The ids between 0 and this one are for unknown tokens."""
+    """Give the id of the file's first token. The ids between 0 and that one are for unknown tokens."""
     with pq.ParquetFile(path) as file:
         return int(file.metadata.row_group(0).column(1).statistics.min) if file.metadata.num_rows else 1
 
@@ -92,12 +91,14 @@ def _joined(pieces: list[tuple[pa.Array, pa.Array]]) -> tuple[pa.Array, pa.Array
 
 @dataclass(frozen=True)
 class Extension:
+    """An old vocabulary, and the tokens that may be added after its own."""
+
     old: Path
     candidates: Iterable[pa.RecordBatch]  # the tokens that reach the limit in the new logs, in rank order
     room: int | None  # for new tokens, under a cap
 
     def write(self, path: Path, first_id: int, most_bytes: int) -> tuple[WrittenVocabulary, int | None]:
-        """Also says how many of the candidates were there already, if there are any."""
+        """Write the extended file. Also count the candidates that it had already, or give None if there are none."""
         known, count = self._known(most_bytes)
         written = write_vocabulary(path, chain(parquet_batches(self.old), self._new(known)), first_id)
         return written, int(np.unpackbits(known[known > 0]).sum()) if count else None
@@ -111,7 +112,10 @@ class Extension:
             first, room = first + len(batch), None if room is None else room - len(rows)
 
     def _known(self, most_bytes: int) -> tuple[NDArray[np.uint8], int]:
-        """Give a bit for each candidate that is an old token, and their count. A pass compares a share, by hash."""
+        """Give a bit for each candidate, set if it is an old token, and the number of candidates.
+
+        To fit in `most_bytes`, each pass compares only the tokens whose hashes fall in one share.
+        """
         count = size = 0
         for batch in self.candidates:
             count, size = count + len(batch), size + _memory_for(batch)

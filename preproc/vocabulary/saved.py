@@ -26,11 +26,12 @@ from transcode.mirror import Mirror
 from transcode.output.folder import OpenedVersion
 from transcode.statistics import SlotStatistics, StoredTransform
 
-# What decides ids and values, and so cannot be stated otherwise. How files are read and split belongs to new logs.
+# These decide ids and values, so new logs cannot change them. New logs may be read and split in their own way.
 _FIXED = ("fit_on", *DENSE_SETTINGS, "features", "labels", "weight", "time")
 _LIMITS = ("frequency_limit", "max_cardinality", "vocabularies", "unknown")
 _INHERITED = (*_FIXED, *_LIMITS, "shuffle", "seed", "tables")
 _ROW_SETTINGS = ("where", "carry", "negatives")  # a further day is sampled as the earlier ones were
+_CHECKS_OF_STEPS = ("label-leak", "misread", "dense-lost")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class SavedTransform:
 
     @classmethod
     def open(cls, dataset: str | Path, is_extended: bool = False) -> SavedTransform:
-        """Also checks the vocabularies, tables and state against their checksums."""
+        """Open a dataset or a bundle, and check its vocabularies, tables and state against their checksums."""
         if (location := Location.of(dataset)).is_url:
             mirror = Mirror.of(location)
             with mirror.naming_urls():
@@ -73,7 +74,7 @@ class SavedTransform:
 
     @property
     def format(self) -> str | None:
-        """That of the dataset. A transform alone has one only if it was stated."""
+        """The dataset's format. The output of `fit` has one only if it was stated."""
         return self.manifest.format if self.manifest.format in FORMATS else self.manifest.recipe.get("format")
 
     @property
@@ -89,10 +90,8 @@ class SavedTransform:
 
     @property
     def findings_on_steps(self) -> list[Finding]:
-        """What was allowed of its features, which new logs have too."""
-        return [
-            each for each in self.manifest.findings if each.check in ("label-leak", "misread", "dense-lost")
-        ]
+        """The findings that were allowed for its features. They hold for new logs too."""
+        return [each for each in self.manifest.findings if each.check in _CHECKS_OF_STEPS]
 
     @property
     def ancestors(self) -> list[str]:
@@ -104,9 +103,8 @@ class SavedTransform:
     def header(self) -> Header:
         """The columns of the logs that it was fitted on."""
         layout = self.transform["layout"]
-        return Header(
-            str(self.location), layout["width"], tuple(layout["names"] or ()) or None, tuple(layout["keys"])
-        )
+        names = tuple(layout["names"] or ()) or None
+        return Header(str(self.location), layout["width"], names, tuple(layout["keys"]))
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -114,19 +112,15 @@ class SavedTransform:
         names: tuple[str, ...] = (*_INHERITED, *_ROW_SETTINGS) if self.is_extended else _INHERITED
         names += ("missing",) if self.transform["values"]["missing"] else ()
         split = self.manifest.recipe.get("split")
-        # A further day is split by the same rule, or a group would be in train and test. Stated times are past.
+        # A further day is split by the same rule, or a group would be in both train and test. A split at
+        # stated times is not inherited, as those times have passed.
         if self.is_extended and isinstance(split, dict) and not split.keys() & {"test", "validation"}:
             names += ("split",)
+        inherited = {name: value for name, value in self.manifest.recipe.items() if name in names}
         with errors_in(f"{self.location}/{MANIFEST_NAME}"):
-            recipe = Recipe().updated(
-                {name: value for name, value in self.manifest.recipe.items() if name in names}
-            )
-        return recipe if self.follows_criteo else recipe.for_own_log()
-
-    @property
-    def follows_criteo(self) -> bool:
-        features = self.transform["features"].values()
-        return all("exact" in steps for steps in features) and self.header.is_criteo
+            recipe = Recipe().updated(inherited)
+        is_exact = all("exact" in steps for steps in self.transform["features"].values())
+        return recipe if is_exact and self.header.is_criteo else recipe.for_own_log()
 
     @cached_property
     def plan(self) -> FeaturePlan:
@@ -146,12 +140,11 @@ class SavedTransform:
     def format_and_options(
         self, format: str | None, options: FormatOptions
     ) -> tuple[str | None, FormatOptions]:
-        """Complete what was stated by the dataset's own format and layout, less the prefix of its paths."""
+        """Fill in what was not stated from the dataset's own format and options, except `path_prefix`."""
         if format not in (None, self.format):
             return format, options
-        stored = {
-            name: value for name, value in self.manifest.format_options.items() if name != "path_prefix"
-        }
+        stored = dict(self.manifest.format_options)
+        stored.pop("path_prefix", None)
         return self.format, FormatOptions(**stored | options.as_dict())
 
     def agreed(self, recipe: Recipe) -> Recipe:
@@ -186,7 +179,7 @@ def require_checksums(folder: Path, manifest: Manifest, names: Iterable[str]) ->
 
 
 def _comparable(name: str, setting: Any) -> Any:
-    """JSON has no tuples, and only text for keys. A label without steps may be written in three ways."""
+    """Give a setting the form that JSON stores, and a label without steps one of its three spellings."""
     if name == "labels" and setting is not None:
         listed = [setting] if isinstance(setting, Column) else setting
         setting = {label: listed[label] or [] if isinstance(listed, dict) else [] for label in listed}

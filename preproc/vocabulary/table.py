@@ -1,8 +1,8 @@
 """Growing tables that number distinct tokens from 1 in the order in which they come, and count them.
 
 A slot is 16 bytes: the token's signature in 12, then its id. A token of up to 12 bytes is its own signature, with
-its bytes raised as in a key. A longer one has a hash and the low half of its key, and a match is confirmed byte for
-byte. An empty slot has signature and id 0, so the missing token finds one and gets id 0.
+1 added to each byte, as in a key. A longer one has a hash and the low half of its key, and a match is confirmed byte
+for byte. An empty slot has signature and id 0, so the missing token finds one and gets id 0.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ class TokenTables:
         return self._states[:, SIZE].tolist()  # type: ignore[no-any-return]
 
     def bytes_after(self, tokens: Iterable[int]) -> int:
-        """Give the most that the arena and the tables hold, once each column has had so many more tokens."""
+        """Give the most memory that the arena and the tables can hold after each column has had `tokens` more."""
         total = self._arena.used
         for state, more in zip(self._states.tolist(), tokens, strict=False):
             total += 2 * state[USED]
@@ -74,17 +74,16 @@ class TokenTables:
         self, keys: NDArray[np.int64], text: NDArray[np.uint8], ids: NDArray[np.int32], first: int = 0
     ) -> None:
         """Fill `ids` [columns, rows] with the ids of `keys` [columns, at least rows], in the tables from `first` on."""
-        spare, column, row = np.empty(2 * ids.shape[1], np.int64), 0, 0
+        signatures, states = np.empty(2 * ids.shape[1], np.int64), self._states[first : first + len(ids)]
+        column = row = 0
         while True:
-            column, row = assign_ids(
-                keys, text, ids, spare, self._states[first : first + len(ids)], column, row
-            )
+            column, row = _assign_ids(keys, text, ids, signatures, states, column, row)
             if column == len(ids):
                 return
             self.columns[first + column].grow()
 
     def numbers_of(self, tokens: pa.Array, table: int) -> NDArray[np.int32]:
-        """Do as `assign` does, for strings and one table."""
+        """Give the ids of Arrow strings in one table."""
         numbers = np.empty(len(tokens), np.int32)
         for start in range(0, len(tokens), _STEP):
             keys, text = keys_of([tokens[start : start + _STEP]])
@@ -93,7 +92,7 @@ class TokenTables:
 
 
 class TokenTable:
-    """Owns the arrays that `state` points to."""
+    """One column's table. It keeps alive the arrays whose addresses the kernel finds in `state`."""
 
     def __init__(self, arena: Arena, expected: int, state: NDArray[np.int64]) -> None:
         self._arena, self._state = arena, state
@@ -135,7 +134,7 @@ class TokenTable:
         slots, entries = self._arena.zeros(2 * count, np.int64), self._arena.empty(capacity, np.int64)
         counts = self._arena.empty(capacity, np.int32)
         entries[: self.size + 1], counts[1 : self.size + 1] = self.keys, self.counts
-        move_slots(self._slots, slots)
+        _move_slots(self._slots, slots)
         for old in (self._slots, self._entries, self._counts):
             self._arena.give_back(old)
         self._slots, self._entries, self._counts = slots, entries, counts
@@ -158,7 +157,7 @@ def _shape(tokens: int) -> tuple[int, int]:
 
 @inlined
 def signature_of(key: int, text: NDArray[Any]) -> tuple[int, int]:
-    """Give its first eight bytes and its last four. `text` has eight bytes at least."""
+    """Give the first eight bytes of a token's signature, and the last four. `text` has eight bytes at least."""
     # Ids of about eight bytes are long or short at random, and a branch on that would double their cost.
     mask = choose(is_long(key), -1, 0)
     first, length = long_start(key) & mask, long_length(key) & mask
@@ -188,7 +187,7 @@ def _same_bytes(text: NDArray[Any], key: int, spelled: NDArray[Any], start: int)
 
 
 @kernel
-def assign_ids(
+def _assign_ids(
     keys: NDArray[Any],
     text: NDArray[Any],
     ids: NDArray[Any],
@@ -197,7 +196,7 @@ def assign_ids(
     column: int,
     row: int,
 ) -> tuple[int, int]:
-    """From a column and row on, until that column's table is full or all is done. Returns where it stopped."""
+    """Go on from a column and row until a table is full or all is done, and return where it stopped."""
     while column < len(states):
         state = states[column]
         done, state[SIZE], state[USED] = _assign_column(
@@ -231,13 +230,16 @@ def _assign_column(
     size: int,
     used: int,
 ) -> tuple[int, int, int]:
-    """Stops early if `entries` or `spelled` is full. Returns the keys done, and the new `size` and `used`."""
+    """Return how many keys were done, and the new `size` and `used`. Stop early if `entries` or `spelled` is full.
+
+    `spelled` holds the text of the table's long tokens, of which `used` bytes are filled.
+    """
     count = len(keys)
     has_long = used > 0  # in the table, or among the keys
     for index in range(count):
         has_long |= is_long(load64(keys, 8 * index))
     arrays = keys, text, ids, signatures, slots, entries, counts, spelled
-    if not has_long:  # compiled apart, this loop is much shorter
+    if not has_long:  # this case is compiled separately, into a much shorter loop
         return _probe(arrays, False, size, used)
     for index in range(count):
         low, high = signature_of(load64(keys, 8 * index), text)
@@ -259,7 +261,7 @@ def _signature_at(
 def _probe(arrays: tuple[NDArray[Any], ...], has_long: bool, size: int, used: int) -> tuple[int, int, int]:
     keys, text, ids, signatures, slots, entries, counts, spelled = arrays
     count, shift, mask = len(keys), 65 - trailing_zeros(len(slots)), 8 * len(slots) - 1
-    for index in range(count):  # apart, this runs as vector code; `ids` holds the homes until their turn
+    for index in range(count):  # a loop of its own, to run as vector code; `ids` holds the homes meanwhile
         low, high = _signature_at(keys, signatures, has_long, index)
         store32(ids, 4 * index, _home(low, high, shift))
     for index in range(count):
@@ -297,8 +299,8 @@ def _probe(arrays: tuple[NDArray[Any], ...], has_long: bool, size: int, used: in
 
 
 @kernel
-def move_slots(old: NDArray[Any], slots: NDArray[Any]) -> None:
-    """Into larger, empty slots. Homes keep their order, so both tables are walked from front to back."""
+def _move_slots(old: NDArray[Any], slots: NDArray[Any]) -> None:
+    """Rehash into larger, empty slots. Homes keep their order, so both tables are walked from front to back."""
     shift, mask = 65 - trailing_zeros(len(slots)), 8 * len(slots) - 1
     for source in range(0, 8 * len(old), 16):
         if load64(old, source) != 0:

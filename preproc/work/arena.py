@@ -37,7 +37,7 @@ class Arena:
         if not hasattr(_own, "arena") or _own.arena.purpose != purpose:
             _own.arena = cls(purpose)
         arena: Arena = _own.arena
-        if arena._has_holes:  # or they would fill up while the pages beyond them stay
+        if arena._has_holes:  # the next task would fill the freed holes, and still hold the pages beyond them
             arena._region.madvise(mmap.MADV_DONTNEED)
         arena.used, arena._has_holes = 0, False
         return arena
@@ -51,15 +51,15 @@ class Arena:
         return np.frombuffer(self._region, dtype, count, self._first + start)
 
     def give_back(self, array: NDArray[Any]) -> None:
-        """Free the pages of an array that is done with, if they are whole huge ones. They still count as used."""
+        """Return an unused array's pages to the system, if they are whole huge pages. `used` does not fall."""
         start = array.ctypes.data - self._bytes.ctypes.data
         if _is_whole_pages(array.nbytes) and 0 <= start < len(self._bytes):
             self._region.madvise(mmap.MADV_DONTNEED, start, array.nbytes)
             self._has_holes = True
 
     @contextmanager
-    def lending(self) -> Iterator[None]:
-        """Take back, after the body, the memory of the arrays that it made."""
+    def temporary_arrays(self) -> Iterator[None]:
+        """On exit, make the memory of the arrays that the block allocated available again."""
         used = self.used
         yield
         self.used = used

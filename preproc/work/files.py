@@ -25,7 +25,7 @@ _closing: deque[threading.Thread] = deque()
 
 
 class ScratchFile:
-    """For several reads of one file: each system call is a turn in the queue for the GIL."""
+    """A file held open for several reads, as a thread must wait for the GIL after every system call."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
@@ -55,7 +55,7 @@ def read_into(path: Path, offset: int, target: Any) -> Any:
 
 
 def delete_file(path: Path) -> None:
-    """It may be gone already."""
+    """Delete a file, if it still exists."""
     with suppress(FileNotFoundError):
         if path.lstat().st_size < _LARGE_BYTES:
             return path.unlink()
@@ -69,7 +69,7 @@ def delete_file(path: Path) -> None:
 
 
 def delete_folder(folder: Path) -> None:
-    """As much of it as can be deleted. The space is free on return."""
+    """Delete as much of a folder as can be deleted. The space is free on return."""
     if folder.is_symlink():  # what it points to is not ours
         return
     for parent, _, names in os.walk(folder):

@@ -45,7 +45,7 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(document: bytes) -> Any:
-    """Raises ValueError for anything that `dumps` did not make."""
+    """Raise ValueError for anything that `dumps` did not make."""
     values: list[Any] = []
     try:
         for kind, *items in json.loads(document):

@@ -34,7 +34,7 @@ class TaskFolder:
 
     @contextmanager
     def create(self, name: str) -> Iterator[Callable[[Any], int]]:
-        """Yield `append(buffer)`, which returns the buffer's offset. Files made otherwise are read back once."""
+        """Yield `append(buffer)`, which returns the buffer's offset and keeps the file's checksum up to date."""
         self.checksums[name] = Checksum()
         with (self.draft / name).open("wb") as file:
 
@@ -73,7 +73,7 @@ class ResumableTask(Generic[Result]):
 
 
 def release(*files: Path) -> None:
-    """Delete files of finished tasks that a later receipt has made needless."""
+    """Delete finished tasks' files once a later task has its receipt. A mark says that they were not lost."""
     for file in files:
         (file.parent / RELEASED).touch()
         delete_file(file)
@@ -95,7 +95,7 @@ def _read_receipt(folder: Path) -> Any:
 
 
 def _claim(task: TaskFolder) -> bool:
-    """False if another attempt at the same task finished first."""
+    """Give the draft its final name. Return False if another attempt at the same task finished first."""
     try:
         task.draft.rename(task.final)
     except OSError:

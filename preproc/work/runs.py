@@ -34,10 +34,8 @@ class Bucket:
         return (pa.ipc.read_record_batch(_read(*span), self.schema) for span in self.spans)
 
     def whole(self) -> pa.RecordBatch:
-        none = pa.RecordBatch.from_arrays(
-            [pa.nulls(0, kind) for kind in self.schema.types], schema=self.schema
-        )
-        return joined_batches(list(self) or [none])
+        empty = [pa.nulls(0, kind) for kind in self.schema.types]
+        return joined_batches(list(self) or [pa.RecordBatch.from_arrays(empty, schema=self.schema)])
 
 
 @dataclass(frozen=True)
@@ -52,10 +50,8 @@ class Runs:
     def read(self, buckets: range) -> Iterator[Bucket]:
         schema, offsets = self.schema, [self._offsets(path, buckets) for path in self.paths]
         for at in range(len(buckets)):
-            spans = zip(self.paths, offsets, strict=True)
-            yield Bucket(
-                schema, [(path, own[at], own[at + 1]) for path, own in spans if own[at] < own[at + 1]]
-            )
+            spans = ((path, own[at], own[at + 1]) for path, own in zip(self.paths, offsets, strict=True))
+            yield Bucket(schema, [(path, start, stop) for path, start, stop in spans if start < stop])
 
     def _offsets(self, path: Path, buckets: range) -> list[int]:
         at = path.stat().st_size - 8 * (self.buckets + 1 - buckets.start)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import shutil
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -16,9 +16,9 @@ import transcode
 from clickprep_core.checksum import Checksum
 from clickprep_core.errors import ClickprepError, plural
 from clickprep_core.progress import log
-from clickprep_core.tasks import Stage
+from clickprep_core.tasks import Result, Stage
 from preproc.work.files import delete_folder
-from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, VOLATILE, ResumableTask, is_intact
+from preproc.work.receipts import DRAFT, RECEIPT, RELEASED, VOLATILE, ResumableTask, TaskFolder, is_intact
 from transcode.fingerprint import fingerprint_of
 
 
@@ -26,38 +26,54 @@ from transcode.fingerprint import fingerprint_of
 class Scratch:
     root: Path
     fingerprint: str  # of the job, the engine and whatever sizes its tasks
+    prefix: str = ""  # of the stages' names, in an inner job; see `within`
+
+    @property
+    def _job(self) -> Path:
+        return self.root / f"job-{self.fingerprint}-{_version()}"
+
+    def within(self, name: str) -> Scratch:
+        """Give the scratch of an inner job. Its inputs are the outer job's work, so nothing of it outlives that."""
+        return replace(self, prefix=f"{self.prefix}{name} ")
 
     def of_job(self, stage: str, name: object = 0) -> Path:
-        """A task folder that only a rerun of this very job may reuse."""
-        return self.root / f"job-{self.fingerprint}-{_version()}" / stage / str(name)
+        """Name a task folder that only a rerun of this very job may reuse."""
+        return self._job / f"{self.prefix}{stage}" / str(name)
 
     def of_input(self, *identity: object) -> Path:
-        """A task folder that stays valid when other inputs or settings change.
+        """Name a task folder that stays valid when other inputs or settings change.
 
         `identity` is all that the task's result depends on. Its `repr` will do, as only this very code reads scratch.
         """
-        return self.root / "inputs" / f"{fingerprint_of(repr(identity))}-{_version()}"
+        name = f"{fingerprint_of(repr(identity))}-{_version()}"
+        return self.of_job("inputs", name) if self.prefix else self.root / "inputs" / name
+
+    def tasks(
+        self, stage: str, works: Iterable[Callable[[TaskFolder], Result]]
+    ) -> list[ResumableTask[Result]]:
+        return [ResumableTask(self.of_job(stage, index), work) for index, work in enumerate(works)]
+
+    def run_once(self, stage: str, work: Callable[[TaskFolder], Result]) -> Result:
+        """Run a stage's only task in this process, unless an earlier run has left its result."""
+        return ResumableTask(self.of_job(stage), work)()
 
     def keep_only_inputs(self, wanted: Collection[Path]) -> None:
-        for folder in set((self.root / "inputs").glob("*")) - set(wanted):
-            shutil.rmtree(folder)
+        if not self.prefix:
+            for folder in set((self.root / "inputs").glob("*")) - set(wanted):
+                shutil.rmtree(folder)
 
     def forget(self, stage: str) -> None:
         shutil.rmtree(self.of_job(stage).parent, ignore_errors=True)
 
     def require_as_before(self, name: str, cuts: list[int]) -> None:
         """Check that volatile tasks have cut their work as in any earlier run, whose later tasks were kept."""
-        if ResumableTask(self.of_job(name), lambda _: cuts)() != cuts:
-            _drop_job(self.of_job(name).parents[1])
+        if self.run_once(name, lambda _: cuts) != cuts:
+            _drop_job(self._job)
             raise ClickprepError("an earlier run's work does not fit this one; run the same command again")
-
-    def within(self, name: str) -> Scratch:
-        """For one of several jobs that an engine runs on the way to one dataset."""
-        return _InnerScratch(self.root, self.fingerprint, self, name)
 
     def open(self, run: Callable[[Stage[bool]], list[bool]]) -> None:
         """Drop what an earlier run left unfinished, volatile, stale or damaged."""
-        job = self.of_job("any").parents[1]
+        job = self._job
         for folder in {*self.root.glob("job-*")} - {job}:
             shutil.rmtree(folder)
         for folder in [*self.root.glob("inputs/*"), *job.glob("*/*")]:
@@ -78,23 +94,6 @@ class Scratch:
             log.info(f"resuming: {plural(kept, 'finished task')} kept")
 
 
-@dataclass(frozen=True)
-class _InnerScratch(Scratch):
-    """Its inputs are the outer job's own work, so nothing of it outlives that job."""
-
-    outer: Scratch
-    name: str
-
-    def of_job(self, stage: str, name: object = 0) -> Path:
-        return self.outer.of_job(f"{self.name} {stage}", name)
-
-    def of_input(self, *identity: object) -> Path:
-        return self.of_job("inputs", super().of_input(*identity).name)
-
-    def keep_only_inputs(self, wanted: Collection[Path]) -> None:
-        pass
-
-
 @contextmanager
 def scratch_folder(root: Path) -> Iterator[None]:
     """Work in a folder that exists. It is removed on success, and after a failure kept if it holds any work."""
@@ -107,7 +106,7 @@ def scratch_folder(root: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         if not Path(str(error.filename)).is_relative_to(root):
             raise
-        # A cleaner or a crash took a whole task's folder, and the receipts that rest on it cannot tell.
+        # A cleaner or a crash removed a whole task's folder, which the receipts of later tasks do not show.
         for job in list(root.glob("job-*")):
             _drop_job(job)
         raise ClickprepError(f"{error.filename} is gone from scratch; run the same command again") from None
@@ -117,7 +116,7 @@ def scratch_folder(root: Path) -> Iterator[None]:
 
 
 def _drop_job(job: Path) -> None:
-    """Rename it first, as a part of a job's receipts would pass for all that there were."""
+    """Rename the folder first: if deleting were interrupted, a later run would trust the receipts that are left."""
     if job.exists():
         shutil.rmtree(job.rename(job.with_name(f"dropped-{uuid.uuid4().hex}")), ignore_errors=True)
 

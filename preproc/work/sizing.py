@@ -28,7 +28,7 @@ class Sizing:
     task_rows: int  # rows that a count or shuffle task aims for
     working_bytes: int  # a task's memory, less its buffers
     slots: int
-    fewest_rows: int  # that are worth a task
+    fewest_rows: int  # the least that is worth a task
 
     @classmethod
     def choose(cls, rows: int, fields: int, slots: int, task_bytes: int) -> Sizing:
@@ -46,7 +46,7 @@ class Sizing:
         return min(max(_power_of_two(rows_left // self.slots), self.fewest_rows), self.task_rows)
 
     def chunk_goes_on(self, rows: int, table_bytes: int) -> bool:
-        """Whether a chunk of so many rows takes one more block, after which its token tables have `table_bytes`."""
+        """Say whether a chunk of `rows` may take another block, which would bring its tables to `table_bytes`."""
         # A third of the memory is for turning a table into a dictionary.
         return not rows or (rows < 2 * self.task_rows and table_bytes <= self.working_bytes * 2 // 3)
 
@@ -60,14 +60,14 @@ class Sizing:
 
 
 def _power_of_two(rows: int) -> int:
-    """Rounded down, so that mending one input leaves the cuts of the others, and their receipts, valid."""
+    """Round down, so that mending one input leaves the cuts of the others, and their receipts, valid."""
     return 1 << max(rows.bit_length() - 1, 0)
 
 
 def group_by_size(sizes: Sequence[int], target: int | Callable[[int], int]) -> list[slice]:
-    """Runs of consecutive items that add up to about `target`, so that tiny ones share a task.
+    """Group consecutive items so that their sizes add up to about `target`, and tiny ones share a task.
 
-    A function gives each run's target from the size of that run and all later ones.
+    If `target` is a function, it gives each group's target from the total size of the items that are left.
     """
     cuts, total, left = [0], 0, sum(sizes)
     for index, size in enumerate(sizes):

@@ -21,7 +21,7 @@ AnyChunk = TypeVar("AnyChunk")
 
 @dataclass
 class ShardReport:
-    """What reading a shard found; complete once its blocks are exhausted."""
+    """What reading a shard found. It is complete once the last block has been read."""
 
     rows: int = 0
     clicks: int = 0
@@ -112,8 +112,7 @@ class Stages:
         weights: Sequence[int] = (),
     ) -> list[list[Result]]:
         """Run groups of tasks as one stage, each task with a receipt; the results keep the grouping."""
-        works = list(itertools.chain(*groups))
-        tasks = [ResumableTask(self.scratch.of_job(name, index), work) for index, work in enumerate(works)]
+        tasks = self.scratch.tasks(name, itertools.chain(*groups))
         stage = Stage(name, tasks, weights or [1] * len(tasks), "tokens" if weights else "tasks")
         results = iter(self.runner.run(stage) if tasks else ())
         return [list(itertools.islice(results, len(group))) for group in groups]

@@ -24,6 +24,7 @@ from clickprep_core.text.arrow_keys import keys_of
 from preproc.engines.mapreduce.shared import MAX_ID
 from preproc.features.fused import FusedPlan, Rows, Values
 from preproc.shuffle.host import EncodedRows
+from preproc.shuffle.records import OVERRUN
 from preproc.vocabulary.dictionary import Dictionary, write_dictionaries, write_dictionary
 from preproc.vocabulary.table import TokenTables
 from preproc.work.arena import Arena
@@ -32,8 +33,6 @@ from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import Sizing
 from preproc.work.stages import ShardReport, ShardsRead, TokenShard
 from transcode.batch import packed_id_bytes
-
-_OVERRUN = 4  # ids of any width are stored and loaded as four bytes
 
 
 @dataclass(frozen=True)
@@ -45,36 +44,28 @@ class KernelChunk:
     dictionaries: tuple[Dictionary, ...]
 
     def read(self, first_ordinal: int, new_ids: Iterable[NDArray[np.int32]]) -> Iterator[EncodedRows]:
-        """The rows with their ids replaced. `new_ids` has a table for each column."""
-        joined = np.concatenate([np.empty(0, np.int32), *new_ids])
-        with ScratchFile(self.path) as file:
-            yield from self._read(file, first_ordinal, joined)
-
-    def _read(
-        self, file: ScratchFile, first_ordinal: int, new_ids: NDArray[np.int32]
-    ) -> Iterator[EncodedRows]:
-        bases, columns = self._bases(), len(self.dictionaries)
+        """Yield the rows with their ids replaced. `new_ids` has a table for each column."""
+        table, columns = np.concatenate([np.empty(0, np.int32), *new_ids]), len(self.dictionaries)
+        bases = np.cumsum([0, *(dictionary.entries + 1 for dictionary in self.dictionaries)], dtype=np.int64)
         header = np.empty(2 + self.features.tally_count + columns, np.int64)
         tallies, widths = np.split(header[2:], [self.features.tally_count])
         body, ids = np.empty(0, np.uint8), np.empty((columns, 0), np.int32)
         offset = 0
-        while offset < self.size:
-            size, rows = file.read_into(offset, header)[:2].tolist()
-            if size > len(body) - _OVERRUN:
-                body = np.empty(2 * size + _OVERRUN, np.uint8)
-            if rows > ids.shape[1]:
-                ids = np.empty((columns, rows + rows // 8), np.int32)
-            file.read_into(offset + header.nbytes, body[:size])
-            value_bytes = rows * self.features.value_bytes
-            _replace_ids(body[value_bytes:], rows, widths, new_ids, bases, ids)
-            values = Values(body[:value_bytes].reshape(rows, self.features.value_bytes), tallies)
-            yield EncodedRows(np.arange(first_ordinal, first_ordinal + rows), values, ids)
-            offset += header.nbytes + size
-            first_ordinal += rows
-            heartbeat()
-
-    def _bases(self) -> NDArray[np.int64]:
-        return np.cumsum([0, *(dictionary.entries + 1 for dictionary in self.dictionaries)], dtype=np.int64)
+        with ScratchFile(self.path) as file:
+            while offset < self.size:
+                size, rows = file.read_into(offset, header)[:2].tolist()
+                if size > len(body) - OVERRUN:
+                    body = np.empty(2 * size + OVERRUN, np.uint8)
+                if rows > ids.shape[1]:
+                    ids = np.empty((columns, rows + rows // 8), np.int32)
+                file.read_into(offset + header.nbytes, body[:size])
+                value_bytes = rows * self.features.value_bytes
+                _replace_ids(body[value_bytes:], rows, widths, table, bases, ids)
+                values = Values(body[:value_bytes].reshape(rows, self.features.value_bytes), tallies)
+                yield EncodedRows(np.arange(first_ordinal, first_ordinal + rows), values, ids)
+                offset += header.nbytes + size
+                first_ordinal += rows
+                heartbeat()
 
 
 class ChunkWriter:
@@ -96,18 +87,16 @@ class ChunkWriter:
         widths = [packed_id_bytes(size) for size in self._tables.sizes]
         size = len(values) + rows * sum(widths)
         header = np.array([size, rows, *block.values.tallies, *widths], np.int64)
-        packed = self._reused("packed", header.nbytes + size + _OVERRUN, np.uint8)
+        packed = self._reused("packed", header.nbytes + size + OVERRUN, np.uint8)
         _pack(header, values, ids, packed)
-        self._append(packed[:-_OVERRUN])
+        self._append(packed[:-OVERRUN])
         self.rows += rows
 
-    def finish(
-        self, path: Path, append_dictionary: Callable[[Any], int], dictionary_path: Path
-    ) -> KernelChunk:
-        dictionaries = write_dictionaries(
-            self._tables.columns, append_dictionary, dictionary_path, self._arena
-        )
-        return KernelChunk(path, self.rows, self._features, self._append(b""), dictionaries)
+    def finish(self, task: TaskFolder, rows_name: str, dictionaries_name: str) -> KernelChunk:
+        path = task.final / dictionaries_name
+        with task.create(dictionaries_name) as append:
+            dictionaries = write_dictionaries(self._tables.columns, append, path, self._arena)
+        return KernelChunk(task.final / rows_name, self.rows, self._features, self._append(b""), dictionaries)
 
     def _reused(self, name: str, count: int, dtype: Any) -> NDArray[Any]:
         if name not in self._buffers or len(self._buffers[name]) < count:
@@ -168,20 +157,18 @@ def count_shards(
         block = next(blocks, None)
         while block is not None:
             # Each chunk has its own files, which go once it is shuffled.
-            rows, entries = (f"{name}-{len(counted.chunks)}" for name in ("rows", "dictionaries"))
-            with task.create(rows) as append, task.create(entries) as append_dictionary:
+            rows, dictionaries = f"rows-{len(counted.chunks)}", f"dictionaries-{len(counted.chunks)}"
+            with task.create(rows) as append:
                 writer = ChunkWriter(features, len(block.keys), Arena.of_thread("count"), append)
                 while block is not None and sizing.chunk_goes_on(writer.rows, writer.bytes_after(block.size)):
                     writer.add(block)
                     block = next(blocks, None)
-                counted.chunks.append(
-                    writer.finish(task.final / rows, append_dictionary, task.final / entries)
-                )
+                counted.chunks.append(writer.finish(task, rows, dictionaries))
     return counted
 
 
 def count_first_rows(chunk: KernelChunk, rows: int, task: TaskFolder) -> tuple[Dictionary, ...]:
-    """The chunk's dictionaries as counted over its first rows: train ends inside this chunk."""
+    """Count the chunk's dictionaries again over its first rows only, as train ends inside this chunk."""
     counts = [np.zeros(dictionary.entries + 1, np.int32) for dictionary in chunk.dictionaries]
     blocks = chunk.read(0, (np.arange(len(own), dtype=np.int32) for own in counts))
     for block in itertools.takewhile(lambda block: block.ordinals[0] < rows, blocks):
@@ -195,7 +182,7 @@ def count_first_rows(chunk: KernelChunk, rows: int, task: TaskFolder) -> tuple[D
 
 
 def load_vocabulary(path: Path, task: TaskFolder) -> list[Dictionary]:
-    """A saved vocabulary as dictionaries whose counts fall as ids rise, so that ranking gives those ids."""
+    """Turn a saved vocabulary into dictionaries whose counts fall as ids rise, so that ranking gives those ids."""
     dictionaries = []
     with task.create("dictionaries") as append:
         for batch in parquet_batches(path):

@@ -13,9 +13,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from clickprep_core.tasks import SharedItems, Stage
 from preproc.engines.contract import Counts, Encoding, Engine, Job, RankedColumn, Ranking
@@ -31,12 +31,7 @@ from preproc.engines.mapreduce.ranking import (
     rank_span,
     resolve_ids,
 )
-from preproc.engines.mapreduce.shared import (
-    NumberedChunk,
-    count_chunks,
-    joined_histogram,
-    require_ids_fit,
-)
+from preproc.engines.mapreduce.shared import NumberedChunk, count_chunks, joined_histogram, require_ids_fit
 from preproc.features.limits import TokenLimit
 from preproc.shuffle.host import EncodedRows
 from preproc.vocabulary.dictionary import HASHES, CountedColumn, EntryIds
@@ -55,13 +50,12 @@ class EncodedChunk(NumberedChunk[KernelChunk, EntryIds]):
 
 
 class KernelEngine(Engine):
-    """A subclass only says how tasks are run."""
+    """An engine that runs the map-reduce. A subclass only says how tasks are run."""
 
     def encode(self, job: Job, scratch: Scratch) -> Encoding:
         stages = Stages.of(self, scratch, estimated_rows(job.source), job.field_count)
-        count = count_chunks(
-            job, stages, partial(count_shards, job.features, stages.sizing), count_first_rows
-        )
+        counting = partial(count_shards, job.features, stages.sizing)
+        count = count_chunks(job, stages, counting, count_first_rows)
         pairs = zip(count.dictionaries, job.limits, strict=True)
         columns = [CountedColumn(own, count.counted_chunks, limit) for own, limit in pairs]
         ranking = _add_up(columns, job.saved_vocabulary, stages)
@@ -102,40 +96,37 @@ def _merge(columns: Sequence[CountedColumn], stages: Stages) -> list[list[Partit
 def _rank(
     columns: Sequence[CountedColumn], partitions: list[list[Partition[EntryIds]]], stages: Stages
 ) -> tuple[list[list[SortedTokens]], list[list[EntryIds]]]:
-    """Per column, its kept tokens in id order and its entries' ids. A sole partition's ranks are its ids."""
+    """Give each column's kept tokens in id order, and its entries' ids. A sole partition's ranks are its ids."""
     kept = [[partition.kept for partition in own] for own in partitions]
     ids = [[partition.ranks for partition in own] for own in partitions]
     several = [index for index, own in enumerate(partitions) if len(own) > 1]
+    cutting = []
     for index in several:
         require_ids_fit(index, sum(run.tokens for run in kept[index]))
-    span_bytes = [
-        stages.sizing.gathered_bytes(len(kept[index]), MEMORY_PER_DICTIONARY_BYTE) for index in several
-    ]
-    cutting = [
-        partial(choose_cuts, kept[index], size) for index, size in zip(several, span_bytes, strict=True)
-    ]
-    cuts = dict(
-        zip(several, stages.runner.run(Stage("cut", cutting, [1] * len(cutting), "columns")), strict=True)
-    )
-    ranking = [_ranking(kept[index], cuts[index], columns[index].limit or TokenLimit(1)) for index in several]
+        span_bytes = stages.sizing.gathered_bytes(len(kept[index]), MEMORY_PER_DICTIONARY_BYTE)
+        cutting.append(partial(choose_cuts, kept[index], span_bytes))
+    found = stages.runner.run(Stage("cut", cutting, [1] * len(cutting), "columns"))
+    cuts = dict(zip(several, found, strict=True))
+    ranking = [_rank_tasks(kept[at], cuts[at], columns[at].limit or TokenLimit(1)) for at in several]
     spans = dict(zip(several, stages.run("rank", ranking), strict=True))
-    resolving = [_resolving(partitions[index], spans[index], cuts[index]) for index in several]
-    for index, resolved in zip(several, stages.run("number", resolving), strict=True):
+    numbering = [_number_tasks(partitions[at], spans[at], cuts[at]) for at in several]
+    for index, resolved in zip(several, stages.run("number", numbering), strict=True):
         kept[index], ids[index] = [span.kept for span in spans[index]], resolved
     return kept, ids
 
 
-def _ranking(runs: list[SortedTokens], cuts: Any, limit: TokenLimit) -> list[Callable[[TaskFolder], Span]]:
+def _rank_tasks(
+    runs: list[SortedTokens], cuts: NDArray[np.int64], limit: TokenLimit
+) -> list[Callable[[TaskFolder], Span]]:
     common = SharedItems(runs)
     return [partial(rank_span, common, cuts[at : at + 2], limit) for at in range(len(cuts) - 1)]
 
 
-def _resolving(
-    partitions: list[Partition[EntryIds]], spans: Any, cuts: Any
+def _number_tasks(
+    partitions: list[Partition[EntryIds]], spans: list[Span], cuts: NDArray[np.int64]
 ) -> list[Callable[[TaskFolder], EntryIds]]:
     lengths = np.diff(cuts, axis=0)  # [spans, partitions]
-    firsts = np.cumsum(lengths, axis=1) - lengths
-    common = SharedItems(spans)
+    firsts, common = np.cumsum(lengths, axis=1) - lengths, SharedItems(spans)
     return [
         partial(resolve_ids, own, common, cuts[:, at], firsts[:, at]) for at, own in enumerate(partitions)
     ]

@@ -33,6 +33,73 @@ Rank = tuple[int, bytes]  # minus the count, and the token
 
 
 @dataclass(frozen=True)
+class SortedTokens:
+    """Tokens in rank order: counts (int64), offsets (int32), text. The file is not mapped, as that counts as memory."""
+
+    path: Path
+    tokens: int
+    size: int  # bytes as a dictionary would hold them
+
+    @classmethod
+    def write(
+        cls,
+        counts: Any,
+        offsets: Any,
+        text: Any,
+        long_bytes: int,
+        task: TaskFolder,
+        as_buffers: Callable[[Any], Iterable[Any]] = lambda array: [array],
+    ) -> SortedTokens:
+        """`as_buffers` is for arrays that are not in the host's memory."""
+        with task.create("tokens") as append:
+            for array in (counts, offsets, text):
+                for buffer in as_buffers(array):
+                    append(buffer)
+        return cls(task.final / "tokens", len(counts), 12 * len(counts) + long_bytes)
+
+    def text_before(self, place: int) -> int:
+        """Count the bytes of text in the tokens before `place`."""
+        return int(read_into(self.path, 8 * self.tokens + 4 * place, np.empty(1, np.int32))[0])
+
+    def read(self, start: int = 0, stop: int | None = None) -> pa.RecordBatch:
+        counts, offsets, text = self._arrays(start, self.tokens if stop is None else stop)
+        tokens = pa.Array.from_buffers(pa.string(), len(counts), [None, *map(pa.py_buffer, (offsets, text))])
+        return pa.RecordBatch.from_arrays([tokens, to_arrow(counts)], ["token", "count"])
+
+    def quantiles(self, spans: int) -> list[Rank]:
+        """Find the ranks that cut the tokens into spans of equal bytes, as long tokens may sort together."""
+        counts, offsets, text = self._arrays(0, self.tokens)
+        sizes = offsets + 12 * np.arange(len(offsets))
+        places = np.searchsorted(sizes, sizes[-1] * np.arange(1, spans) // spans)
+        return [_rank_at(counts, offsets, text, min(place, self.tokens - 1)) for place in places.tolist()]
+
+    def places_of(self, ranks: Sequence[Rank]) -> list[int]:
+        """Count the tokens that come before each of `ranks`."""
+        counts, offsets, text = self._arrays(0, self.tokens if ranks else 0)
+        rank_at = partial(_rank_at, counts.data, offsets.data, text.data)  # memoryviews index faster
+        return [bisect_left(range(self.tokens), rank, key=rank_at) for rank in ranks]
+
+    def _arrays(self, start: int, stop: int) -> tuple[Any, Any, Any]:
+        counts = read_into(self.path, 8 * start, np.empty(stop - start, np.int64))
+        offsets = read_into(self.path, 8 * self.tokens + 4 * start, np.empty(stop - start + 1, np.int32))
+        first, last = int(offsets[0]), int(offsets[-1])
+        text = read_into(self.path, 12 * self.tokens + 4 + first, np.empty(last - first, np.uint8))
+        return counts, offsets - offsets[0], text
+
+
+def _rank_at(counts: Any, offsets: Any, text: Any, place: int) -> Rank:
+    return -int(counts[place]), bytes(text[offsets[place] : offsets[place + 1]])
+
+
+@dataclass(frozen=True)
+class KeptTokens:
+    pieces: Sequence[SortedTokens]
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (piece.read() for piece in self.pieces)
+
+
+@dataclass(frozen=True)
 class Partition(Generic[AnyIds]):
     kept: SortedTokens
     ranks: AnyIds  # each entry's place in `kept`, from 1, or 0 if it is not kept
@@ -64,7 +131,7 @@ def merge_partition(
     look_up(ranks, numbers)
     counts, tokens = np.unique(totals[totals > 0] if limit else totals[:0], return_counts=True)
     return Partition(
-        write_sorted(table.keys[kept], table.text, totals[kept], task),
+        _write_sorted(table.keys[kept], table.text, totals[kept], task),
         EntryIds.write(bounds, [numbers], task),
         dict(zip(counts.tolist(), tokens.tolist(), strict=True)),
     )
@@ -83,7 +150,7 @@ class Span:
 
 
 def choose_cuts(runs: Sequence[SortedTokens], span_bytes: int) -> NDArray[np.int64]:
-    """[spans + 1, partitions]. Any partition is a random sample of the column, so one gives the quantiles."""
+    """Give the cuts as [spans + 1, partitions]. Each partition is a random sample, so one gives the quantiles."""
     largest = max(runs, key=lambda run: run.tokens)
     spans = max(1, min(largest.tokens, -(-sum(run.size for run in runs) // span_bytes)))
     ranks = largest.quantiles(spans)
@@ -105,7 +172,7 @@ def rank_span(
     ids[order] = np.arange(before + 1, before + 1 + len(order), dtype=np.int32)
     with task.create("ids") as append:
         append(ids)
-    return Span(write_sorted(keys[order], text, counts[order], task), task.final / "ids")
+    return Span(_write_sorted(keys[order], text, counts[order], task), task.final / "ids")
 
 
 def resolve_ids(
@@ -124,65 +191,10 @@ def resolve_ids(
     return EntryIds.write(bounds, [ranks], task)
 
 
-@dataclass(frozen=True)
-class SortedTokens:
-    """A file of counts (int64), offsets (int32) and text. It is not mapped, as mapped pages count as memory."""
-
-    path: Path
-    tokens: int
-    size: int  # bytes as a dictionary would hold them
-
-    @classmethod
-    def write(
-        cls,
-        counts: Any,
-        offsets: Any,
-        text: Any,
-        long_bytes: int,
-        task: TaskFolder,
-        as_buffers: Callable[[Any], Iterable[Any]] = lambda array: [array],
-    ) -> SortedTokens:
-        """`as_buffers` is for arrays that are not in the host's memory."""
-        with task.create("tokens") as append:
-            for array in (counts, offsets, text):
-                for buffer in as_buffers(array):
-                    append(buffer)
-        return cls(task.final / "tokens", len(counts), 12 * len(counts) + long_bytes)
-
-    def text_before(self, place: int) -> int:
-        """The bytes of text in so many of the first tokens."""
-        return int(read_into(self.path, 8 * self.tokens + 4 * place, np.empty(1, np.int32))[0])
-
-    def read(self, start: int = 0, stop: int | None = None) -> pa.RecordBatch:
-        counts, offsets, text = self._arrays(start, self.tokens if stop is None else stop)
-        tokens = pa.Array.from_buffers(pa.string(), len(counts), [None, *map(pa.py_buffer, (offsets, text))])
-        return pa.RecordBatch.from_arrays([tokens, to_arrow(counts)], ["token", "count"])
-
-    def quantiles(self, spans: int) -> list[Rank]:
-        """The ranks that cut the tokens into spans of equal size; not number, as long ones may sort together."""
-        counts, offsets, text = self._arrays(0, self.tokens)
-        sizes = offsets + 12 * np.arange(len(offsets))
-        places = np.searchsorted(sizes, sizes[-1] * np.arange(1, spans) // spans)
-        return [_rank_at(counts, offsets, text, min(place, self.tokens - 1)) for place in places.tolist()]
-
-    def places_of(self, ranks: Sequence[Rank]) -> list[int]:
-        """How many tokens come before each of `ranks`."""
-        counts, offsets, text = self._arrays(0, self.tokens if ranks else 0)
-        rank_at = partial(_rank_at, counts.data, offsets.data, text.data)  # memoryviews index faster
-        return [bisect_left(range(self.tokens), rank, key=rank_at) for rank in ranks]
-
-    def _arrays(self, start: int, stop: int) -> tuple[Any, Any, Any]:
-        counts = read_into(self.path, 8 * start, np.empty(stop - start, np.int64))
-        offsets = read_into(self.path, 8 * self.tokens + 4 * start, np.empty(stop - start + 1, np.int32))
-        first, last = int(offsets[0]), int(offsets[-1])
-        text = read_into(self.path, 12 * self.tokens + 4 + first, np.empty(last - first, np.uint8))
-        return counts, offsets - offsets[0], text
-
-
 def rank_order(
     keys: NDArray[np.int64], text: NDArray[np.uint8], counts: NDArray[np.int64]
 ) -> NDArray[np.intp]:
-    """The indices that put distinct tokens in rank order."""
+    """Give the indices that sort distinct tokens by falling count, and then by their bytes."""
     if long_bytes(keys):
         import pyarrow.compute as pc
 
@@ -197,20 +209,8 @@ def rank_order(
     return order
 
 
-def write_sorted(
+def _write_sorted(
     keys: NDArray[np.int64], text: NDArray[np.uint8], counts: NDArray[np.int64], task: TaskFolder
 ) -> SortedTokens:
     _, offsets, data = arrow_tokens(keys, text).buffers()
     return SortedTokens.write(counts, offsets, data, long_bytes(keys), task)
-
-
-@dataclass(frozen=True)
-class KeptTokens:
-    pieces: Sequence[SortedTokens]
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return (piece.read() for piece in self.pieces)
-
-
-def _rank_at(counts: Any, offsets: Any, text: Any, place: int) -> Rank:
-    return -int(counts[place]), bytes(text[offsets[place] : offsets[place + 1]])

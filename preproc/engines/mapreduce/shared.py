@@ -1,4 +1,4 @@
-"""What the map-reduce does alike with kernels and with tensors."""
+"""The count stage and the rules that the map-reduce has in common with the torch engine."""
 
 from __future__ import annotations
 
@@ -41,7 +41,9 @@ class NumberedChunk(Generic[AnyChunk, AnyIds]):
     chunk: AnyChunk
     rows: int
     first_ordinal: int
-    from_end: int  # the chunks' dictionaries are the last of a column's; this one is so far from the end
+    from_end: (
+        int  # its dictionary is at index `-from_end` of a column's, as a saved vocabulary's may come first
+    )
     ids: Sequence[Sequence[AnyIds]]  # per column, per partition
 
 
@@ -51,13 +53,13 @@ class Count:
     chunks: list[Any]
     ordinals: list[int]  # of each chunk's first row, and of the end
     dictionaries: list[list[Any]]  # per column, per chunk
-    counted_chunks: int  # the first so many hold the rows that the vocabulary is counted over
+    counted_chunks: int  # how many of the first chunks hold the rows that the vocabulary is counted over
 
     def parts(self, kind: Callable[..., Result], ids: Sequence[Sequence[AnyIds]]) -> list[Result]:
         """`kind` is a NumberedChunk that can read its rows."""
-        chunks = self.chunks
+        end = len(self.chunks)
         return [
-            kind(each, each.rows, self.ordinals[at], len(chunks) - at, ids) for at, each in enumerate(chunks)
+            kind(each, each.rows, self.ordinals[at], end - at, ids) for at, each in enumerate(self.chunks)
         ]
 
 
