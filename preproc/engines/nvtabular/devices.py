@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 import pyarrow as pa
 from distributed import Client, LocalCluster
 from msgspec import Meta
 
 from clickprep_core.errors import InputError
-from clickprep_core.settings import checked_all
+from clickprep_core.settings import annotations_of, checked_all
 from preproc.engines.dask_cluster import check_cluster, joined, local_shape, started
 from preproc.engines.placement import Placement, count_gpus, cpu_advice, require_gpu
 
@@ -34,7 +34,7 @@ class Settings:
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Settings:
-        return cls(**checked_all(given, get_type_hints(cls, include_extras=True)))
+        return cls(**checked_all(given, annotations_of(Settings)))
 
 
 def check_device(placement: Placement, settings: Settings) -> None:
@@ -69,22 +69,18 @@ def check_cudf() -> None:
             raise InputError(f"NVTabular cannot use cuDF {module.__version__}, only one like 23.04; {remedy}")
 
 
-@contextmanager
-def workers(placement: Placement, settings: Settings, folder: Path) -> Iterator[Client]:
+def workers(placement: Placement, settings: Settings, folder: Path) -> AbstractContextManager[Client]:
     if placement.cluster is not None:
-        cluster = joined(placement.cluster)
-    elif placement.device == "gpu":
-        cluster = started(_gpu_cluster(placement, settings), folder, {})
-    else:
-        count = local_shape(placement).workers
-        size = {"n_workers": count, "threads_per_worker": 1, "memory_limit": placement.memory_limit // count}
-        cluster = started(partial(LocalCluster, **size), folder, {})
-    with cluster as client:
-        yield client
+        return joined(placement.cluster)
+    if placement.device == "gpu":
+        return started(_gpu_cluster(placement, settings), folder, {})
+    count = local_shape(placement).workers
+    size = {"n_workers": count, "threads_per_worker": 1, "memory_limit": placement.memory_limit // count}
+    return started(partial(LocalCluster, **size), folder, {})
 
 
 def worker_bytes(placement: Placement) -> int:
-    """What a partition is a fraction of. A GPU's total, so that a rerun cuts the same partitions."""
+    """Give the memory that partitions are a fraction of. On a GPU it is the total, so a rerun cuts them alike."""
     if placement.device == "gpu":
         return int(_gpu_memory(0).total)
     return placement.memory_limit // placement.workers

@@ -24,8 +24,7 @@ from preproc.engines.nvtabular.partitions import (
     cut_into_partitions,
     first_rows,
 )
-from preproc.engines.nvtabular.vocabulary import CategorifyVocabulary, adopt, longest_saved, rank
-from preproc.engines.nvtabular.workflows import EncodedPartition, Encoder
+from preproc.engines.nvtabular.workflows import CategorifyVocabulary, EncodedPartition, Encoder
 from preproc.engines.placement import Placement
 from preproc.engines.token_streams import StreamingEngine
 from preproc.work.receipts import ResumableTask, TaskFolder, release
@@ -58,7 +57,7 @@ class NVTabularEngine(StreamingEngine):
             return Encoding(shards, [found.ranked for found in vocabularies if found.ranked], parts)
 
         # With this receipt no rerun needs the clean files, however its settings would cut them.
-        encoding = ResumableTask(scratch.of_job("workflows"), encode)()
+        encoding = scratch.run_once("workflows", encode)
         release(*(shard.file for shard in clean))
         return encoding
 
@@ -71,13 +70,13 @@ class NVTabularEngine(StreamingEngine):
             for shard, folder in zip(shards, folders, strict=True)
         ]
         clean = self.run(Stage("convert", tasks, [shard.stored_bytes for shard in shards], "B"))
-        return [
-            ShardResult(*found) for found in zip(shards, (c.report for c in clean), folders, strict=True)
-        ], clean
+        return list(map(ShardResult, shards, (each.report for each in clean), folders)), clean
 
 
 @dataclass(frozen=True)
 class _Run:
+    """The stages of one job that run on the cluster."""
+
     job: Job
     scratch: Scratch
     client: Client
@@ -89,13 +88,15 @@ class _Run:
         works: list[Callable[[TaskFolder], CategorifyVocabulary]]
         if self.job.saved_vocabulary is not None:
             saved = zip(self.job.saved_vocabulary, columns, strict=True)
-            works = [partial(adopt, file, *column) for file, column in saved]
+            works = [partial(workflows.load_saved, file, *column) for file, column in saved]
         else:
-            count = ResumableTask(self.scratch.of_job("count"), partial(self._count, counted))
-            categories = count() if counted and columns else None
+            count = partial(self._count, counted)
+            categories = self.scratch.run_once("count", count) if counted and columns else None
             limited = zip(self.job.limits, columns, strict=True)
-            works = [partial(rank, categories, *column, limit.max_tokens) for limit, column in limited]
-        tasks = [ResumableTask(self.scratch.of_job("rank", index), work) for index, work in enumerate(works)]
+            works = [
+                partial(workflows.rank, categories, *column, limit.max_tokens) for limit, column in limited
+            ]
+        tasks = self.scratch.tasks("rank", works)
         return run_on_cluster(Stage("rank", tasks, [1] * len(tasks), "columns"), self.client)
 
     def encode(
@@ -122,6 +123,6 @@ class _Run:
 def _choose_spellings(job: Job, clean: Sequence[CleanShard]) -> dict[str, Spelling]:
     lengths = [shard.longest_tokens for shard in clean]
     if job.saved_vocabulary is not None:
-        lengths.append(tuple(map(longest_saved, job.saved_vocabulary)))
+        lengths.append(tuple(map(workflows.longest_saved, job.saved_vocabulary)))
     spellings = (Spelling.for_longest(max(column)) for column in zip(*lengths, strict=True))
     return dict(zip(token_names(job.token_count), spellings, strict=True))

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
@@ -58,9 +58,8 @@ class Partition:
         tables = []
         for file, groups in itertools.groupby(self.row_groups, lambda group: group.file):
             with pq.ParquetFile(file) as source:
-                tables.append(
-                    source.read_row_groups([group.index for group in groups], columns, use_threads=False)
-                )
+                indexes = [group.index for group in groups]
+                tables.append(source.read_row_groups(indexes, columns, use_threads=False))
         table = pa.concat_tables(tables).slice(0, self.rows)
         return pa.table({n: spellings[n].spell(table[n]) if n in spellings else table[n] for n in columns})
 
@@ -90,17 +89,14 @@ def cut_into_partitions(shards: Sequence[CleanShard], size: int) -> list[Partiti
 
 
 def first_rows(partitions: Sequence[Partition], rows: int) -> list[Partition]:
-    return [
-        Partition(
-            partition.row_groups, partition.first_ordinal, min(partition.rows, rows - partition.first_ordinal)
-        )
-        for partition in partitions
-        if partition.first_ordinal < rows
-    ]
+    wanted = (each for each in partitions if each.first_ordinal < rows)
+    return [replace(each, rows=min(each.rows, rows - each.first_ordinal)) for each in wanted]
 
 
 class Spelling(Enum):
-    KEYS = 0  # each value is the spelling of a missing token
+    """The form in which Categorify gets a column. A member's value is that of a missing token."""
+
+    KEYS = 0
     STRINGS = ""
 
     @classmethod
@@ -114,7 +110,7 @@ class Spelling(Enum):
     def spell(self, tokens: pa.ChunkedArray) -> pa.ChunkedArray:
         tokens = pc.fill_null(tokens, "")
         if self is Spelling.KEYS:
-            return pa.chunked_array([_keys(chunk) for chunk in tokens.chunks], self.type)
+            return pa.chunked_array([pa.array(keys_of([chunk])[0]) for chunk in tokens.chunks], self.type)
         for plain, escaped in _ESCAPES:
             tokens = pc.replace_substring(tokens, plain, escaped)
         return tokens
@@ -130,7 +126,3 @@ class Spelling(Enum):
 
 def longest(tokens: pa.Array) -> int:
     return pc.max(pc.binary_length(tokens)).as_py() or 0
-
-
-def _keys(tokens: pa.Array) -> pa.Array:
-    return pa.array(keys_of([tokens])[0])

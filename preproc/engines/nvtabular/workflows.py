@@ -1,6 +1,10 @@
 """The two Workflows: one is fitted to count and threshold, the other encodes with the ranked result.
 
 They are the same on either device: Categorify takes its library from the frames that it is given.
+
+Categorify labels null 1, rare tokens 2 and its vocabulary from 3, and leaves ties in no set order. So the
+tokens that it kept are ranked again and handed back behind an entry for the missing token, which also
+keeps the vocabulary from being empty. An id is then the label less 3, or 0 if that is negative.
 """
 
 from __future__ import annotations
@@ -16,23 +20,30 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import nvtabular as nvt
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from dask.delayed import Delayed
 from distributed import Client
 from merlin.schema import ColumnSchema, Schema
 from nvtabular.ops import categorify
 
 from preproc.engines.clean_parquet import number_names
+from preproc.engines.contract import RankedColumn
 from preproc.engines.nvtabular.devices import to_frame
-from preproc.engines.nvtabular.partitions import Partition, Spelling
-from preproc.engines.nvtabular.vocabulary import ids_of_labels, save_histogram
+from preproc.engines.nvtabular.partitions import Partition, Spelling, longest
 from preproc.features.fused import FusedPlan, Values
 from preproc.shuffle.host import EncodedRows
+from preproc.work.files import parquet_batches
 from preproc.work.receipts import TaskFolder, release
 
 # Merlin logs a traceback for every error that it then raises.
 logging.getLogger("merlin").addHandler(logging.NullHandler())
 _BLOCK_ROWS = 1 << 15
+_MISSING_LABEL = 3
+_BATCH_TOKENS = 1 << 16
+_KEPT = pa.schema({"token": pa.string(), "count": pa.int64()})
 
 
 class CategorifyWithHistogram(nvt.ops.Categorify):  # type: ignore[misc]
@@ -49,17 +60,15 @@ def _write_histogram_and_uniques(
     totals: list[Any], folder: str, selector: Any, options: Any, *others: Any
 ) -> Any:
     (counted,), (name,) = totals, selector.names
-    is_present = (
-        counted[name] != (Spelling.KEYS if counted[name].dtype == np.int64 else Spelling.STRINGS).value
-    )
-    tokens_by_count = counted[f"{name}_size"][is_present].value_counts()
-    save_histogram(Path(folder), name, tokens_by_count.index.to_numpy(), tokens_by_count.to_numpy())
+    spelling = Spelling.KEYS if counted[name].dtype == np.int64 else Spelling.STRINGS
+    tokens_by_count = counted[f"{name}_size"][counted[name] != spelling.value].value_counts()
+    histogram = np.stack([tokens_by_count.index.to_numpy(), tokens_by_count.to_numpy()], axis=1)
+    np.save(Path(folder, f"histogram.{name}.npy"), histogram.astype(np.int64))
     # Categorify sorts its tokens twice before it drops the rare ones, which are nearly all of a large column.
     kept = counted[counted[f"{name}_size"] >= options.freq_limit[name]]
     # Given no rows it would write a null in place of counts, so it gets a rare token to drop.
-    return categorify._write_uniques(
-        [kept if len(kept) else counted.head(1)], folder, selector, options, *others
-    )
+    kept = kept if len(kept) else counted.head(1)
+    return categorify._write_uniques([kept], folder, selector, options, *others)
 
 
 def fit(
@@ -71,7 +80,6 @@ def fit(
     folder: Path,
 ) -> None:
     """Count the tokens, and leave those that reach their column's limit in `folder/categories`."""
-    names = list(spellings)
     types = pa.schema({name: spelling.type for name, spelling in spellings.items()})
     frames = dd.from_map(
         functools.partial(_load_tokens, spellings, device),
@@ -83,20 +91,12 @@ def fit(
 
     def fit_on_cluster() -> None:
         with client.as_current():
-            nvt.Workflow(names >> counter).fit(
-                nvt.Dataset(frames, cpu=device == "cpu", schema=_schema(types))
-            )
+            dataset = nvt.Dataset(frames, cpu=device == "cpu", schema=_schema(types))
+            nvt.Workflow(list(spellings) >> counter).fit(dataset)
 
     client.run(_import_quietly)
     # Merlin remembers the first client that it sees in a context variable.
     contextvars.Context().run(fit_on_cluster)
-
-
-def transform(table: pa.Table, vocabularies: dict[str, Path], device: str) -> Any:
-    """A frame of Categorify's labels, in the table's order."""
-    files = {name: str(path) for name, path in vocabularies.items()}
-    workflow = nvt.Workflow(list(files) >> nvt.ops.Categorify(vocabs=files, cat_cache="disk"))
-    return workflow.fit_schema(_schema(table.schema)).transform(to_frame(table, device))
 
 
 def _import_quietly() -> None:
@@ -109,6 +109,62 @@ def _load_tokens(spellings: dict[str, Spelling], device: str, partition: Partiti
 
 def _schema(types: pa.Schema) -> Schema:
     return Schema([ColumnSchema(field.name, dtype=field.type.to_pandas_dtype()) for field in types])
+
+
+@dataclass(frozen=True)
+class KeptTokens:
+    file: Path
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for batch in parquet_batches(self.file, _KEPT.names):
+            yield pa.RecordBatch.from_arrays([batch["token"].cast(pa.string()), batch["count"]], schema=_KEPT)
+
+
+@dataclass(frozen=True)
+class CategorifyVocabulary:
+    for_categorify: Path
+    ranked: RankedColumn | None = None  # None for a saved one
+
+
+def rank(
+    categories: Path | None, name: str, spelling: Spelling, max_tokens: int | None, folder: TaskFolder
+) -> CategorifyVocabulary:
+    """Rank what the fit left in `categories`, which is None if there were no rows to count."""
+    histogram, batches = {}, []
+    if categories is not None:
+        histogram = dict(sorted(np.load(categories / f"histogram.{name}.npy").tolist()))
+        batches = list(_kept_by_categorify(categories / f"unique.{name}.parquet", name, spelling))
+    wide = pa.schema({"token": pa.large_string(), "count": pa.int64()})  # a column may exceed 2 GB
+    kept = pa.Table.from_batches(batches, _KEPT).cast(wide)
+    order = pc.sort_indices(kept, [("count", "descending"), ("token", "ascending")])  # Arrow compares bytes
+    kept = kept.take(order[:max_tokens])
+    pq.write_table(kept, folder.draft / "kept.parquet", row_group_size=_BATCH_TOKENS)
+    file = _write_for_categorify(folder.draft / "kept.parquet", name, spelling, folder)
+    return CategorifyVocabulary(file, RankedColumn(histogram, KeptTokens(folder.final / "kept.parquet")))
+
+
+def load_saved(saved: Path, name: str, spelling: Spelling, folder: TaskFolder) -> CategorifyVocabulary:
+    return CategorifyVocabulary(_write_for_categorify(saved, name, spelling, folder))
+
+
+def longest_saved(saved: Path) -> int:
+    return max((longest(batch["token"]) for batch in parquet_batches(saved, ["token"])), default=0)
+
+
+def _kept_by_categorify(uniques: Path, name: str, spelling: Spelling) -> Iterator[pa.RecordBatch]:
+    for batch in parquet_batches(uniques, [name, f"{name}_size"], _BATCH_TOKENS):
+        present = batch.filter(pc.not_equal(batch[0].cast(spelling.type), spelling.value))
+        arrays = [spelling.tokens(present[0].cast(spelling.type)), present[1].cast(pa.int64())]
+        yield pa.RecordBatch.from_arrays(arrays, schema=_KEPT)
+
+
+def _write_for_categorify(source: Path, name: str, spelling: Spelling, folder: TaskFolder) -> Path:
+    """`source` holds tokens in id order. Categorify takes its labels from the frame's index."""
+    tokens = (batch["token"].cast(pa.string()) for batch in parquet_batches(source, ["token"]))
+    frame = pa.table({name: spelling.spell(pa.chunked_array([pa.array([""]), *tokens]))}).to_pandas()
+    frame.index = pd.RangeIndex(_MISSING_LABEL, _MISSING_LABEL + len(frame))
+    frame.to_parquet(folder.draft / "labels.parquet", compression=None, use_dictionary=False)
+    return folder.final / "labels.parquet"
 
 
 @dataclass(frozen=True)
@@ -142,15 +198,20 @@ class Encoder:
         table = partition.read([*names, *self.spellings], self.spellings)
         ids = np.empty((len(self.spellings), partition.rows), np.int32)
         if self.spellings:
-            frame = transform(table.drop(names), self.vocabularies, self.device)
+            labels = self._labels(table.drop(names))
             for index, name in enumerate(self.spellings):
-                ids[index] = ids_of_labels(frame[name].to_numpy())
+                ids[index] = np.maximum(labels[name].to_numpy() - _MISSING_LABEL, 0)
         with (folder.draft / "rows").open("wb") as file:
             for start in range(0, partition.rows, _BLOCK_ROWS):
                 block = table.slice(start, _BLOCK_ROWS)
-                values = self.features.values_of_columns(
-                    [block[name].to_numpy() for name in names], len(block)
-                )
+                numbers = [block[name].to_numpy() for name in names]
+                values = self.features.values_of_columns(numbers, len(block))
                 for array in (*values, ids[:, start : start + _BLOCK_ROWS]):
                     np.save(file, np.ascontiguousarray(array))
         return EncodedPartition(folder.final / "rows", partition.first_ordinal, partition.rows)
+
+    def _labels(self, tokens: pa.Table) -> Any:
+        """Give a frame of Categorify's labels, in the table's order."""
+        files = {name: str(path) for name, path in self.vocabularies.items()}
+        workflow = nvt.Workflow(list(files) >> nvt.ops.Categorify(vocabs=files, cat_cache="disk"))
+        return workflow.fit_schema(_schema(tokens.schema)).transform(to_frame(tokens, self.device))
