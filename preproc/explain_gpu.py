@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -23,10 +23,10 @@ from preproc.engines.placement import Placement
 from preproc.engines.spark import settings
 from preproc.engines.spark.cluster import Cluster
 from preproc.engines.spark.gpu import with_plugin_jar
-from preproc.engines.spark.launch import PLUGIN_LOG
+from preproc.engines.spark.launch import PLUGIN_LOG, started_session
 from preproc.engines.spark.rows import read_rows
 from preproc.engines.spark.scan import LineFormat
-from preproc.engines.spark.session import cluster_on, started_session
+from preproc.engines.spark.session import cluster_on
 from preproc.engines.spark.sql_engine import SqlEngine
 from preproc.logs.log import Log
 from preproc.pipeline.executors import encode
@@ -53,6 +53,25 @@ _MOST_REASON_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
+class Verdicts:
+    on_gpu: Sequence[str]  # operators
+    on_cpu: Sequence[str]  # operators and expressions, each with the plugin's reason
+
+    @classmethod
+    def of(cls, explanation: str) -> Verdicts:
+        """The marks: * on the GPU, ! not, ^ on the CPU inside a GPU operator, @ could be, # dropped."""
+        on_gpu, on_cpu = set(), []
+        parts = _ENTRY.split(explanation)
+        for mark, kind, name, text in zip(parts[1::4], parts[2::4], parts[3::4], parts[4::4], strict=True):
+            if (mark, kind) == ("*", "Exec"):
+                on_gpu.add(name.removesuffix("Exec"))
+            elif mark in "!^" or (mark, kind) == ("@", "Exec"):
+                reason = found[1] if (found := _REASON.search(text)) else text.strip()
+                on_cpu.append(f"{name.removesuffix('Exec')}: {reason[:_MOST_REASON_CHARACTERS]}")
+        return cls(sorted(on_gpu), list(dict.fromkeys(on_cpu)))
+
+
+@dataclass(frozen=True)
 class Explanation:
     stages: dict[str, Verdicts]
     converted: list[str]  # the logs that Spark's own scan does not take
@@ -63,20 +82,23 @@ class Explanation:
         return any(verdicts.on_cpu for verdicts in self.stages.values())
 
     def describe(self) -> str:
-        lines = describe(self.stages)
+        lines = []
+        for name, verdicts in self.stages.items():
+            lines += [name, f"  GPU: {', '.join(verdicts.on_gpu) or 'nothing'}"]
+            lines += [f"  CPU: {fallback}" for fallback in verdicts.on_cpu]
         if self.has_features:
             lines += ["derive and convert", "  CPU, by design: the recipe's features"]
         if self.converted:
             others = f" and {len(self.converted) - 1} more" if self.converted[1:] else ""
-            lines += [
-                "convert",
-                f"  CPU, by design: {self.converted[0]}{others}, not being plain, clean text",
-            ]
+            lines.append("convert")
+            lines.append(f"  CPU, by design: {self.converted[0]}{others}, not being plain, clean text")
         return "\n".join([*lines, "vocabulary, shuffle and write", "  CPU, by design"])
 
 
 @dataclass(frozen=True)
 class _ListeningCluster(Cluster):
+    """A cluster that collects what the plugin logs during each query."""
+
     plugin_log: TextIO
     said: defaultdict[str, str]  # by stage
 
@@ -87,7 +109,7 @@ class _ListeningCluster(Cluster):
 
 
 def explain_gpu(inputs: Paths, output: str | Path, **options: Any) -> Explanation:
-    """Takes the arguments of `prepare`, and writes nothing to `output`."""
+    """Take the arguments of `prepare`, but write nothing to `output`."""
     if options.get("engine") not in (None, "spark"):
         raise InputError("--explain-gpu applies to the spark engine; pass --engine spark")
     conf = {**(options.get("conf") or {}), **_EXPLAIN_ONLY}
@@ -135,7 +157,7 @@ def _logging_to_file(placement: Placement) -> Placement:
 
 
 def _run_queries(planned: Plan, folder: Path) -> tuple[dict[str, str], set[int]]:
-    """What the plugin said in each stage, and the logs that Spark scanned."""
+    """Give what the plugin said in each stage, and the logs that Spark scanned."""
     placement = with_plugin_jar(replace(_logging_to_file(planned.placement), scratch=folder))
     file = folder / PLUGIN_LOG
     file.touch()
@@ -150,30 +172,3 @@ def _run_queries(planned: Plan, folder: Path) -> tuple[dict[str, str], set[int]]
         cluster.session.conf.set("spark.sql.autoBroadcastJoinThreshold", -1)
         encode(planned.pipeline, Run(SqlEngine.on(cluster), Scratch(folder / "again", "shuffled"), folder))
     return cluster.said, scanned
-
-
-@dataclass(frozen=True)
-class Verdicts:
-    on_gpu: Sequence[str]  # operators
-    on_cpu: Sequence[str]  # operators and expressions, each with the plugin's reason
-
-    @classmethod
-    def of(cls, explanation: str) -> Verdicts:
-        """The marks: * on the GPU, ! not, ^ on the CPU inside a GPU operator, @ could be, # dropped."""
-        on_gpu, on_cpu = set(), []
-        parts = _ENTRY.split(explanation)
-        for mark, kind, name, text in zip(parts[1::4], parts[2::4], parts[3::4], parts[4::4], strict=True):
-            if (mark, kind) == ("*", "Exec"):
-                on_gpu.add(name.removesuffix("Exec"))
-            elif mark in "!^" or (mark, kind) == ("@", "Exec"):
-                reason = found[1] if (found := _REASON.search(text)) else text.strip()
-                on_cpu.append(f"{name.removesuffix('Exec')}: {reason[:_MOST_REASON_CHARACTERS]}")
-        return cls(sorted(on_gpu), list(dict.fromkeys(on_cpu)))
-
-
-def describe(stages: Mapping[str, Verdicts]) -> list[str]:
-    lines = []
-    for name, verdicts in stages.items():
-        lines += [name, f"  GPU: {', '.join(verdicts.on_gpu) or 'nothing'}"]
-        lines += [f"  CPU: {fallback}" for fallback in verdicts.on_cpu]
-    return lines

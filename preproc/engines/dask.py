@@ -27,6 +27,8 @@ from preproc.engines.dask_cluster import (
 from preproc.engines.mapreduce.encoding import KernelEngine
 from preproc.engines.placement import LEAST_TASK_BYTES, PROCESS_BYTES, Placement
 
+_USABLE_SHARE = 0.75  # of a worker's memory limit; Dask pauses it at 80%
+
 
 @dataclass(frozen=True)
 class DaskEngine(KernelEngine):
@@ -77,11 +79,10 @@ def _sized_by_workers(client: Client, placement: Placement) -> DaskEngine:
     workers = client.run(capacity)
     sizes = []
     for address, (threads, limit) in sorted(workers.items()):
-        # Dask pauses a worker at 80% of its limit.
-        usable = int(0.75 * limit) if limit else PROCESS_BYTES + threads * placement.task_bytes
+        usable = int(_USABLE_SHARE * limit) if limit else PROCESS_BYTES + threads * placement.task_bytes
         sizes.append(replace(placement, workers=threads, memory_limit=usable).task_bytes)
         if sizes[-1] < LEAST_TASK_BYTES:
-            least = format_size((PROCESS_BYTES + threads * LEAST_TASK_BYTES) / 0.75)
+            least = format_size((PROCESS_BYTES + threads * LEAST_TASK_BYTES) / _USABLE_SHARE)
             raise InputError(
                 f"the Dask worker at {address} has {format_size(limit)} for {threads} threads; "
                 f"the minimum is {least}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
 import pickle
 import signal
 import sys
@@ -30,12 +29,15 @@ from preproc.engines.placement import (
     LEAST_TASK_BYTES,
     PROCESS_BYTES,
     Placement,
+    environment_restored,
     require_usable,
     shared_folder,
     worker_probe,
 )
 
 _WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# Dask sets its workers' variables in this process, which would leave a later trainer with one thread.
+_VARIABLES_SET_BY_DASK = (*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID")
 _LOCAL_CONFIG = {
     # Dask's profiler and monitors take time from the kernels, and nobody looks at them here.
     "distributed.worker.profile.enabled": False,
@@ -51,10 +53,10 @@ _SECONDS_BETWEEN_LOOKS = 10
 
 
 def check_cluster(placement: Placement) -> None:
-    if (cluster := placement.cluster) is None:
-        if placement.device == "cpu":
-            local_shape(placement)  # refuses too little memory
-    elif not (isinstance(cluster, str | Client) or hasattr(cluster, "scheduler_address")):
+    cluster = placement.cluster
+    if cluster is None and placement.device == "cpu":
+        local_shape(placement)  # refuses too little memory
+    if not (isinstance(cluster, str | Client | None) or hasattr(cluster, "scheduler_address")):
         raise InputError(f"cluster: expected a Dask scheduler address or Client, found {cluster!r:.80}")
     if isinstance(cluster, Client) and cluster.status != "running":
         raise InputError(f"cluster: the Dask Client is {cluster.status}")
@@ -63,7 +65,7 @@ def check_cluster(placement: Placement) -> None:
 
 
 def local_shape(placement: Placement) -> Placement:
-    """The workers that fit in the limit when each has a process of its own."""
+    """Keep as many workers as fit in the memory limit when each has a process of its own."""
     per_worker = PROCESS_BYTES + LEAST_TASK_BYTES
     workers = min(placement.workers, (placement.engine_bytes - PROCESS_BYTES) // per_worker)
     if workers < 1:
@@ -76,7 +78,7 @@ def local_shape(placement: Placement) -> Placement:
 
 @contextmanager
 def joined(cluster: Any) -> Iterator[Client]:
-    """A client of the user's cluster, which goes on running afterwards."""
+    """Yield a client of a cluster, and leave the cluster running."""
     if isinstance(cluster, Client):
         yield cluster
         return
@@ -94,12 +96,12 @@ def joined(cluster: Any) -> Iterator[Client]:
 def started(
     make_cluster: Callable[..., Any], folder: Path | None, config: dict[str, Any]
 ) -> Iterator[Client]:
-    """A quiet cluster on loopback. `make_cluster` is LocalCluster or a subclass, with its size bound."""
+    """Start a quiet cluster on loopback. `make_cluster` is LocalCluster or a subclass, with its size bound."""
     with (
         tempfile.TemporaryDirectory(prefix="dask-", dir=folder) as files,
         dask.config.set({**_LOCAL_CONFIG, "temporary-directory": files, **config}),
         _main_module_not_rerun(),
-        _environment_restored(),
+        environment_restored(_VARIABLES_SET_BY_DASK),
         _quiet(),
         make_cluster(
             host="127.0.0.1",
@@ -138,17 +140,6 @@ def _main_module_not_rerun() -> Iterator[None]:
 
 
 @contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Dask sets its workers' variables in this process, which would leave a later trainer one thread."""
-    unset = {*_WORKER_ENVIRONMENT, "PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"} - set(os.environ)
-    try:
-        yield
-    finally:
-        for name in unset:
-            os.environ.pop(name, None)
-
-
-@contextmanager
 def _quiet() -> Iterator[None]:
     """`silence_logs` acts on Dask's own handler, and would let its chatter through to the caller's."""
     logger = logging.getLogger("distributed")
@@ -161,13 +152,13 @@ def _quiet() -> Iterator[None]:
 
 
 def run_on_cluster(stage: Stage[Result], client: Client) -> list[Result]:
-    """Results in task order; the earliest task's failure is raised. Dask reruns a lost worker's tasks."""
+    """Do as `Runner.run` does. Dask reruns a lost worker's tasks."""
     if not stage.tasks:
         return []
     topic = f"{stage.name.replace(' ', '_')}-{uuid.uuid4().hex}"
     keys = [f"{topic}-{index}" for index in range(len(stage.tasks))]
     results = []
-    with failures_explained(stage.name), _followed(stage, keys, topic, client) as reach:
+    with failures_explained(stage.name), _progress_of(stage, keys, topic, client) as reach:
         # Tasks travel as bytes, or Dask would search their fields for keys and collections.
         futures = client.map(_attempt, [pickle.dumps(task) for task in stage.tasks], key=keys, topic=topic)
         try:
@@ -185,10 +176,10 @@ def run_on_cluster(stage: Stage[Result], client: Client) -> list[Result]:
 
 
 @contextmanager
-def _followed(
+def _progress_of(
     stage: Stage[Any], keys: list[str], topic: str, client: Client
 ) -> Iterator[Callable[[str, int], None]]:
-    """Show progress. Tasks report their totals so far, so that a rerun one is not counted twice."""
+    """Yield `reach(key, done)`. A task reports its total so far, so one that is rerun does not count twice."""
     weights, reached = dict(zip(keys, stage.weights, strict=True)), dict.fromkeys(keys, 0)
     lock = threading.Lock()
 
@@ -208,7 +199,7 @@ def _followed(
 
 
 def await_workers(client: Client) -> None:
-    """By running a task, as an adaptive cluster starts workers only on demand."""
+    """Wait for a worker by running a task, as an adaptive cluster starts workers only on demand."""
     with failures_explained("start"):
         _await_result(client.submit(int, pure=False), client)
 
@@ -245,7 +236,7 @@ def failures_explained(stage_name: str) -> Iterator[None]:
 
 
 def _attempt(task: bytes, topic: str) -> bytes:
-    """On a worker. Expected failures come back as values, so that it logs no traceback for a bad row."""
+    """Run a task on a worker. Expected failures are returned, so that it logs no traceback for a bad row."""
     worker = get_worker()
     key, total = worker.get_current_task(), 0
 

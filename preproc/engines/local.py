@@ -1,7 +1,7 @@
 """The local engine: the kernels of mapreduce/ on threads.
 
-Stages that hold the GIL run in worker processes, one for each thread. `multiprocessing` is not used because it
-would run the caller's script again in every worker.
+In a large job on many cores, each thread hands its tasks to a worker process. `multiprocessing` is not used because
+it would run the caller's script again in every worker.
 """
 
 from __future__ import annotations
@@ -119,7 +119,7 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 
 def serve() -> None:
-    """A worker's life. It ends with its parent, also in the middle of a task."""
+    """Run the tasks that come on stdin. The worker ends with its parent, even in the middle of a task."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     tasks: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()

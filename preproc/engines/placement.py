@@ -1,4 +1,4 @@
-"""Where and with what resources a job runs. Nothing here changes the output."""
+"""Where and with what resources a job runs, and checks of its workers and GPUs. Nothing here changes the output."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.metadata import distributions
@@ -30,7 +30,7 @@ PROCESS_BYTES = 320_000_000  # Python, Numba with its compiler, and Arrow
 LEAST_TASK_BYTES = 160_000_000
 MOST_TASK_BYTES = 1_000_000_000  # larger tables and buffers gain no speed
 _LEAST_READ_BYTES, _MOST_READ_BYTES = 200_000_000, 600_000_000
-MOST_THREADS = 8
+MOST_THREADS = 8  # with more workers than this, a large job runs them as processes
 FEWEST_PROCESS_FIELDS = 30_000_000  # a second or so of work, which is what a worker takes to start
 
 _PROFILE_TYPES: dict[str, Any] = {"workers": int, "memory_limit": int | str, "scratch": str}
@@ -69,7 +69,7 @@ class Placement:
 
     @property
     def engine_bytes(self) -> int:
-        """The limit, less what is set aside."""
+        """The memory limit, less what is set aside for reading Parquet."""
         return self.memory_limit - self.workers * self.reader_bytes
 
     @property
@@ -146,10 +146,9 @@ def resolve_placement(
     if fitting < (stated_workers or 0):
         log.info(f"using {fitting} of {stated_workers} workers, as many as fit in {format_size(limit)}")
     scratch = scratch or settings.get("scratch")
+    folder = local_path(scratch) if scratch else None
     engine_settings = {**settings.get(engine, {}), **(conf or {})}
-    return Placement(
-        engine, device, fitting, limit, local_path(scratch) if scratch else None, engine_settings, cluster
-    )
+    return Placement(engine, device, fitting, limit, folder, engine_settings, cluster)
 
 
 def _gpu_profile() -> str:
@@ -168,8 +167,22 @@ def _load_profile(name_or_file: str | Path | None) -> dict[str, Any]:
 
 
 @contextmanager
+def environment_restored(names: Iterable[str]) -> Iterator[None]:
+    """On exit, give these variables the values that they had, or unset them. They were set to start workers."""
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
 def shared_folder(scratch: Path) -> Iterator[Path]:
-    """Not a TemporaryDirectory, which a cluster's workers could not enter if they run as another user."""
+    """Make a temporary folder. Workers that run as another user could not enter a TemporaryDirectory."""
     folder = scratch / f"shared-{uuid.uuid4().hex}"
     folder.mkdir(parents=True)
     try:
@@ -194,7 +207,7 @@ def worker_probe() -> Callable[[str], dict[str, Any]]:
 
 
 def require_usable(worker: str, found: Mapping[str, Any], scratch: Path, advice: str = "") -> None:
-    """Judge what the probe found. Code that came by PYTHONPATH has no version, and is taken on trust."""
+    """Judge what `worker_probe` found. Code that came by PYTHONPATH has no version, and is taken on trust."""
     version = worker_probe()("")["version"]
     if not found["has_code"] or (version and found["version"] not in (None, version)):
         theirs = f"clickprep {found['version']}" if found["has_code"] else "no clickprep"

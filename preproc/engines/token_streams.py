@@ -43,8 +43,8 @@ class StreamingEngine(Engine):
             columns, own_scratch = [counts.columns[at] for at in group], scratch.within(f"tokens {number}")
             chunks = list(zip(*(column.dictionaries for column in columns), strict=True))
             counted = chunks[: columns[0].counted if saved is None and tokens else 0]
-            repeated = [_ChunkTokens(own, -(-tokens // len(counted)), True) for own in counted]
-            once = [_ChunkTokens(own, max(1, *(each.entries for each in own)), False) for own in chunks]
+            repeated = [_ChunkTokens(own, -(-tokens // len(counted)), repeats=True) for own in counted]
+            once = [_ChunkTokens(own, max(1, *(d.entries for d in own)), repeats=False) for own in chunks]
             limits = tuple(column.limit or TokenLimit(1) for column in columns)
             files = None if saved is None else tuple(saved[at] for at in group)
             job = Job(_Stream((*repeated, *once), len(repeated)), NoValues(), limits, files)

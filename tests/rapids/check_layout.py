@@ -10,7 +10,7 @@ def test_a_dgx_profile_gives_each_executor_one_gpu(tmp_path, monkeypatch):
     """Spark's own discovery and scheduling, for two GPUs that only a stand-in for nvidia-smi lists."""
     from preproc.engines.placement import resolve_placement
     from preproc.engines.spark import settings
-    from preproc.engines.spark.session import started_session
+    from preproc.engines.spark.launch import started_session
 
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nseq 0 1\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

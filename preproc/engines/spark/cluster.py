@@ -36,7 +36,7 @@ class Cluster:
         return run_jobs(self.session.sparkContext, name, action)
 
     def reader(self, schema: str) -> DataFrameReader:
-        """For one path, which is taken as it is spelled and not as a pattern."""
+        """Give a reader for one path, which it takes as it is spelled and not as a pattern."""
         return self.session.read.schema(schema).option("__globPaths__", "false")
 
     def read_parquet(self, schema: str, *paths: Path) -> DataFrame:
@@ -46,13 +46,25 @@ class Cluster:
         escaped = (re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", location(path)) for path in paths)
         return self.session.read.schema(schema).parquet(*escaped)
 
+    def read_lookup(self, path: Path, names: Sequence[str]) -> DataFrame:
+        return self.read_parquet(", ".join(f"{name} long" for name in names), path).hint("broadcast")
+
+    def checksum_table(self, task: TaskFolder) -> None:
+        """Have the executors work out the receipt's checksums, so that the driver need not read a large table."""
+        files = table_files(task.draft)
+        sizes = [file.stat().st_size for file in files]
+        if sum(sizes) > _MOST_BYTES_CHECKED_HERE:
+            stage = Stage("checksum", [partial(Checksum.of_file, file) for file in files], sizes, "B")
+            for file, checksum in zip(files, self.executors.run(stage), strict=True):
+                task.checksums[f"{_TABLE}/{file.name}"] = checksum
+
     def shuffles_sized_for(self, values: int) -> AbstractContextManager[None]:
         partitions = max(self.executors.slots, values // _VALUES_PER_PARTITION)
         return self.default_setting("spark.sql.shuffle.partitions", partitions)
 
     @contextmanager
     def default_setting(self, key: str, value: int) -> Iterator[None]:
-        """For the queries inside, unless the user chose a value."""
+        """Set a value for the queries in the body, unless the user chose one."""
         with ExitStack() as stack:
             if self.session.conf.get(key, None) is None:
                 self.session.conf.set(key, value)
@@ -66,7 +78,7 @@ class Cluster:
 
 
 def location(path: Path) -> str:
-    """On the filesystem that all machines share, whatever the cluster's default one is."""
+    """Spell a path for the filesystem that all machines share, whatever the cluster's default one is."""
     return f"file://{path.absolute()}"
 
 
@@ -86,24 +98,7 @@ def write_table(frame: DataFrame, task: TaskFolder, codec: str = "snappy") -> No
     writer.parquet(location(table_in(task.draft)), compression=codec)
 
 
-def checksum_table(cluster: Cluster, task: TaskFolder) -> None:
-    """Have the executors work out the receipt's checksums, so that the driver need not read a large table."""
-    files = table_files(task.draft)
-    sizes = [file.stat().st_size for file in files]
-    if sum(sizes) > _MOST_BYTES_CHECKED_HERE:
-        checksums = cluster.executors.run(
-            Stage("checksum", [partial(Checksum.of_file, file) for file in files], sizes, "B")
-        )
-        task.checksums |= {
-            f"{_TABLE}/{file.name}": found for file, found in zip(files, checksums, strict=True)
-        }
-
-
 def write_lookup(path: Path, names: Sequence[str], rows: Sequence[Sequence[int]]) -> None:
-    """A few rows of whole numbers. They go in a file, as the plugin cannot scan the driver's memory."""
+    """Write a few rows of whole numbers. They go in a file, as the plugin cannot scan the driver's memory."""
     columns = np.array(rows, np.int64).reshape(-1, len(names)).T
     pq.write_table(pa.Table.from_arrays([to_arrow(column) for column in columns], list(names)), path)
-
-
-def read_lookup(cluster: Cluster, path: Path, names: Sequence[str]) -> DataFrame:
-    return cluster.read_parquet(", ".join(f"{name} long" for name in names), path).hint("broadcast")

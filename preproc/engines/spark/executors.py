@@ -6,10 +6,11 @@ import errno
 import itertools
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.errors import PySparkException
 
-from clickprep_core.errors import ClickprepError
+from clickprep_core.errors import ClickprepError, InputError
 from clickprep_core.progress import log, progress
 from clickprep_core.tasks import Result, Stage
 from preproc.engines.mapreduce.encoding import KernelEngine
@@ -37,7 +38,7 @@ class Executors(KernelEngine):
     scratch: Path  # absolute, and on the filesystem that all machines share
 
     def run(self, stage: Stage[Result]) -> list[Result]:
-        """Results in task order; the earliest task's failure is raised. Spark reruns a lost executor's tasks."""
+        """Run the stage as one job. Spark reruns a lost executor's tasks."""
         if not stage.tasks:
             return []
         batches, folder = cut_into_batches(stage, self.slots), Path.cwd()
@@ -52,9 +53,8 @@ class Executors(KernelEngine):
                 tasks.destroy()
 
         with shared_folder(self.scratch) as failures:
-            outcomes = run_jobs(
-                self.context, stage.name, lambda: run_job(failures), sum(stage.weights), stage.unit
-            )
+            job = partial(run_job, failures)
+            outcomes = run_jobs(self.context, stage.name, job, sum(stage.weights), stage.unit)
         for _, error in outcomes:
             if error is not None:
                 raise error
@@ -71,7 +71,7 @@ class Executors(KernelEngine):
 
 
 def cut_into_batches(stage: Stage[Any], slots: int) -> list[range]:
-    """The tasks that each Spark task runs: consecutive ones, of about equal weight together."""
+    """Choose the tasks that each Spark task runs: consecutive ones, of about equal weight together."""
     tasks = len(stage.tasks)
     count = max(slots, tasks // _TASKS_PER_BATCH)
     if stage.unit in _HEAVY_UNITS or tasks <= count:
@@ -117,7 +117,7 @@ def _cancel(context: SparkContext, group: str, future: Future[Result]) -> None:
 
 
 def _share_done(context: SparkContext, group: str) -> float:
-    """Of the Spark stage with the most tasks so far, which in a query is the one that reads the rows."""
+    """Give the progress of the Spark stage with the most tasks so far. In a query, that one reads the rows."""
     tracker = context.statusTracker()
     jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
     stages = list(filter(None, (tracker.getStageInfo(stage) for job in jobs for stage in job.stageIds)))
@@ -125,8 +125,16 @@ def _share_done(context: SparkContext, group: str) -> float:
     return max((s.numCompletedTasks / most for s in stages if s.numTasks == most > 1), default=0)
 
 
+@contextmanager
+def refused_settings_explained() -> Iterator[None]:
+    try:
+        yield
+    except (Py4JError, PySparkException) as error:
+        raise InputError(f"Spark refuses a setting: {root_cause(error)}") from None
+
+
 def root_cause(error: BaseException | str) -> str:
-    """The innermost exception's line, out of a Java or Python trace."""
+    """Pick the innermost exception's line out of a Java or Python trace."""
     text = str(error).strip()
     return (_CAUSE.findall(text) or text.splitlines() or [type(error).__name__])[-1][:500]
 

@@ -32,8 +32,8 @@ _IVY_SETTINGS = """<ivysettings>
 
 
 def gpu_refusal(problems: Sequence[str]) -> InputError:
-    listed = "".join(f"\n- {problem}" for problem in problems)
-    return InputError(f"Spark cannot use a GPU here:{listed}\n{cpu_advice()}")
+    lines = "".join(f"\n- {problem}" for problem in problems)
+    return InputError(f"Spark cannot use a GPU here:{lines}\n{cpu_advice()}")
 
 
 def device_problems(wanted: int) -> list[str]:
@@ -71,12 +71,7 @@ def with_plugin_jar(placement: Placement) -> Placement:
     settings = _site_settings(home) | stated_settings(placement)
     if _find_jar(settings, home):
         return placement
-    try:
-        jar = fetch_jar(_coordinates(home), home)
-    except FetchError as error:
-        remedy = "bring the jar from another machine, and pass --conf spark.jars=FILE"
-        raise gpu_refusal([f"{_coordinates(home)} could not be fetched ({error}); {remedy}"]) from None
-    jars = listed(settings.get("spark.jars"), jar.as_uri())
+    jars = listed(settings.get("spark.jars"), _fetch_jar(home).as_uri())
     return replace(placement, settings={**placement.settings, "spark.jars": jars})
 
 
@@ -90,7 +85,7 @@ def _scala_of(home: Path) -> str:
 
 
 def _site_settings(home: Path) -> dict[str, str]:
-    """Those of spark-defaults.conf, where a cluster's owner may have named the jar already."""
+    """Read spark-defaults.conf, where a cluster's owner may have named the jar already."""
     file = Path(os.environ.get("SPARK_CONF_DIR") or home / "conf", "spark-defaults.conf")
     text = file.read_text(errors="replace") if file.is_file() else ""
     return dict(re.findall(r"^[ \t]*(spark\.[\w.]+)[ \t=:]+(.*\S)", text, re.MULTILINE))
@@ -122,16 +117,13 @@ def _version_problems(supported: Sequence[str], version: str) -> list[str]:
     return [f"the RAPIDS Accelerator does not support Spark {version}; pip install pyspark=={nearest[-1]}"]
 
 
-class FetchError(Exception):
-    """The message is Ivy's."""
-
-
 def java_program() -> str:
     return str(Path(os.environ["JAVA_HOME"], "bin", "java")) if os.environ.get("JAVA_HOME") else "java"
 
 
-def fetch_jar(coordinates: str, home: Path) -> Path:
-    """The jar in the user's cache. Ivy names it only once it is whole and matches its published SHA-1."""
+def _fetch_jar(home: Path) -> Path:
+    """Fetch the jar to the user's cache. Ivy names it only once it is whole and matches its published SHA-1."""
+    coordinates = _coordinates(home)
     group, artifact, version = coordinates.split(":")
     cache = cache_folder() / "jars"
     jar = cache / f"{artifact}-{version}.jar"
@@ -146,7 +138,8 @@ def fetch_jar(coordinates: str, home: Path) -> Path:
         ivy += ["-settings", settings.name, "-cache", str(cache), "-dependency", group, artifact, version]
         said = subprocess.run(ivy, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
     if not jar.exists():
-        raise FetchError(_first_problem(said))
+        remedy = "bring the jar from another machine, and pass --conf spark.jars=FILE"
+        raise gpu_refusal([f"{coordinates} could not be fetched ({_first_problem(said)}); {remedy}"])
     return jar
 
 

@@ -30,9 +30,9 @@ from pyspark.sql import SparkSession
 
 from clickprep_core.errors import InputError
 from clickprep_core.progress import log
-from preproc.engines.placement import Placement
+from preproc.engines.placement import Placement, environment_restored
 from preproc.engines.spark import settings
-from preproc.engines.spark.executors import root_cause
+from preproc.engines.spark.executors import refused_settings_explained, root_cause
 from preproc.engines.spark.gpu import gpu_refusal
 
 _SECONDS_TO_EXIT = 20
@@ -45,17 +45,21 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 @contextmanager
+def started_session(placement: Placement, plugin_log: Path | None = None) -> Iterator[SparkSession]:
+    with started_context(placement, plugin_log) as context:
+        with refused_settings_explained():
+            session = SparkSession(context)
+        try:
+            yield session
+        finally:
+            _stop_quietly(session)
+
+
+@contextmanager
 def started_context(placement: Placement, plugin_log: Path | None = None) -> Iterator[SparkContext]:
     """`plugin_log` is where the driver's logging configuration sends the plugin's messages."""
     with ExitStack() as stack:
-        if placement.scratch:
-            placement.scratch.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(
-            prefix="spark-", dir=placement.scratch, ignore_cleanup_errors=True
-        )
-        work = Path(stack.enter_context(folder)).absolute()
-        shutil.copy(Path(__file__).with_name(settings.DISCOVERY_SCRIPT), work)
-        (work / settings.DISCOVERY_SCRIPT).chmod(0o755)
+        work = stack.enter_context(_work_folder(placement.scratch))
         conf = settings.launch_settings(placement, work)
         master = conf["spark.master"]
         if settings.is_in_process(master):
@@ -65,30 +69,37 @@ def started_context(placement: Placement, plugin_log: Path | None = None) -> Ite
         if SparkContext._gateway is None:
             stack.callback(_stop_jvm)
         log.info(f"starting Spark on {master}")
-        # It concerns features that are not used here.
+        # This warning concerns features that are not used here.
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
-        environment = _launch_environment(conf)
-        if settings.is_on_this_machine(master):
-            parent = work  # where `refuse_failed_plugin` finds the logs of a local-cluster
-            if settings.is_in_process(master):  # scratch may have no links, or a name unfit for a class path
-                parent = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clickprep-spark-")))
-            environment["SPARK_HOME"] = str(_linked_home(parent / "home"))
+        environment = _launch_environment(conf, work, stack)
         environment["CLICKPREP_PLUGIN_LOG"] = str(plugin_log or work / PLUGIN_LOG)
         stack.enter_context(_py4j_silenced())
         try:
-            with _environment(environment):
+            with environment_restored(environment):
+                os.environ.update(environment)
                 context = SparkContext(conf=SparkConf(loadDefaults=False).setAll(list(conf.items())))
-            stack.callback(stop_quietly, context)
+            stack.callback(_stop_quietly, context)
             if placement.device == "gpu" and not settings.is_in_process(master):
-                with ExitStack() as on_failure:
-                    on_failure.callback(_kill_executors, context)
-                    await_executor(context, work)
-                    on_failure.pop_all()
+                try:
+                    _await_executor(context, work)
+                except BaseException:
+                    _kill_executors(context)
+                    raise
         except (Py4JError, PySparkException, ConnectionError) as error:
             refuse_failed_plugin(work)
             problem = f"Spark did not start on {master}: {root_cause(error)}"
             raise (gpu_refusal([problem]) if placement.device == "gpu" else InputError(problem)) from None
         yield context
+
+
+@contextmanager
+def _work_folder(scratch: Path | None) -> Iterator[Path]:
+    if scratch:
+        scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="spark-", dir=scratch, ignore_cleanup_errors=True) as folder:
+        script = shutil.copy(Path(__file__).with_name(settings.DISCOVERY_SCRIPT), folder)
+        Path(script).chmod(0o755)
+        yield Path(folder).absolute()
 
 
 @contextmanager
@@ -105,18 +116,22 @@ def _py4j_silenced() -> Iterator[None]:
         logging.root.removeFilter(is_of_others)
 
 
-def _launch_environment(conf: Mapping[str, str]) -> dict[str, str]:
+def _launch_environment(conf: Mapping[str, str], work: Path, stack: ExitStack) -> dict[str, str]:
     master = conf["spark.master"]
     environment = {"PYSPARK_PYTHON": conf["spark.pyspark.python"]} if "spark.pyspark.python" in conf else {}
     if not settings.is_on_this_machine(master):
         return environment
     environment.setdefault("PYSPARK_PYTHON", sys.executable)
     environment["SPARK_LOCAL_IP"] = conf["spark.driver.bindAddress"]
+    parent = work  # where `refuse_failed_plugin` finds the logs of a local-cluster
+    if settings.is_in_process(master):  # scratch may have no links, or a name unfit for a class path
+        parent = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="clickprep-spark-")))
+    environment["SPARK_HOME"] = str(_linked_home(parent / "home"))
     return environment
 
 
 def _linked_home(home: Path) -> Path:
-    """A copy of SPARK_HOME made of links. A local-cluster writes beneath it, and the real one may be read-only.
+    """Copy SPARK_HOME as links. A local-cluster writes beneath it, and the real one may be read-only.
 
     Python workers import PySpark from a zip of sources, which each compiles anew. In the copy, that name
     is a folder with the driver's own PySpark, which is compiled.
@@ -131,28 +146,14 @@ def _linked_home(home: Path) -> Path:
     return home
 
 
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
-def stop_quietly(running: SparkSession | SparkContext) -> None:
+def _stop_quietly(running: SparkSession | SparkContext) -> None:
     with suppress(Py4JError, ConnectionError):  # the JVM has died, which the job's own error reports
         running.stop()
 
 
 def _kill_executors(context: SparkContext) -> None:
-    """Those on this machine. One whose plugin has failed is slow to exit, and would outlive the run."""
-    stop_quietly(context)  # first, or Spark would replace them
+    """Kill the executors on this machine. One whose plugin has failed is slow to exit, and would outlive the run."""
+    _stop_quietly(context)  # first, or Spark would replace them
     jvm = getattr(SparkContext._gateway, "proc", None)
     for children in Path(f"/proc/{jvm.pid}/task").glob("*/children") if jvm else ():
         with suppress(OSError):  # the thread or the child has ended meanwhile
@@ -182,7 +183,7 @@ def refuse_failed_plugin(work: Path) -> None:
             raise gpu_refusal([f"the RAPIDS Accelerator did not start: {root_cause(found[1])}"]) from None
 
 
-def await_executor(context: SparkContext, work: Path) -> None:
+def _await_executor(context: SparkContext, work: Path) -> None:
     """Return once an executor has run a task, which it does only after its plugin has started."""
     job = context.parallelize([0], 1)._jrdd.countAsync()
     while not job.isDone():

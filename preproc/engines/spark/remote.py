@@ -38,7 +38,7 @@ _TEXT_BLOCK_BYTES = 1 << 20
 def run_batch(
     tasks: Sequence[Callable[[], Result]], batch: range, folder: Path, failures: Path
 ) -> tuple[list[Result], Exception | None]:
-    """Run in the driver's `folder`, where relative paths start. A user's error is a value, so is not retried."""
+    """Run in the driver's `folder`, for relative paths. A user's error is returned, so Spark does not retry it."""
     with suppress(OSError):
         os.chdir(folder)
     results = []
@@ -92,7 +92,7 @@ def convert(
 
 
 def count_crlf(path: Path, start: int, size: int) -> int:
-    """The CRLFs that begin in `size` bytes from `start`."""
+    """Count the CRLFs that begin in `size` bytes from `start`."""
     count = 0
     with path.open("rb", buffering=0) as file:
         for at in range(start, start + size, _TEXT_BLOCK_BYTES):

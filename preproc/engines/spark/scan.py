@@ -21,7 +21,7 @@ from pyspark.sql import Column, DataFrame, Row, functions
 from clickprep_core.location import local_path
 from clickprep_core.tasks import Stage
 from clickprep_core.text.dialect import MAX_LINE_BYTES, Columns
-from preproc.engines.spark.cluster import FILE_NAME, Cluster, checksum_table, location, table_in, write_table
+from preproc.engines.spark.cluster import FILE_NAME, Cluster, location, table_in, write_table
 from preproc.engines.spark.remote import count_crlf
 from preproc.logs.log import Log
 from preproc.logs.readers.text import plain_dialect
@@ -32,7 +32,7 @@ _SEPARATOR_PATTERNS = {"\t": "\t", ",": ",", ";": ";", "|": r"\|"}  # Java split
 _TOKEN_PATTERNS = {"\t": "[ !#-~]*", ",": r"[ !#-+\-.-~]*", ";": "[ !#-:<-~]*", "|": "[ !#-z{}~]*"}
 # With at most 15 digits, the digits and the power of ten are exact as doubles, so their quotient rounds once.
 _NUMBER_PATTERN = r"(?:-?[0-9]{1,15}|-?[0-9]{1,7}\.[0-9]{1,8})?"
-# Among tokens that are joined by quotes, which no clean token holds.
+# It finds a token that the shared reader would respell, among tokens joined by quotes, which no clean token holds.
 _RESPELLED_PATTERN = r'" *(?:-?[0-9]+\.0+|True|TRUE|False|FALSE) *\r?"'
 _POWERS_OF_TEN = f"array({', '.join(f'1e{power}D' for power in range(1, 9))})"
 _MOST_FIELDS = 256  # Java matches a pattern by recursion
@@ -47,7 +47,7 @@ _CRLF_TASK_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class LineFormat:
-    """Its expressions apply to a column named `line`."""
+    """The form of a log's lines, and the SQL that checks and parses a column of them named `line`."""
 
     separator: str
     fields: int
@@ -57,15 +57,14 @@ class LineFormat:
 
     @classmethod
     def of(cls, log: Log) -> LineFormat | None:
-        """None for a log that is plainly not for Spark's scan."""
+        """Give None for a log whose form alone rules out Spark's scan."""
         dialect = plain_dialect(log)
         if dialect is None or not log.reader.extent(log.source) or log.source.location.is_url:
             return None
-        is_simple = (
-            dialect.separator in _SEPARATOR_PATTERNS and dialect.decimal == "." and not dialect.padding
-        )
+        if dialect.separator not in _SEPARATOR_PATTERNS or dialect.decimal != "." or dialect.padding:
+            return None
         has_header = dialect.header is not None
-        if not is_simple or dialect.first_line != 1 + has_header or not 1 < dialect.fields <= _MOST_FIELDS:
+        if dialect.first_line != 1 + has_header or not 1 < dialect.fields <= _MOST_FIELDS:
             return None
         with log.source.open() as (stream, _):
             stream.seek(log.source.size - 1)
@@ -83,9 +82,8 @@ class LineFormat:
         is_clean = ended.rlike(pattern) & (functions.octet_length("line") < MAX_LINE_BYTES)
         if self.is_exact or not self.columns.tokens:
             return is_clean
-        fields_of_line = functions.split("line", _SEPARATOR_PATTERNS[self.separator])
         # A line that is cut short lacks some of the fields, and is not clean anyway.
-        tokens = (functions.get(fields_of_line, at) for at in self.columns.tokens)
+        tokens = (functions.get(self._fields(), at) for at in self.columns.tokens)
         joined = functions.concat_ws('"', functions.lit(""), *tokens, functions.lit(""))
         return is_clean & ~joined.rlike(_RESPELLED_PATTERN)
 
@@ -102,10 +100,8 @@ class LineFormat:
         return functions.substring_index(up_to_label, self.separator, -1).startswith("1").cast("byte")
 
     def parse(self, lines: DataFrame, *others: str) -> DataFrame:
-        """`others`, and the `number_<i>` and `token_<i>` of clean lines."""
-        split = lines.select(
-            *others, functions.split("line", _SEPARATOR_PATTERNS[self.separator]).alias("fields")
-        )
+        """Select `others`, and the `number_<i>` and `token_<i>` of clean lines."""
+        split = lines.select(*others, self._fields().alias("fields"))
         texts = [f"fields[{position}]" for position in range(self.fields)]
         texts[-1] = rf"replace({texts[-1]}, '\r', '')"
         numbers = self.columns.labels + self.columns.numbers
@@ -115,16 +111,19 @@ class LineFormat:
             *(f"trim({texts[at]}) as token_{index}" for index, at in enumerate(self.columns.tokens)),
         )
 
+    def _fields(self) -> Column:
+        return functions.split("line", _SEPARATOR_PATTERNS[self.separator])
+
 
 def _number(text: str) -> str:
-    """Not a cast to double, which on the GPU may differ in the last bit."""
+    """Parse a number without a cast from text to double, which on the GPU may differ in the last bit."""
     scale = f"{_POWERS_OF_TEN}[length(substring_index({text}, '.', -1)) - 1]"
     decimal = f"cast(replace({text}, '.', '') as long) / {scale}"
     return f"if(contains({text}, '.'), {decimal}, cast(cast({text} as long) as double))"
 
 
 @dataclass(frozen=True)
-class ScannedPiece:
+class Piece:
     """Consecutive rows of a log, with consecutive values of `row`."""
 
     number: int
@@ -139,10 +138,10 @@ class Scan:
 
     folder: Path
     layouts: dict[int, LineFormat]  # by their number in the table
-    pieces: dict[int, list[ScannedPiece]]  # in file order, for each log that Spark vouches for
+    pieces: dict[int, list[Piece]]  # in file order, for each log that Spark vouches for
 
     def frames(self, cluster: Cluster) -> Iterator[DataFrame]:
-        """`piece` and the columns that `convert_shard` writes. Rows of other pieces than ours hold anything."""
+        """Give `piece` and the columns that `convert_shard` writes. Rows outside `pieces` may hold anything."""
         for number, layout in self.layouts.items():
             lines = cluster.read_parquet(_LINES, table_in(self.folder)).where(f"layout = {number}")
             yield layout.parse(lines, "piece", "row")
@@ -152,15 +151,12 @@ def scan_logs(cluster: Cluster, logs: Sequence[Log], task: TaskFolder) -> Scan:
     layouts = {index: layout for index, log in enumerate(logs) if (layout := LineFormat.of(log))}
     numbers = {layout: number for number, layout in enumerate(dict.fromkeys(layouts.values()))}
     links = task.draft / "links"
-    if not layouts or not _link_logs(
-        logs, {index: links / str(numbers[each]) for index, each in layouts.items()}
-    ):
+    folders = {index: links / str(numbers[layout]) for index, layout in layouts.items()}
+    if not layouts or not _link_logs(logs, folders):
         return Scan(task.final, {}, {})
 
     def scan() -> list[Row]:
-        frames = [
-            _checked_lines(cluster, layout, number, links / str(number)) for layout, number in numbers.items()
-        ]
+        frames = [_checked_lines(cluster, layout, at, links / str(at)) for layout, at in numbers.items()]
         with cluster.default_setting(_BATCH_ROWS, min(layout.gpu_batch_rows for layout in numbers)):
             write_table(reduce(DataFrame.union, frames), task, "uncompressed")  # hashed tokens hardly shrink
         return _measure_pieces(cluster, table_in(task.draft))
@@ -169,7 +165,7 @@ def scan_logs(cluster: Cluster, logs: Sequence[Log], task: TaskFolder) -> Scan:
     shutil.rmtree(links)
     if not pieces:
         shutil.rmtree(table_in(task.draft))
-    checksum_table(cluster, task)
+    cluster.checksum_table(task)
     return Scan(task.final, {numbers[layouts[index]]: layouts[index] for index in pieces}, pieces)
 
 
@@ -191,7 +187,7 @@ def _read_lines(cluster: Cluster, layout: LineFormat, folder: Path) -> DataFrame
 
 
 def _checked_lines(cluster: Cluster, layout: LineFormat, number: int, folder: Path) -> DataFrame:
-    """Two selects: short of memory, the plugin halves a batch only in one that does not number rows."""
+    """Use two selects: when short of memory, the plugin halves a batch only in a select that numbers no rows."""
     numbered = _read_lines(cluster, layout, folder).select(
         functions.expr(f"cast({FILE_NAME} as long) + input_file_block_start()").alias("piece"),
         functions.monotonically_increasing_id().alias("row"),
@@ -213,19 +209,17 @@ def _measure_pieces(cluster: Cluster, table: Path) -> list[Row]:
     return cluster.read_parquet(_LINES, table).groupBy("piece").agg(*map(functions.expr, measures)).collect()
 
 
-def _vouched_pieces(
-    cluster: Cluster, logs: Sequence[Log], measured: list[Row]
-) -> dict[int, list[ScannedPiece]]:
+def _vouched_pieces(cluster: Cluster, logs: Sequence[Log], measured: list[Row]) -> dict[int, list[Piece]]:
     pieces, with_cr = defaultdict(list), set()
     unseen = [log.source.size - _first_byte(log) for log in logs]  # bytes that no line accounts for
     for number, first, last, count, clean, size, has_cr, clicks in sorted(measured):
         index = number >> _OFFSET_BITS
-        pieces[index].append(ScannedPiece(number, first, count, clicks))
+        pieces[index].append(Piece(number, first, count, clicks))
         # An unsound piece accounts for nothing, so its log falls short.
         unseen[index] -= size if clean == count == last - first + 1 else 0
         if has_cr:
             with_cr.add(index)
-    # A byte a row may be the CRs, or something else that the reader dropped. Only the file can tell.
+    # If one byte a row is unseen, it may be the CRs or something else that was dropped. Only the file can tell.
     for index, found in pieces.items():
         if index not in with_cr and unseen[index] == sum(piece.rows for piece in found):
             unseen[index] -= _count_crlf(cluster, logs[index])

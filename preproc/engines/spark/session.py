@@ -13,9 +13,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pyspark
-from py4j.protocol import Py4JError
 from pyspark import SparkContext
-from pyspark.errors import PySparkException
 from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
@@ -24,9 +22,8 @@ from preproc.engines.contract import Engine
 from preproc.engines.placement import Placement
 from preproc.engines.spark import gpu, settings
 from preproc.engines.spark.cluster import Cluster
-from preproc.engines.spark.executors import Executors, root_cause
-from preproc.engines.spark.gpu import gpu_refusal, java_program, with_plugin_jar
-from preproc.engines.spark.launch import started_context, stop_quietly
+from preproc.engines.spark.executors import Executors, refused_settings_explained
+from preproc.engines.spark.launch import started_context, started_session
 from preproc.engines.spark.sql_engine import SqlEngine
 
 _MASTER = re.compile(r"local(\[(\*|\d+)(,\s*\d+)?\])?|local-cluster\[[\d\s,]+\]|yarn|(spark|k8s)://.+")
@@ -39,13 +36,13 @@ _SECONDS_FOR_JAVA = 60
 @contextmanager
 def start(placement: Placement) -> Iterator[Engine]:
     with ExitStack() as stack:
-        session = callers_session(placement)
+        session = _callers_session(placement)
         if settings.uses_sql(placement):
-            session = session or stack.enter_context(started_session(with_plugin_jar(placement)))
+            session = session or stack.enter_context(started_session(gpu.with_plugin_jar(placement)))
             cluster = cluster_on(session, placement)
             if placement.device == "gpu" and not _plans_for_gpu(cluster.session):
                 remedy = f"start it with spark.plugins={settings.PLUGIN}, and without {settings.PLUGIN_MODE}"
-                raise gpu_refusal([f"this Spark does not run the RAPIDS Accelerator; {remedy}"])
+                raise gpu.gpu_refusal([f"this Spark does not run the RAPIDS Accelerator; {remedy}"])
             cluster.executors.check()
             yield SqlEngine.on(cluster)
         else:  # Python tasks alone need no SparkSession
@@ -60,10 +57,8 @@ def copies_logs(placement: Placement) -> bool:
 
 
 def cluster_on(session: SparkSession, placement: Placement) -> Cluster:
-    try:
+    with refused_settings_explained():
         view = _own_view(session, placement)
-    except (Py4JError, PySparkException) as error:
-        raise InputError(f"Spark refuses a setting: {root_cause(error)}") from None
     return Cluster(view, _executors_of(session.sparkContext, placement))
 
 
@@ -74,8 +69,8 @@ def _executors_of(context: SparkContext, placement: Placement) -> Executors:
     return Executors(slots, settings.task_bytes(placement, master, slots), context, scratch)
 
 
-def callers_session(placement: Placement) -> SparkSession | None:
-    """The session passed as the cluster, or else the one that this process runs: it cannot have two."""
+def _callers_session(placement: Placement) -> SparkSession | None:
+    """Find the session passed as the cluster, or else the one that this process runs, as it cannot have two."""
     cluster = placement.cluster
     if cluster is not None and not isinstance(cluster, str):
         if not isinstance(cluster, SparkSession) or not hasattr(cluster, "_jsc"):
@@ -93,36 +88,18 @@ def callers_session(placement: Placement) -> SparkSession | None:
     return SparkSession.builder.getOrCreate()
 
 
-@contextmanager
-def started_session(placement: Placement, plugin_log: Path | None = None) -> Iterator[SparkSession]:
-    with started_context(placement, plugin_log) as context:
-        try:
-            session = SparkSession(context)
-        except (Py4JError, PySparkException) as error:
-            raise InputError(f"Spark refuses a setting: {root_cause(error)}") from None
-        try:
-            yield session
-        finally:
-            stop_quietly(session)
-
-
 def _own_view(session: SparkSession, placement: Placement) -> SparkSession:
-    """A session on the same cluster, so that our settings do not touch the caller's."""
-    theirs = _sql_settings(session)
+    """Make another session on the same cluster, so that our settings do not touch the caller's."""
+    scala_map = session._jsparkSession.conf().getAll()
+    theirs = dict(session._jvm.scala.collection.JavaConverters.mapAsJavaMap(scala_map))  # type: ignore[union-attr]
     chosen = settings.DEFAULT_SQL | theirs | settings.stated_settings(placement) | settings.REQUIRED_SQL
     chosen["spark.rapids.sql.enabled"] = str(placement.device == "gpu").lower()
     view = session.newSession()
     for key, value in chosen.items():
-        if key.startswith("spark.rapids.") or (
-            value != view.conf.get(key, None) and view.conf.isModifiable(key)
-        ):
+        is_of_plugin = key.startswith("spark.rapids.")
+        if is_of_plugin or (value != view.conf.get(key, None) and view.conf.isModifiable(key)):
             view.conf.set(key, value)
     return view
-
-
-def _sql_settings(session: SparkSession) -> dict[str, str]:
-    stated = session._jsparkSession.conf().getAll()
-    return dict(session._jvm.scala.collection.JavaConverters.mapAsJavaMap(stated))  # type: ignore[union-attr]
 
 
 def _plans_for_gpu(session: SparkSession) -> bool:
@@ -132,7 +109,7 @@ def _plans_for_gpu(session: SparkSession) -> bool:
 def check(placement: Placement) -> None:
     stated = settings.stated_settings(placement)
     settings.uses_sql(placement)  # refuses a value that it does not know
-    if callers_session(placement) is not None:
+    if _callers_session(placement) is not None:
         return
     master = settings.master_of(placement)
     if not _MASTER.fullmatch(master):
@@ -144,11 +121,8 @@ def check(placement: Placement) -> None:
     problems = _java_problems() + _installation_problems(home)
     if placement.device == "gpu":
         if settings.is_on_this_machine(master) and not settings.only_explains(stated):
-            wanted = (
-                1
-                if settings.is_in_process(master)
-                else settings.whole_number(stated, settings.WORKER_GPUS, 1)
-            )
+            is_one_jvm = settings.is_in_process(master)
+            wanted = 1 if is_one_jvm else settings.whole_number(stated, settings.WORKER_GPUS, 1)
             problems += gpu.device_problems(wanted)
         problems += gpu.plugin_problems(stated, home, pyspark.__version__)
         if problems:
@@ -158,7 +132,7 @@ def check(placement: Placement) -> None:
 
 
 def _java_problems() -> list[str]:
-    java = java_program()
+    java = gpu.java_program()
     try:
         said = subprocess.run([java, "-version"], capture_output=True, check=True, timeout=_SECONDS_FOR_JAVA)
     except (OSError, subprocess.SubprocessError):

@@ -14,6 +14,7 @@ from preproc.engines.placement import LEAST_TASK_BYTES, MOST_TASK_BYTES, PROCESS
 
 PLUGIN = "com.nvidia.spark.SQLPlugin"
 DISCOVERY_SCRIPT = "find_gpus.sh"
+_IMAGE_DISCOVERY_SCRIPT = "/opt/spark/examples/src/main/scripts/getGpusResources.sh"
 WORKER_GPUS = "spark.worker.resource.gpu.amount"
 PLUGIN_MODE = "spark.rapids.sql.mode"
 PLANS = "spark.clickprep.plans"
@@ -42,18 +43,18 @@ _UNSTATED_SLOTS = 64
 _GPU_KEY = re.compile(r"spark\.rapids\.|spark\.\w+\.resource\.gpu\.")
 # Generated code for wide rows exceeds the size that the JVM compiles by default; the plugin runs
 # regular expressions only under UTF-8.
-_JAVA_OPTIONS = "-XX:-DontCompileHugeMethods -Dfile.encoding=UTF-8"
+_SQL_JAVA_OPTIONS = "-XX:-DontCompileHugeMethods -Dfile.encoding=UTF-8"
 # Throughput matters here, not pauses; and huge pages speed up the probes of large hash tables.
-_DRIVER_OPTIONS = "-XX:+UseParallelGC"
+_SQL_DRIVER_OPTIONS = "-XX:+UseParallelGC"
 if sys.platform == "linux":
-    _DRIVER_OPTIONS += " -XX:+UseTransparentHugePages"
+    _SQL_DRIVER_OPTIONS += " -XX:+UseTransparentHugePages"
 # A JVM that only hands out tasks does too little to repay the optimising compiler, or a collector's threads.
 _LIGHT_JAVA_OPTIONS = "-XX:TieredStopAtLevel=1"
 _LIGHT_DRIVER_OPTIONS = "-XX:+UseSerialGC"
-JVM_BYTES = 400_000_000  # beside the heap
-REMOTE_TASK_BYTES = 400_000_000
+_JVM_BYTES = 400_000_000  # beside the heap
+_REMOTE_TASK_BYTES = 400_000_000
 
-_FIXED_BYTES = PROCESS_BYTES + JVM_BYTES
+_FIXED_BYTES = PROCESS_BYTES + _JVM_BYTES
 _LEAST_WORKER_BYTES = PROCESS_BYTES + LEAST_TASK_BYTES
 _LEAST_HEAP_BYTES = 520_000_000  # Spark refuses much less
 _MOST_HEAP_BYTES = 4_000_000_000
@@ -71,13 +72,13 @@ def uses_sql(placement: Placement) -> bool:
     return bool(plans == "sql")
 
 
-def memory_of(placement: Placement) -> SqlMemory | TaskMemory:
-    return SqlMemory(placement.engine_bytes) if uses_sql(placement) else TaskMemory(placement.engine_bytes)
+def _memory_of(placement: Placement) -> _SqlMemory | _TaskMemory:
+    return _SqlMemory(placement.engine_bytes) if uses_sql(placement) else _TaskMemory(placement.engine_bytes)
 
 
-def local_cores(placement: Placement) -> int:
-    """As many as fit the memory limit."""
-    memory = memory_of(placement)
+def _local_cores(placement: Placement) -> int:
+    """Give as many of the workers as fit in the memory limit."""
+    memory = _memory_of(placement)
     if memory.most_cores < 1:
         raise InputError(
             f"a memory limit of {format_size(placement.memory_limit)} is too small for a local Spark; "
@@ -87,22 +88,20 @@ def local_cores(placement: Placement) -> int:
 
 
 def slots(master: str, settings: Mapping[str, str], cores_now: int) -> int:
-    """The same on every run, however many executors have joined: a rerun keeps only work of equal size."""
+    """Count the cores asked for, not those that have joined so far: a rerun keeps only work of equal size."""
     if is_in_process(master):
         return cores_now
     if is_on_this_machine(master):
         workers, cores = map(int, re.findall(r"\d+", master)[:2])
         return workers * cores
     executors = int(settings.get("spark.executor.instances", 0))
-    asked = int(settings.get("spark.cores.max", 0)) or executors * int(
-        settings.get("spark.executor.cores", 1)
-    )
-    return asked or _UNSTATED_SLOTS
+    cores = int(settings.get("spark.executor.cores", 1))
+    return int(settings.get("spark.cores.max", 0)) or executors * cores or _UNSTATED_SLOTS
 
 
 def task_bytes(placement: Placement, master: str, slots: int) -> int:
     """What a Python task may use beside its interpreter."""
-    return memory_of(placement).task_bytes(slots) if is_on_this_machine(master) else REMOTE_TASK_BYTES
+    return _memory_of(placement).task_bytes(slots) if is_on_this_machine(master) else _REMOTE_TASK_BYTES
 
 
 def stated_settings(placement: Placement) -> dict[str, str]:
@@ -130,7 +129,7 @@ def whole_number(settings: Mapping[str, str], key: str, default: int) -> int:
 def master_of(placement: Placement) -> str:
     if isinstance(placement.cluster, str):
         return placement.cluster
-    return stated_settings(placement).get("spark.master") or f"local[{local_cores(placement)}]"
+    return stated_settings(placement).get("spark.master") or f"local[{_local_cores(placement)}]"
 
 
 def is_in_process(master: str) -> bool:
@@ -153,14 +152,11 @@ def logging_option(name: str) -> str:
 
 
 def launch_settings(placement: Placement, work: Path) -> dict[str, str]:
-    """For a Spark that we start. `work` is a folder of its own on this machine."""
+    """Give the settings of a Spark that we start. `work` is a folder of its own on this machine."""
     master, stated = master_of(placement), stated_settings(placement)
     logging = logging_option("log4j2.properties")
-    java, driver = (
-        (_JAVA_OPTIONS, _DRIVER_OPTIONS)
-        if uses_sql(placement)
-        else (_LIGHT_JAVA_OPTIONS, _LIGHT_DRIVER_OPTIONS)
-    )
+    java = _SQL_JAVA_OPTIONS if uses_sql(placement) else _LIGHT_JAVA_OPTIONS
+    driver = _SQL_DRIVER_OPTIONS if uses_sql(placement) else _LIGHT_DRIVER_OPTIONS
     settings = {
         "spark.app.name": "clickprep",
         "spark.ui.showConsoleProgress": "false",
@@ -175,13 +171,10 @@ def launch_settings(placement: Placement, work: Path) -> dict[str, str]:
         settings |= _one_machine_settings(placement, master, work)
     else:
         cores = whole_number(stated, "spark.executor.cores", 4)
-        settings |= {
-            "spark.executor.cores": str(cores),
-            "spark.executor.memory": _mebibytes(memory_of(placement).executor_heap_bytes(cores)),
-            "spark.executor.memoryOverhead": _mebibytes(
-                cores * (PROCESS_BYTES + REMOTE_TASK_BYTES) + JVM_BYTES
-            ),
-        }
+        overhead = cores * (PROCESS_BYTES + _REMOTE_TASK_BYTES) + _JVM_BYTES
+        settings["spark.executor.cores"] = str(cores)
+        settings["spark.executor.memory"] = _mebibytes(_memory_of(placement).executor_heap_bytes(cores))
+        settings["spark.executor.memoryOverhead"] = _mebibytes(overhead)
     settings |= stated | {"spark.master": master}
     return _with_gpu(settings, work) if placement.device == "gpu" else settings
 
@@ -197,7 +190,7 @@ def _one_machine_settings(placement: Placement, master: str, work: Path) -> dict
     if "," not in str(work):  # Spark would take it for a list
         settings["spark.local.dir"] = str(work)
     if is_in_process(master):
-        heap = memory_of(placement).heap_bytes(local_cores(placement))
+        heap = _memory_of(placement).heap_bytes(_local_cores(placement))
         settings["spark.driver.memory"] = _mebibytes(heap)
         settings["spark.sql.autoBroadcastJoinThreshold"] = _mebibytes(min(heap // 10, 128 << 20))
     return settings
@@ -211,12 +204,9 @@ def _with_gpu(settings: dict[str, str], work: Path) -> dict[str, str]:
         return {key: value for key, value in settings.items() if ".resource.gpu." not in key}
     script = work / DISCOVERY_SCRIPT
     cores = whole_number(settings, "spark.executor.cores", 1)
-    resources = {
-        "spark.executor.resource.gpu.amount": "1",  # the plugin takes no more
-        "spark.task.resource.gpu.amount": str(
-            10_000 // cores / 10_000
-        ),  # rounded down, so all cores get tasks
-    }
+    share = 10_000 // cores / 10_000  # rounded down, so that all cores get tasks
+    # The plugin takes no more than one GPU for an executor.
+    resources = {"spark.executor.resource.gpu.amount": "1", "spark.task.resource.gpu.amount": str(share)}
     if master.startswith("local-cluster["):
         resources[WORKER_GPUS] = "1"
         resources["spark.worker.resource.gpu.discoveryScript"] = str(script)
@@ -225,9 +215,7 @@ def _with_gpu(settings: dict[str, str], work: Path) -> dict[str, str]:
         settings["spark.files"] = listed(settings.get("spark.files"), script.as_uri())
     elif master.startswith("k8s://"):  # discovery comes before files are fetched, so it is the image's script
         resources["spark.executor.resource.gpu.vendor"] = "nvidia.com"
-        resources["spark.executor.resource.gpu.discoveryScript"] = (
-            "/opt/spark/examples/src/main/scripts/getGpusResources.sh"
-        )
+        resources["spark.executor.resource.gpu.discoveryScript"] = _IMAGE_DISCOVERY_SCRIPT
     return resources | settings
 
 
@@ -240,7 +228,7 @@ def _mebibytes(size: int) -> str:
 
 
 @dataclass(frozen=True)
-class TaskMemory:
+class _TaskMemory:
     """The JVM holds only tasks and their results, so the workers get nearly all."""
 
     limit: int
@@ -262,7 +250,7 @@ class TaskMemory:
 
 
 @dataclass(frozen=True)
-class SqlMemory:
+class _SqlMemory:
     """The JVM counts and joins, so its heap gets two thirds of what is spare."""
 
     limit: int

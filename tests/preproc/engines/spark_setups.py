@@ -27,7 +27,7 @@ _shared = ExitStack()
 def running_spark(folder, master="local[2]", conf=None, device="cpu"):
     """A session set up as clickprep sets up its own."""
     from preproc.engines.spark.gpu import with_plugin_jar
-    from preproc.engines.spark.session import started_session
+    from preproc.engines.spark.launch import started_session
 
     placement = resolve_placement(
         engine="spark", device=device, cluster=master, scratch=folder, conf=QUICK | (conf or {})

@@ -1,6 +1,6 @@
 """Reading the plugin's explanations. tests/rapids has the plugin itself."""
 
-from preproc.explain_gpu import Verdicts, describe
+from preproc.explain_gpu import Explanation, Verdicts
 
 EXPLANATION = """\
 *Exec <SortExec> will run on GPU
@@ -17,10 +17,12 @@ b) cannot run on GPU because of its pattern
 
 
 def test_every_way_to_leave_the_gpu_is_reported_with_its_reason():
-    assert describe({"read": Verdicts.of(EXPLANATION)}) == [
+    assert Explanation({"read": Verdicts.of(EXPLANATION)}, []).describe().splitlines() == [
         "read",
         "  GPU: Filter, Sort",
         "  CPU: Project: not all expressions can be replaced",
         "  CPU: RLike: of its pattern",
         "  CPU: Like: it is disabled",
+        "vocabulary, shuffle and write",
+        "  CPU, by design",
     ]
