@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from clickprep.synthetic.generate import synth as synth
     from clickprep.trainer.data import TorchDataset as TorchDataset
     from clickprep.trainer.predicting import load_model as load_model
-    from clickprep.trainer.score_file import predict as predict
+    from clickprep.trainer.predicting import predict as predict
     from clickprep.trainer.train import train as train
     from clickprep_core.errors import ClickprepError as ClickprepError
     from clickprep_core.errors import InputError as InputError
@@ -67,7 +67,7 @@ _TORCH_MODULES = {
     "train": "clickprep.trainer.train",
     "TorchDataset": "clickprep.trainer.data",
     "load_model": "clickprep.trainer.predicting",
-    "predict": "clickprep.trainer.score_file",
+    "predict": "clickprep.trainer.predicting",
     "export": "clickprep.deployment.export",
 }
 

@@ -11,9 +11,9 @@ from clickprep_core.command_line import run_command
 
 # By name, the module of clickprep.commands and the function in it. Help lists them in this order.
 _COMMANDS = {
-    "recipe": "recipe:command",
-    "prepare": "prepare:command",
-    "fit": "fit:command",
+    "recipe": "prepare:recipe_command",
+    "prepare": "prepare:prepare_command",
+    "fit": "prepare:fit_command",
     "transcode": "transcode:command",
     "synth": "synth:command",
     "inspect": "inspection:inspect",

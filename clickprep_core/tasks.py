@@ -1,20 +1,17 @@
-"""Independent tasks, and running them on threads or in processes."""
+"""Independent tasks, and running them on threads."""
 
 from __future__ import annotations
 
-import os
 import pickle
-import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from typing import Any, Generic, TypeVar, cast
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, Generic, TypeVar
 
-from clickprep_core.errors import ClickprepError
 from clickprep_core.progress import progress
 
 Item = TypeVar("Item")
@@ -32,6 +29,11 @@ class Stage(Generic[Result]):
     tasks: Sequence[Callable[[], Result]]
     weights: Sequence[int]  # each task's share of the progress, in `unit`
     unit: str = "rows"
+
+    @classmethod
+    def evenly(cls, name: str, tasks: Sequence[Callable[[], Result]], unit: str) -> Stage[Result]:
+        """Make a stage in which each task is one `unit` of the progress."""
+        return cls(name, tasks, [1] * len(tasks), unit)
 
 
 class SharedItems(tuple[Item, ...]):
@@ -122,32 +124,6 @@ def run_on_threads(stage: Stage[Result], workers: int) -> list[Result]:
             return [future.result() for future in futures]
         finally:
             last_wanted = -1
-
-
-def run_in_processes(stage: Stage[Result], workers: int) -> list[Result]:
-    """Do as `run_on_threads` does, for tasks that hold the GIL for long. A task's progress shows at its end."""
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    if (workers := min(workers, len(stage.tasks))) == 1:
-        return run_on_threads(stage, 1)
-    with ProcessPoolExecutor(workers, get_context("spawn"), _end_with_parent) as pool:
-        waiting = [partial(lambda task: pool.submit(task).result(), task) for task in stage.tasks]
-        try:
-            return run_on_threads(replace(stage, tasks=waiting), workers)
-        except BrokenProcessPool:
-            raise ClickprepError("a worker was killed, perhaps for lack of memory; lower --workers") from None
-
-
-def _end_with_parent() -> None:
-    from multiprocessing import parent_process
-
-    def wait() -> None:
-        cast(Any, parent_process()).join()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches all processes, and the parent reports it
-    threading.Thread(target=wait, daemon=True).start()
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from clickprep_core.errors import InputError, first_few, percentage, plural
 from clickprep_core.location import Location
 from clickprep_core.machine import worker_count
 from clickprep_core.progress import log
-from clickprep_core.tasks import Stage, heartbeat, run_in_processes, tracked
+from clickprep_core.tasks import Stage, heartbeat, tracked
 from clickprep_core.text.source import Source
+from clickprep_core.workers import run_in_processes
 from textprep.corpus import empty_file, numbered_lines, stored_bytes, text_files, text_source, without_suffix
 from textprep.instances import Rules, Shard, draw_instances, feature_layout, spell_out
 from textprep.output import PlainFolder, require_replaceable

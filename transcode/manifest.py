@@ -107,6 +107,11 @@ class Manifest:
         return sum(checksum.size for checksum in self.files.values())
 
     @property
+    def rows_before_sampling(self) -> int:
+        """The rows that its statistics describe: those of all splits, and those that `negatives` dropped."""
+        return sum(self.rows.values()) + self.statistics.get("dropped_negatives", 0)
+
+    @property
     def kept_negatives(self) -> float:
         """The share of train's rows without a click that `negatives` kept."""
         return float(self.recipe.get("negatives") or 1)

@@ -1,4 +1,4 @@
-"""The shapes of a manifest's `statistics` and `transform`. docs/rules.md describes each key.
+"""The shapes of a manifest's `statistics` and `transform`.
 
 They are typed dictionaries, as users index them. A manifest is checked against them when it is read.
 """

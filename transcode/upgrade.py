@@ -12,7 +12,7 @@ import msgspec
 
 from clickprep_core.location import Location
 from clickprep_core.text.dialect import separator_of
-from clickprep_core.text.number_marks import OTHER_MARK
+from clickprep_core.text.guesses import OTHER_MARK
 
 _Json = dict[str, Any]
 # What upgrading or checking a document of another shape raises.

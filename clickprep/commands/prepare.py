@@ -1,4 +1,4 @@
-"""`clickprep prepare`. Its flags follow from the declarations of `PrepareOptions`."""
+"""`clickprep prepare`, `fit` and `recipe`. Their flags follow from the declarations of `PrepareOptions`."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from preproc.planning.options import PLACEMENT, PrepareOptions
 
 _TYPES = get_type_hints(PrepareOptions)
 _FLAGS = {name: flag for name, kind in annotations_of(PrepareOptions).items() if (flag := flag_in(kind))}
-HEADINGS: dict[str, list[str]] = {EVERYDAY: ["output"]}
+_HEADINGS: dict[str, list[str]] = {EVERYDAY: ["output"]}
 for _name, _flag in _FLAGS.items():
-    HEADINGS.setdefault(_flag.heading, []).append(_name)
-HEADINGS[EVERYDAY] += ["overwrite", "dry_run", "as_json"]
-HEADINGS[PLACEMENT] += ["sync"]
-HEADINGS["Options of the format"] = list(FORMAT_KEYWORDS)
+    _HEADINGS.setdefault(_flag.heading, []).append(_name)
+_HEADINGS[EVERYDAY] += ["overwrite", "dry_run", "as_json"]
+_HEADINGS[PLACEMENT] += ["sync"]
+_HEADINGS["Options of the format"] = list(FORMAT_KEYWORDS)
 
 
 def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
@@ -58,7 +58,7 @@ def _option(name: str) -> click.Option:
     )
 
 
-@click.command("prepare", cls=CommandWithHeadings, headings=HEADINGS, params=list(map(_option, _FLAGS)))
+@click.command("prepare", cls=CommandWithHeadings, headings=_HEADINGS, params=list(map(_option, _FLAGS)))
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @click.option("-o", "--output", required=True, metavar="OUT", help="Folder or URL to write.")
 @format_options
@@ -71,7 +71,7 @@ def _option(name: str) -> click.Option:
     is_flag=True,
     help="Print what Spark would run on a GPU and what not, and write nothing. Needs no GPU.",
 )
-def command(
+def prepare_command(
     inputs: tuple[str, ...],
     output: str,
     overwrite: bool,
@@ -89,8 +89,7 @@ def command(
         raise click.UsageError(
             "--json describes a finished run, so it does not go with --dry-run or --explain-gpu"
         )
-    started = time.monotonic()
-    dedicate_process(needs_pandas=options["engine"] not in (None, "local"))
+    started = _start(options)
     from preproc.planning.planner import plan
     from preproc.prepare import prepare
     from preproc.summary import summarize, summary_as_json
@@ -106,6 +105,55 @@ def command(
         if manifest.format == "parquet" and not (options["format"] or as_json):
             hint = ""  # it is the usual format of a user's own log, and no sign that the trainer is HugeCTR
         click.echo((summary_as_json if as_json else summarize)(manifest, output, seconds, hint))
+
+
+_NOT_FOR_FIT = {"format", "vocabulary", "dry_run", "explain_gpu", *FORMAT_KEYWORDS}
+_HEADINGS_OF_FIT = {
+    heading: kept
+    for heading, names in _HEADINGS.items()
+    if (kept := [name for name in names if name not in _NOT_FOR_FIT])
+}
+
+
+@click.command(
+    "fit",
+    cls=CommandWithHeadings,
+    headings=_HEADINGS_OF_FIT,
+    params=[each for each in prepare_command.params if each.name not in _NOT_FOR_FIT],
+)
+def fit_command(inputs: tuple[str, ...], output: str, as_json: bool, **options: Any) -> None:
+    """Fit vocabularies and statistics, and write no rows.
+
+    OUT can then be given to `prepare --vocabulary`, `prepare --extend` and `clickprep.load_transform`.
+    """
+    started = _start(options)
+    from preproc.prepare import fit
+    from preproc.summary import summarize, summary_as_json
+
+    manifest = fit(inputs, output, **options)
+    click.echo((summary_as_json if as_json else summarize)(manifest, output, time.monotonic() - started))
+
+
+@click.command(
+    "recipe",
+    params=[each for each in prepare_command.params if each.name in ("inputs", *_HEADINGS["Reading text"])],
+)
+def recipe_command(inputs: tuple[str, ...], **settings: Any) -> None:
+    """Print a recipe to start from, guessed from a log's names and values.
+
+    Save it, check it, and pass it to `clickprep prepare --recipe`.
+    """
+    from preproc.planning.guess_recipe import guess_recipe
+
+    stated = {name: value for name, value in settings.items() if value not in (None, ())}
+    click.echo(guess_recipe(inputs, stated))
+
+
+def _start(options: dict[str, Any]) -> float:
+    """Set the process up for a job, which must precede the job's imports. Give the time at which it began."""
+    started = time.monotonic()
+    dedicate_process(needs_pandas=options["engine"] not in (None, "local"))
+    return started
 
 
 def _explain_gpu(inputs: tuple[str, ...], output: str, options: dict[str, Any]) -> None:

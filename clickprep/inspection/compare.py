@@ -176,7 +176,7 @@ class _Side:
         self.rows = sum(map(dataset.rows, self.splits))
         if self.rows != sum(self.manifest.rows.values()) or not self.rows:
             raise InputError(f"{self.place}: compare takes the folder of a whole dataset, which has rows")
-        self.logged_rows = self.rows + self.statistics.get("dropped_negatives", 0)
+        self.logged_rows = self.manifest.rows_before_sampling
         # The digests of its vocabulary and of those that it extends, the nearest first.
         self.lineage = [self.manifest.vocabulary_digest, *self.statistics.get("extends", ())]
         self.was_fitted = self.statistics["counted_rows"] > 0
@@ -203,7 +203,7 @@ class _Side:
                 return ()
             ages = {split: first - times["start"] for split, (first, _) in times["spans"].items()}
             return tuple(split for split, age in ages.items() if age >= feature.past.within)
-        if feature.follows_the_clock:
+        if feature.is_time_part:
             return ()
         # A keyed feature that was fitted on these logs has seen the very rows of train.
         return self.held_out if self.was_fitted and feature.is_keyed else self.splits
@@ -330,7 +330,7 @@ class _Pair:
     def _why_drift_is_expected(self, feature: Feature) -> str | None:
         if all(side.steady_splits(feature) for side in self.sides):
             return None
-        if feature.follows_the_clock:
+        if feature.is_time_part:
             return "it follows the clock"
         return "its past may still be filling" if feature.past else "it was fitted on all the rows"
 
@@ -339,7 +339,7 @@ class _Pair:
     ) -> bool:
         has_moved = old.moved(new, self.limits[kind] * (old.value if kind == "clicks" else 1), clustering)
         if kind == "unknown":
-            return has_moved and new.value > old.value and not (feature and feature.follows_the_clock)
+            return has_moved and new.value > old.value and not (feature and feature.is_time_part)
         if feature and feature.past:  # it starts empty, and is missing less often as it fills
             return has_moved and new.value > old.value and not self.new.was_fitted
         return has_moved

@@ -49,7 +49,7 @@ class BatchEncoder:
 
     def encode(self, given: Any) -> Batch:
         plan = self.requests.plan
-        return self.finish(*self.requests.read(given), (*plan.dense, *plan.categorical), {})
+        return self.finish(*self.requests.read(given), plan.model_inputs, {})
 
     def finish(
         self, rows: JoinedRows, sent: SentLists, features: Sequence[Feature], others: dict[str, Any]
@@ -62,7 +62,7 @@ class BatchEncoder:
                 answers = self._answers(feature, rows, sent.get(feature.name) or [ABSENT] * rows.size)
                 done = feature.past_step + 1
                 findings = rows.findings_of(feature, first_step=done)
-                values[feature.name] = feature.go_on(answers, done, findings)
+                values[feature.name] = feature.run_from(answers, done, findings)
             else:
                 values[feature.name] = rows.start(feature, rows.findings_of(feature))
         rows.require_no_faults()
@@ -92,7 +92,7 @@ class RowEncoder:
     def __init__(self, requests: Requests, history: History, digest: PlanDigest) -> None:
         plan, self._requests, self._history = requests.plan, requests, history
         self._label_count, self._digest = len(plan.labels) or 1, digest
-        self._features = {each.name: self._row_feature(each) for each in (*plan.dense, *plan.categorical)}
+        self._features = {each.name: self._row_feature(each) for each in plan.model_inputs}
         self._dense = [self._features[each.name] for each in plan.dense]
         self._categorical = [
             (*self._features[each.name], _ids_by_token(each, plan.rules)) for each in plan.categorical
@@ -313,7 +313,7 @@ class CandidateEncoder:
         constants = {column: shared[key] for column, key in sent.items() if column not in columns}
         varying, read = keys.features_reading(frozenset(columns), frozenset(sent))
         names_of_varying = {feature.name for feature in varying}
-        constant = [each for each in (*plan.dense, *plan.categorical) if each.name not in names_of_varying]
+        constant = [each for each in plan.model_inputs if each.name not in names_of_varying]
         with errors_in("shared"):
             values = self.row.repeated(keys.values_by_column(constants), constant, size)
         for column in read - columns.keys():  # a feature that varies may read shared columns too

@@ -15,7 +15,7 @@ from clickprep_core.arrow_arrays import to_arrow, to_numpy
 from clickprep_core.errors import InputError
 from preproc.features.feature import Feature
 from preproc.features.joined_rows import JoinedRows
-from preproc.features.steps.events import Events
+from preproc.features.steps.keyed import Events
 from preproc.features.steps.lists import Cut
 from preproc.features.steps.reductions import Ranges, Reduction
 from preproc.features.steps.time import time_text

@@ -90,7 +90,7 @@ class Keys:
     ) -> tuple[list[Feature], set[Column]]:
         """Find the features that depend on any of these columns, and all the columns that they read."""
         features, read = [], set[Column]()
-        for feature in (*self._plan.dense, *self._plan.categorical):
+        for feature in self._plan.model_inputs:
             own = {*self._needed(sent, [feature]), *({feature.name} & {*self.past_names})}
             if own & columns:
                 features.append(feature)
@@ -100,7 +100,7 @@ class Keys:
     def _needed(self, sent: Collection[Column], features: Sequence[Feature] = ()) -> list[Column]:
         """List the columns that some or all features need. A column or a list that is `sent` needs no key."""
         plan = self._plan
-        features = features or (plan.with_past if self._are_events else (*plan.dense, *plan.categorical))
+        features = features or (plan.with_past if self._are_events else plan.model_inputs)
         return plan.with_keys([column for each in features for column in self._read_by(each, sent)], sent)
 
     def _read_by(self, feature: Feature, sent: Collection[Column]) -> list[Column]:
@@ -235,7 +235,7 @@ class Keys:
 
 def _aliases(plan: FeaturePlan) -> dict[str, Column]:
     """Name the columns of a log without a header after their features and, under the role flags, as Criteo does."""
-    features = (*plan.dense, *plan.categorical)
+    features = plan.model_inputs
     aliases = {each.name.lower(): each.columns[0] for each in features if len(each.columns) == 1}
     for letter, own in (("i", plan.dense), ("c", plan.categorical)) if plan.has_roles else ():
         aliases |= {f"{letter}{number}": each.columns[0] for number, each in enumerate(own, 1)}

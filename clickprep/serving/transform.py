@@ -77,9 +77,9 @@ class Transform:
         joined = self._side_tables(saved, tables)
         joins = tuple(replace(join, is_as_of=False) for join in fitted.joins)  # requests get the latest rows
         plan = replace(fitted, weight=None, joins=joins)
-        plan = plan.with_features(self._served(each, states) for each in (*plan.dense, *plan.categorical))
+        plan = plan.with_features(self._served(each, states) for each in plan.model_inputs)
         self.schema = replace(saved.schema(), weight=None)
-        self.named_schema = replace(saved.schema(has_default_names=False), weight=None)
+        self.named_schema = replace(saved.named_schema(), weight=None)
         self._pasts = [(each, states[each.name, each.past_step]) for each in plan.with_past]
         self._requests = Requests(plan, Keys(plan, saved.header), joined)
         self._events = None

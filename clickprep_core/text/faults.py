@@ -9,7 +9,7 @@ from clickprep_core.errors import column_place, plural
 from clickprep_core.text import parse_kernels as kernels
 from clickprep_core.text.dialect import Columns, Dialect
 from clickprep_core.text.fields import count_fields, split_line
-from clickprep_core.text.number_marks import OTHER_MARK, thousands_mark_of
+from clickprep_core.text.guesses import OTHER_MARK, thousands_mark_of
 
 _SHOWN_CHARACTERS = 40
 

@@ -84,8 +84,19 @@ def _eight_digits(word: int) -> np.int32:
     return np.int32(front * 10_000 + back)
 
 
-@kernel
 def read_numbers(
+    text: NDArray[Any], starts: NDArray[Any], lengths: NDArray[Any], decimal: str, is_label: bool = False
+) -> NDArray[np.float64]:
+    """Convert fields that were split elsewhere. An empty one gives NaN, and one that is no number infinity."""
+    digits, values = np.empty(DIGIT_BUFFER_BYTES, np.uint8), np.empty(len(starts))
+    _read_numbers(
+        text, starts.astype(np.int64), lengths.astype(np.int64), ord(decimal), is_label, digits, values
+    )
+    return values
+
+
+@kernel
+def _read_numbers(
     text: NDArray[Any],
     starts: NDArray[Any],
     lengths: NDArray[Any],
@@ -94,7 +105,6 @@ def read_numbers(
     digits: NDArray[Any],
     values: NDArray[Any],
 ) -> None:
-    """Convert fields that were split elsewhere. `digits` is working space of DIGIT_BUFFER_BYTES."""
     for at in range(len(values)):
         start, end = starts[at], starts[at] + lengths[at]
         values[at] = any_number(text, start, end, decimal_mark, is_label, digits) if end > start else math.nan

@@ -22,15 +22,16 @@ from clickprep_core.text.dialect import (
 from clickprep_core.text.fields import count_fields, join_rows, leaves_quote_open, split_line
 from clickprep_core.text.guesses import (
     MOST_TITLE_LINES,
+    AmbiguousNumberError,
     commonest,
     find_header,
+    find_marks,
     find_quoting,
     find_separator,
     looks_trimmed,
     without_hash,
 )
 from clickprep_core.text.lines import line_too_long, open_text
-from clickprep_core.text.number_marks import AmbiguousNumberError, find_marks
 from clickprep_core.text.source import Source
 
 _PROBES = 8

@@ -21,8 +21,8 @@ from preproc.features.feature import Feature
 from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind
 from preproc.features.steps.conditions import Comparison
-from preproc.features.steps.events import FOREVER
 from preproc.features.steps.ids import Hash, Vocab
+from preproc.features.steps.keyed import FOREVER
 from preproc.features.steps.lists import First, Items, Split
 from preproc.features.steps.numbers import Clip, Logarithm, LogSquared
 from preproc.features.steps.reading import Token

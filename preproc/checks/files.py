@@ -111,7 +111,7 @@ def _cut_short(inputs: InputFiles) -> Iterator[Facts]:
         logs = [log for log in logs if not log.source.packing]
     logs = [log for log in logs if not log.source.tar_compression or log is logs[0]]
     tasks = [partial(_cut_token, log) for log in logs]
-    tokens = run_on_threads(Stage("look", tasks, [1] * len(tasks), "files"), LOOKING_THREADS) if tasks else []
+    tokens = run_on_threads(Stage.evenly("look", tasks, "files"), LOOKING_THREADS) if tasks else []
     for log, token in zip(logs, tokens, strict=True):
         if token:
             yield {"place": log.source.name, "token": token}

@@ -104,7 +104,7 @@ def _no_tokens(manifest: Manifest) -> Iterator[Facts]:
 def _no_numbers(manifest: Manifest) -> Iterator[Facts]:
     """A dense feature is empty in every row."""
     statistics = manifest.statistics
-    rows = sum(manifest.rows.values()) + statistics.get("dropped_negatives", 0)
+    rows = manifest.rows_before_sampling
     is_excused = rows < _SMALL_LOG_ROWS or not statistics["counted_rows"]
     for dense in statistics["dense"]:
         if dense["missing"] == rows and _should_have_values(manifest, dense["column"]):
@@ -151,7 +151,7 @@ def _one_class(manifest: Manifest) -> Iterator[Facts]:
         alike = [split for split, count in rows.items() if clicks[split] in (0, count)]
         if not alike:
             continue
-        total = sum(rows.values()) + statistics.get("dropped_negatives", 0)
+        total = manifest.rows_before_sampling
         if (rate := sum(clicks.values()) / total) in (0, 1):
             classes, is_chance = f"every label is {rate:.0f}", total < _SMALL_LOG_ROWS
         else:

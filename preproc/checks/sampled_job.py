@@ -72,7 +72,7 @@ class SampledJob:
     @cached_property
     def new_features(self) -> tuple[Feature, ...]:
         """The features whose steps the user can change: none, if the steps are a saved dataset's."""
-        return () if self.pipeline.saved else (*self.plan.dense, *self.plan.categorical)
+        return () if self.pipeline.saved else self.plan.model_inputs
 
     @cached_property
     def splits(self) -> NDArray[np.intp]:

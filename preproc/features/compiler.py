@@ -21,8 +21,7 @@ from preproc.features.row_splits import Negatives, TimeSplit, parse_split
 from preproc.features.scope import OpenTable, Scope, StoredScope
 from preproc.features.settings import UnknownIds
 from preproc.features.steps.base import Kind
-from preproc.features.steps.conditions import parse_where
-from preproc.features.steps.labels import OneOf
+from preproc.features.steps.conditions import OneOf, parse_where
 from preproc.features.steps.lists import Last
 from preproc.features.steps.reading import Number
 from preproc.features.steps.time import Clock, Time, TimeColumn
@@ -54,7 +53,7 @@ def plan_of_recipe(recipe: Recipe, header: Header, tables: Mapping[str, OpenTabl
     scope = scope_of(recipe, header.with_sampled(recipe.column_names()), tables)
     plan = _plan_of_features(recipe.labels, recipe.features, scope)
     if not recipe.is_for_own_log:
-        plan = plan.with_features(replace(each, is_exact=True) for each in (*plan.dense, *plan.categorical))
+        plan = plan.with_features(replace(each, is_exact=True) for each in plan.model_inputs)
     return _completed(plan, recipe, scope)
 
 
@@ -130,7 +129,7 @@ def stored_transform(plan: FeaturePlan, header: Header) -> StoredTransform:
     rules = plan.rules
     transform: StoredTransform = {
         "labels": {feature.name: write_steps(feature) for feature in plan.labels},
-        "features": {feature.name: write_steps(feature) for feature in (*plan.dense, *plan.categorical)},
+        "features": {feature.name: write_steps(feature) for feature in plan.model_inputs},
         "weight": plan.weight.columns[0] if plan.weight else None,
         "vocabularies": {
             each.name: {

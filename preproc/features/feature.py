@@ -65,7 +65,7 @@ class Feature:
         return any(step.is_keyed for step in self.steps)
 
     @property
-    def follows_the_clock(self) -> bool:
+    def is_time_part(self) -> bool:
         """Whether it is a part of a time, such as the weekday, and so is expected to differ between days."""
         return any(isinstance(step, Time) for step in self.steps)
 
@@ -166,7 +166,7 @@ class Feature:
     def with_step(self, at: int, step: Step) -> Feature:
         return replace(self, steps=(*self.steps[:at], step, *self.steps[at + 1 :]))
 
-    def go_on(self, values: Any, done: int, findings: Findings) -> Any:
+    def run_from(self, values: Any, done: int, findings: Findings) -> Any:
         """Run the steps that follow the first `done`, up to one that waits."""
         stop = self.stop_after(done)
         values = run_steps(self.steps[done:stop], values, findings)

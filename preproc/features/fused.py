@@ -20,7 +20,7 @@ from clickprep_core.kernels.jit import kernel
 from clickprep_core.text.reader import Block
 from preproc.features.plan import FeaturePlan
 from preproc.features.steps.base import Step
-from preproc.features.steps.labels import Binary
+from preproc.features.steps.conditions import Binary
 from preproc.features.steps.numbers import Fill, Logarithm, too_large
 from preproc.features.steps.reading import Number, Token
 from preproc.logs.log import Shard
@@ -153,7 +153,7 @@ def fuse(plan: FeaturePlan, dense_type: str) -> FusedPlan | None:
         [label.steps for label in plan.labels] in ([], [(Binary(),)])
         and all(each.steps[:-1] == (Token(),) and each.vocabulary for each in plan.categorical)
         and [each.unknown for each in plan.vocabularies] == [0] * len(plan.categorical)
-        and len({each.is_exact for each in (*plan.dense, *plan.categorical)}) == 1
+        and len({each.is_exact for each in plan.model_inputs}) == 1
     )
     rule, *others = {_dense_rule(each.steps, dense_type) for each in plan.dense} or {
         DenseRule(dtype=dense_type)

@@ -142,7 +142,7 @@ class JoinedRows:
         assert rule.column is not None
         return rule.keys_of(self.column(rule.column), self.findings(rule.column))
 
-    def meeting(self, conditions: Sequence[Condition]) -> NDArray[np.bool_]:
+    def which_meet(self, conditions: Sequence[Condition]) -> NDArray[np.bool_]:
         """Find the rows that meet all conditions.
 
         A value that one condition cannot read makes its row bad, unless another condition drops the row.
@@ -173,16 +173,16 @@ class JoinedRows:
         """Read a feature's columns, and run its ready steps."""
         first, is_cross = feature.columns[0], len(feature.columns) > 1
         if self.places and not feature.is_exact and (is_cross or feature.steps[0] == Token()):
-            return feature.go_on(self.key(feature.columns), int(not is_cross), findings)
+            return feature.run_from(self.key(feature.columns), int(not is_cross), findings)
         tokens = (read_tokens(self.column(column), findings) for column in feature.columns)
-        return feature.go_on(crossed(list(tokens)) if is_cross else self.column(first), 0, findings)
+        return feature.run_from(crossed(list(tokens)) if is_cross else self.column(first), 0, findings)
 
     def events(self, feature: Feature) -> RowEvents:
         """Give what the rows add to a feature's past. A bad value counts only in a row that meets its `where`."""
         assert feature.past
-        is_event, findings = self.meeting(feature.past.conditions), self.findings_of(feature, {})
+        is_event, findings = self.which_meet(feature.past.conditions), self.findings_of(feature, {})
         if feature.steps[0] == Number() and feature.columns[0] in self.plan.binary_columns:
-            values = feature.go_on(_labels(self.column(feature.columns[0]), findings), 1, findings)
+            values = feature.run_from(_labels(self.column(feature.columns[0]), findings), 1, findings)
         else:
             values = self.start(feature, findings)
         self._add_faults(findings.faults, is_event)

@@ -19,9 +19,8 @@ from preproc.features.joins import Join
 from preproc.features.limits import TokenLimit
 from preproc.features.row_splits import Negatives, RowSplit, TimeSplit
 from preproc.features.steps.base import ROW_TIME, Kind, Operand, Step, columns_among
-from preproc.features.steps.conditions import Comparison, Condition
+from preproc.features.steps.conditions import Binary, Comparison, Condition
 from preproc.features.steps.ids import Hash
-from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import Cut
 from preproc.features.steps.operands import LookUp
 from preproc.features.steps.reading import Number, NumberAsToken, Token
@@ -74,9 +73,14 @@ class FeaturePlan:
     has_roles: bool = False
 
     @property
+    def model_inputs(self) -> tuple[Feature, ...]:
+        """The features that a model takes, and so a request needs: the dense ones, then the categorical ones."""
+        return (*self.dense, *self.categorical)
+
+    @property
     def features(self) -> tuple[Feature, ...]:
         """All its features, with the labels first. Their names are distinct."""
-        return (*self.labels, *self.dense, *self.categorical, *([self.weight] if self.weight else []))
+        return (*self.labels, *self.model_inputs, *([self.weight] if self.weight else []))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -107,7 +111,7 @@ class FeaturePlan:
         return [TimeColumn(column, step.clock) for column, step in firsts if isinstance(step, Time)]
 
     @cached_property
-    def dating(self) -> TimeColumn | None:
+    def event_time(self) -> TimeColumn | None:
         """The column that says when each row happened, as far as its rules and steps show."""
         if self.time and self.time.column in self.columns:
             return self.time
@@ -236,7 +240,7 @@ class FeaturePlan:
     def features_of(self, vocabulary: Vocabulary) -> list[Feature]:
         return [feature for feature in self.categorical if feature.vocabulary == vocabulary.name]
 
-    def counted_apart(self, vocabulary: Vocabulary) -> list[Feature]:
+    def own_token_features(self, vocabulary: Vocabulary) -> list[Feature]:
         """Find the features whose `steps_without_past` give a vocabulary its tokens.
 
         Each column is counted once: by a feature that reads it directly, or else by the first that lists its past.

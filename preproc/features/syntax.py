@@ -15,9 +15,9 @@ from clickprep_core.settings import annotations_of, as_meant, checked, require_k
 from preproc.features.feature import Feature
 from preproc.features.steps import STEPS
 from preproc.features.steps.base import LIST_OF, ColumnOrCross, Kind, Step, as_tuple
+from preproc.features.steps.conditions import Binary
 from preproc.features.steps.ids import Hash, Vocab
 from preproc.features.steps.keyed import Past
-from preproc.features.steps.labels import Binary
 from preproc.features.steps.lists import Compact, Cut, Each, Items, Last, Latest, LatestNumber, Reads, Vector
 from preproc.features.steps.numbers import Fill
 from preproc.features.steps.operands import Age, LookUp

@@ -25,7 +25,7 @@ from clickprep_core.arrow_arrays import (
     without_missing_items,
 )
 from clickprep_core.text.dialect import MISSING_WORDS, TextOptions
-from clickprep_core.text.number_marks import OTHER_MARK, AmbiguousNumberError, find_marks
+from clickprep_core.text.guesses import OTHER_MARK, AmbiguousNumberError, find_marks
 from preproc.features.steps.time import Clock
 from preproc.guessing.joiners import find_joiner
 from preproc.guessing.names import Name

@@ -33,7 +33,7 @@ from clickprep_core.kernels.jit import kernel
 from clickprep_core.text import number_kernels
 from clickprep_core.text.dialect import MAX_LINE_BYTES
 from clickprep_core.text.faults import label_cause, number_cause
-from clickprep_core.text.number_marks import grouped_pattern
+from clickprep_core.text.guesses import grouped_pattern
 from preproc.logs.python_values import is_mixed, parts_of, type_name_at, value_at
 from preproc.logs.token_spelling import respelled
 
@@ -259,10 +259,7 @@ def _parsed(strings: pa.Array, rules: ValueRules, is_label: bool) -> Numbers:
         is_grouped = pc.match_substring_regex(strings, f"^{grouped_pattern(rules.thousands, rules.decimal)}$")
         strings = pc.if_else(is_grouped, pc.replace_substring(strings, rules.thousands, ""), strings)
     offsets, text = string_buffers(strings)
-    starts, lengths = offsets[:-1].astype(np.int64), np.diff(offsets).astype(np.int64)
-    digits, numbers = np.empty(number_kernels.DIGIT_BUFFER_BYTES, np.uint8), np.empty(len(strings))
-    number_kernels.read_numbers(text, starts, lengths, ord(rules.decimal), is_label, digits, numbers)
-    return numbers
+    return number_kernels.read_numbers(text, offsets[:-1], np.diff(offsets), rules.decimal, is_label)
 
 
 def _uuids(column: pa.Array) -> pa.Array:

@@ -28,7 +28,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
-from clickprep_core.arrow_arrays import string_buffers
+from clickprep_core.arrow_arrays import string_buffers, strings_of
 from clickprep_core.checksum import Checksum
 from clickprep_core.durable import replacing
 from clickprep_core.kernels.intrinsics import load8, load32, load64, prefetch, shift_right, store32
@@ -106,8 +106,7 @@ class TokenIndex:
         """Give up to `count` tokens in the order of their ranks, skipping the `first`."""
         _, offsets, text = self._arrays
         own = offsets[first : first + count + 1]
-        buffers = [None, pa.py_buffer((own - own[0]).astype(np.int32)), pa.py_buffer(text[own[0] : own[-1]])]
-        return pa.Array.from_buffers(pa.string(), len(own) - 1, buffers)
+        return strings_of((own - own[0]).astype(np.int32), text[own[0] : own[-1]])
 
     def token_of(self, rank: int) -> str:
         start = self._text_start

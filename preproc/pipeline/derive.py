@@ -166,7 +166,7 @@ class _Deriver:
             for join in (each for each in self.plan.joins if each.keys):
                 tallies.looked_up[join.name, "rows"] = rows.size
                 tallies.matched[join.name, "rows"] = rows.size - rows.matches(join).null_count
-            events, is_kept = self._events(rows, tallies), rows.meeting(self.plan.where)
+            events, is_kept = self._events(rows, tallies), rows.which_meet(self.plan.where)
             kept, dropped = np.flatnonzero(is_kept), np.flatnonzero(~is_kept)
             own = rows.taken(kept)
             arrays = self._run_steps(own, tallies)
@@ -249,7 +249,7 @@ class _Deriver:
             tallies.note(feature, values, findings)
         if (rule := plan.split) and rule.column is not None:
             arrays[SPLIT_KEYS] = rows.split_keys(rule)
-        if (time := plan.dating) and time_column(plan) not in arrays:
+        if (time := plan.event_time) and time_column(plan) not in arrays:
             ignored = rows.findings(time.column, {})  # the steps that read a bad time refuse it
             arrays[time_column(plan)] = time.clock.read(rows.column(time.column), ignored)
         return arrays

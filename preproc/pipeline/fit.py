@@ -93,7 +93,7 @@ def measure(
     def run(works: Sequence[Any]) -> list[list[Any]]:
         """Run each work on every group, and give its results."""
         tasks = [partial(work, group) for work in works for group in groups]
-        results = runner.run(Stage("fit", tasks, [1] * len(tasks), "tasks"))
+        results = runner.run(Stage.evenly("fit", tasks, "tasks"))
         return [results[at : at + len(groups)] for at in range(0, len(results), len(groups))]
 
     moments = [sum(own, Moments()) for own in run([partial(_moments, each) for each in values])]

@@ -33,7 +33,7 @@ def fused_job(pipeline: Pipeline) -> Job | None:
         return None
     if not fused.dense.log and fused.dense_count and pipeline.source.logs[0].bad_rows.skips:
         return None  # a number that is too large is found after the bad rows have been set aside
-    is_exact = (*plan.dense, *plan.categorical)[0].is_exact
+    is_exact = plan.model_inputs[0].is_exact
     logs = tuple(
         replace(
             log,
@@ -90,7 +90,7 @@ def _missing_tokens(
             own_bounds = np.clip(bounds, 0, each.report.rows)
             tasks.append(partial(_count_marks, each.folder / each.report.missing_file, own_bounds, columns))
         bounds = bounds - each.report.rows
-    return np.sum(run.engine.run(Stage("missing tokens", tasks, [1] * len(tasks), "tasks")), axis=0)  # type: ignore[no-any-return]
+    return np.sum(run.engine.run(Stage.evenly("missing tokens", tasks, "tasks")), axis=0)  # type: ignore[no-any-return]
 
 
 def _count_marks(path: Path, bounds: NDArray[np.int64], columns: int) -> NDArray[np.int64]:

@@ -26,9 +26,9 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import INTEGER_ENCODING, batch_of, rebatched, to_arrow, to_numpy
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import SharedItems, Stage, heartbeat
-from clickprep_core.text.arrow_keys import arrow_tokens
+from clickprep_core.text.keys import arrow_tokens
 from clickprep_core.xxh64 import xxh64
-from preproc.features.steps.events import Events
+from preproc.features.steps.keyed import Events
 from preproc.lookup.keyed_rows import COUNT, KEY, TIME, VALUE
 from preproc.pipeline.pieces import INPUT_ORDER, Segment, group_segments
 from preproc.pipeline.records import KeyedFile
@@ -117,7 +117,7 @@ def run_scans(
         for at, name in enumerate(names):
             parts, keys = [each.states[at] for each in done], sum(each.keys[at] for each in done)
             writes.append(partial(_write_state, parts, keys, staging, name))
-    return answers, stages.runner.run(Stage("state", writes, [1] * len(writes), "tasks"))
+    return answers, stages.runner.run(Stage.evenly("state", writes, "tasks"))
 
 
 def _partition_count(rows: int, features: int, sizing: Sizing) -> int:

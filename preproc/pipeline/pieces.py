@@ -51,8 +51,8 @@ def operand_column(operand: Operand) -> str:
 
 
 def time_column(plan: FeaturePlan) -> str:
-    """Name the column with the seconds of `plan.dating`. As a rule, a split or a step has it anyway."""
-    split, time = plan.split, plan.dating
+    """Name the column with the seconds of `plan.event_time`. As a rule, a split or a step has it anyway."""
+    split, time = plan.split, plan.event_time
     is_split_by_it = (
         isinstance(split, TimeSplit) and time and (split.column, split.clock) == (time.column, time.clock)
     )
@@ -154,7 +154,7 @@ class PartlyAppliedFeature:
     ) -> tuple[Any, Findings]:
         """Run the steps before `stop` on the stored values."""
         values, findings = values_in(batch, self.feature), self.findings(batch, tables)
-        return (self.go_on(values, findings) if self.stored_steps < self.stop else values), findings
+        return (self.run_rest(values, findings) if self.stored_steps < self.stop else values), findings
 
     def findings(self, batch: pa.RecordBatch, tables: Mapping[str, KeyedRows]) -> Findings:
         operands = {
@@ -163,8 +163,8 @@ class PartlyAppliedFeature:
         }
         return self.feature.findings(self.feature.name, ValueRules(), operands=operands)
 
-    def go_on(self, values: Any, findings: Findings) -> Any:
-        values = self.feature.go_on(values, self.stored_steps, findings)
+    def run_rest(self, values: Any, findings: Findings) -> Any:
+        values = self.feature.run_from(values, self.stored_steps, findings)
         for reason in findings.faults.values():
             raise InputError(reason)
         return values

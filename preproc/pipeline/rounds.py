@@ -46,7 +46,7 @@ from preproc.pipeline.pieces import (
 from preproc.pipeline.records import JoinedTable, KeyedFile, Pipeline, Tallies, open_tables
 from preproc.pipeline.scans import Lists, PastScan, Scan, ScanAnswers, TokenScan
 from preproc.pipeline.token_numbers import token_columns, write_pieces
-from preproc.work.receipts import ResumableTask, TaskFolder, release
+from preproc.work.receipts import TaskFolder, release
 from preproc.work.sizing import Sizing
 from preproc.work.stages import Stages
 
@@ -71,7 +71,7 @@ class Rounds:
         for number in itertools.count():
             own = replace(stages, scratch=stages.scratch.within(f"round {number}")) if number else stages
             fit = partial(fit_statistics, self.progress, self.fitted_segments, stages.runner)
-            self.progress = replace(self.progress, plan=ResumableTask(own.scratch.of_job("fit"), fit)())
+            self.progress = replace(self.progress, plan=own.scratch.run_once("fit", fit))
             if self.progress.has_tokens:
                 return
             answers: list[ScanAnswers] = []
@@ -169,7 +169,7 @@ class _Advance:
             ends = segment.first_ordinal, segment.first_ordinal + segment.rows
             batches = rebatched(batches, self.answers[0].buckets.bucket_sizes(*ends))
         names = [each.feature.name for own in self.answers for each in own.scan.features]
-        apart = [each for vocabulary in plan.vocabularies for each in plan.counted_apart(vocabulary)]
+        apart = [each for vocabulary in plan.vocabularies for each in plan.own_token_features(vocabulary)]
         for batch, *found in zip(batches, *(own.read(segment) for own in self.answers), strict=True):
             answers = dict(zip(names, itertools.chain(*found), strict=True))
             arrays = {name: batch[name] for name in batch.schema.names if self._is_kept(name)}
@@ -183,7 +183,7 @@ class _Advance:
                     if each.feature in apart and each.waiting is each.feature.past:
                         own = run_steps(each.feature.steps_without_past or (), values, findings.apart())
                         arrays[own_token_column(each.feature)] = own
-                    values = later.go_on(self._values(later, answers[name], findings), findings)
+                    values = later.run_rest(self._values(later, answers[name], findings), findings)
                 arrays[values_column(each.feature)] = as_array(values)
                 tallies.note(each.feature, values, findings)
             yield batch_of(arrays)

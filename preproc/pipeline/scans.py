@@ -22,8 +22,7 @@ from clickprep_core.errors import InputError
 from preproc.features.feature import Feature
 from preproc.features.row_splits import ordinal_hashes
 from preproc.features.steps.base import ROW_TIME
-from preproc.features.steps.events import FOREVER, Events
-from preproc.features.steps.keyed import Past, Target
+from preproc.features.steps.keyed import FOREVER, Events, Past, Target
 from preproc.features.steps.lists import Cut, lists_in
 from preproc.features.steps.reductions import Count, Ranges, Sum, smoothed_means
 from preproc.features.steps.time import microseconds

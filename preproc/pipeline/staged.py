@@ -46,7 +46,7 @@ from preproc.pipeline.tables import store_table
 from preproc.pipeline.token_numbers import gather_counts
 from preproc.pipeline.vocabularies import rank_tokens
 from preproc.shuffle.ragged import RaggedShuffler
-from preproc.work.receipts import ResumableTask, TaskFolder
+from preproc.work.receipts import TaskFolder
 from preproc.work.stages import ShardResult, Stages, estimated_rows
 from transcode.batch import SPLITS
 
@@ -133,7 +133,7 @@ def _split_pieces(rule: RowSplit, pieces: Sequence[DerivedPiece], stages: Stages
     segments = [Segment(each, 0, each.rows, "", first) for each, first in zip(pieces, firsts, strict=False)]
     if isinstance(rule, TimeSplit) and rule.shares:
         fit = partial(_with_starts, rule, segments, stages)
-        rule = ResumableTask(stages.scratch.of_job("split starts"), fit)()
+        rule = stages.scratch.run_once("split starts", fit)
     groups = group_segments(segments, stages.sizing.task_rows)
     [results] = stages.run("split", [[partial(_split_all, rule, group) for group in groups]])
     return sorted(itertools.chain(*results), key=lambda piece: SPLITS.index(str(piece.split)))
@@ -179,7 +179,7 @@ def _split(rule: RowSplit, segment: Segment, task: TaskFolder) -> list[DerivedPi
 
 def _times_by_split(plan: FeaturePlan, segments: Sequence[Segment], stages: Stages) -> dict[str, list[int]]:
     """Find each split's first and last time, in microseconds."""
-    if plan.dating is None:
+    if plan.event_time is None:
         return {}
     by_split = [[own for own in segments if own.split == split] for split in SPLITS]
     groups = [[partial(_first_and_last, time_column(plan), own) for own in each] for each in by_split]

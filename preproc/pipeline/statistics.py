@@ -1,4 +1,4 @@
-"""The manifest's statistics. docs/rules.md describes each key."""
+"""The manifest's statistics. transcode/statistics.py has their shape."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
             if plan.features_of(vocabulary)[0] is feature:
                 figures = cast(SlotStatistics, figures | staged.statistics)
             if feature.steps_without_past is not None:
-                figures["counted"] = "own" if feature in plan.counted_apart(vocabulary) else "other"
+                figures["counted"] = "own" if feature in plan.own_token_features(vocabulary) else "other"
         if feature.kind == Kind.ID_LIST:
             figures["items"] = by_split(tallies.items, feature)
             figures["longest"] = encoded.longest[feature.name]
@@ -80,11 +80,11 @@ def statistics_of(pipeline: Pipeline, encoded: Encoded, written: Written | None)
     for state in () if saved else statistics.get("state", ()):
         if state["feature"] in tallies.taken:
             state["taken"] = tallies.taken[state["feature"]]
-    if plan.dating and encoded.times:
+    if plan.event_time and encoded.times:
         start = min(first for first, _ in encoded.times.values())
         if saved and (earlier := saved.manifest.statistics.get("times")):
             start = min(start, earlier["start"])
-        statistics["times"] = {"column": plan.dating.column, "spans": encoded.times, "start": start}
+        statistics["times"] = {"column": plan.event_time.column, "spans": encoded.times, "start": start}
     if saved and saved.ancestors:
         statistics["extends"] = saved.ancestors
     return statistics

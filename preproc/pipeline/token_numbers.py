@@ -53,7 +53,7 @@ def token_columns(progress: Progress) -> TokenColumns:
     """List the columns to number: none until all tokens are there. `[fill: median, vocab]` has to wait."""
     plan = progress.plan
     return [
-        [*map(values_column, plan.features_of(each)), *map(own_token_column, plan.counted_apart(each))]
+        [*map(values_column, plan.features_of(each)), *map(own_token_column, plan.own_token_features(each))]
         for each in (plan.vocabularies if progress.has_tokens else ())
     ]
 
@@ -62,7 +62,7 @@ def _counted_columns(plan: FeaturePlan) -> TokenColumns:
     """Leave out the lists of a past, whose tokens are counted in the rows that they came from."""
     return [
         [values_column(own) for own in plan.features_of(each) if own.steps_without_past is None]
-        + list(map(own_token_column, plan.counted_apart(each)))
+        + list(map(own_token_column, plan.own_token_features(each)))
         for each in plan.vocabularies
     ]
 

@@ -163,7 +163,7 @@ def _extend(
         write = Extension(path, candidates[name].kept, room).write
         tasks.append(partial(write, run.staging / name, 1 + files[name].unknown, run.engine.task_bytes // 2))
     staged = {}
-    written = run.engine.run(Stage("extend", tasks, [1] * len(tasks), "columns"))
+    written = run.engine.run(Stage.evenly("extend", tasks, "columns"))
     for (name, (_, figures)), (done, known) in zip(old.items(), written, strict=True):
         before = figures["cardinality"] - 1 - files[name].unknown
         added = done.tokens - before

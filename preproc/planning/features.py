@@ -21,7 +21,7 @@ from preproc.features.compiler import (
 from preproc.features.plan import FeaturePlan
 from preproc.features.recipe import Recipe
 from preproc.features.scope import OpenTable
-from preproc.features.steps.labels import Binary
+from preproc.features.steps.conditions import Binary
 from preproc.features.steps.reading import Number, Token
 from preproc.logs.header import Column, Header, nearly_named
 from preproc.logs.log import BadRowRule, Log

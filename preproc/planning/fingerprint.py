@@ -49,7 +49,7 @@ def fingerprint_of_job(
         states = [astuple(saved.manifest.files[name]) for name in plan.state_files.values()]
         vocabulary = vocabulary, plan.logs_end, states
     # Exact features read values as the first version of the rules did, so Criteo's datasets stay up to date.
-    is_exact = all(feature.is_exact for feature in (*plan.dense, *plan.categorical))
+    is_exact = all(feature.is_exact for feature in plan.model_inputs)
     # That version passed over `missing` in all but delimited text.
     is_text = all(isinstance(log.reader, DelimitedReader) for log in pipeline.source.logs)
     is_as_before = recipe.missing is None or is_text

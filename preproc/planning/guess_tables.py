@@ -100,7 +100,7 @@ def _by_columns(inputs: Sequence[Location], tree: Tree, recipe: Recipe) -> tuple
         return None
 
     tasks = [partial(opened, source) for source in sources] if len(sources) > 1 else []
-    files = run_on_threads(Stage("look", tasks, [1] * len(tasks), "files"), LOOKING_THREADS) if tasks else []
+    files = run_on_threads(Stage.evenly("look", tasks, "files"), LOOKING_THREADS) if tasks else []
     groups, others = dict[frozenset[str], _Group](), []
     for source, file in zip(sources, files, strict=False):
         if file and file.header.names:

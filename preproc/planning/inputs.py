@@ -49,7 +49,7 @@ def open_logs(
     )
     found = _without_descriptions(found, passed_over)
     tasks = [partial(opened, each.source) for each in found]
-    files = with_shared_keys(run_on_threads(Stage("plan", tasks, [1] * len(tasks), "files"), LOOKING_THREADS))
+    files = with_shared_keys(run_on_threads(Stage.evenly("plan", tasks, "files"), LOOKING_THREADS))
     files = [
         in_delta_table(file, each.in_table) if each.in_table else file
         for each, file in zip(found, files, strict=True)

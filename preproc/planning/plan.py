@@ -104,7 +104,7 @@ class Plan:
             return DiskNeed(scratch, 0)
         writer = self.writer(early_schema(pipeline.features, _TYPICAL_CARDINALITY), {"train": rows})
         row_bytes = writer.bytes_per_row
-        if not all(slot.is_one_hot for slot in writer.schema.slots):  # the format reckons with full lists
+        if not writer.schema.is_one_hot:  # the format reckons with full lists
             row_bytes = min(row_bytes, 8 * pipeline.features.width)
         is_remote = self.placement.kind.has_remote_workers
         staged = rows if is_remote else writer.staged_rows(self.placement.workers)

@@ -219,7 +219,7 @@ def _sample(logs: Sequence[Log], recipe: Recipe, workers: int) -> RowSample:
 def _usual_format(features: FeaturePlan, recipe: Recipe) -> str:
     """A user's own log gets Parquet where NVIDIA's trainer could not load it, or lists were guessed."""
     schema = early_schema(features)
-    has_guessed_lists = recipe.features is None and not all(slot.is_one_hot for slot in schema.slots)
+    has_guessed_lists = recipe.features is None and not schema.is_one_hot
     is_unfit = has_guessed_lists or absent_features(FORMATS[DEFAULT_FORMAT], schema)
     return ROOMY_FORMAT if recipe.is_for_own_log and is_unfit else DEFAULT_FORMAT
 

@@ -24,7 +24,7 @@ from transcode.formats.registry import FORMATS
 from transcode.manifest import BUNDLE_FORMAT, BUNDLED_MODEL, MANIFEST_NAME, Manifest, table_name
 from transcode.mirror import Mirror
 from transcode.output.folder import OpenedVersion
-from transcode.statistics import SlotStatistics, StoredTransform
+from transcode.statistics import SlotStatistics, StoredTransform, with_own_names
 
 # These decide ids and values, so new logs cannot change them. New logs may be read and split in their own way.
 _FIXED = ("fit_on", *DENSE_SETTINGS, "features", "labels", "weight", "time")
@@ -130,12 +130,13 @@ class SavedTransform:
                 raise InputError("damaged (statistics: they do not match the transform's features)")
         return plan
 
-    def schema(self, has_default_names: bool = True) -> Schema:
-        """Give the dataset's schema. Under the role flags, features may keep their columns' names instead."""
-        plan = replace(self.plan, has_roles=self.plan.has_roles and has_default_names)
+    def schema(self) -> Schema:
         slots = list(zip(self.plan.categorical, self.manifest.statistics["tokens"], strict=True))
         sizes = {feature.vocabulary: slot["cardinality"] for feature, slot in slots if feature.vocabulary}
-        return plan.schema(sizes, {feature.name: slot.get("longest", 1) for feature, slot in slots})
+        return self.plan.schema(sizes, {feature.name: slot.get("longest", 1) for feature, slot in slots})
+
+    def named_schema(self) -> Schema:
+        return with_own_names(self.schema(), self.transform)
 
     def format_and_options(
         self, format: str | None, options: FormatOptions

@@ -82,7 +82,7 @@ class Scratch:
         inputs = sorted(self.root.glob("inputs/*"))
         folders = inputs + sorted(job.glob("*/*"))
         checks = [partial(is_intact, folder) for folder in folders]
-        intact = run(Stage("check earlier work", checks, [1] * len(checks), "tasks")) if checks else []
+        intact = run(Stage.evenly("check earlier work", checks, "tasks")) if checks else []
         if not all(intact):
             log.warning("some of an earlier run's work is damaged, and is done again")
             _drop_job(job)

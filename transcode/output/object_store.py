@@ -146,7 +146,7 @@ class ObjectStore(Sink):
         """Delete the records of an upload, which mean nothing beside a manifest."""
         tasks = [partial(self.objects.delete, name) for name in self.objects.sizes(UPLOAD_FOLDER)]
         if tasks:
-            run_on_threads(Stage("tidy up", tasks, [1] * len(tasks), "objects"), TRANSFER_THREADS)
+            run_on_threads(Stage.evenly("tidy up", tasks, "objects"), TRANSFER_THREADS)
             self.objects.delete_empty_folders(WORK_FOLDER)
         self._claims = {}
 

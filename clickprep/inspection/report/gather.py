@@ -64,7 +64,7 @@ def inspect(
 
 
 def _fitted_report(folder: Path, place: str, manifest: Manifest, width: int) -> Report:
-    schema = SavedTransform.of(folder, manifest).schema(has_default_names=False)
+    schema = SavedTransform.of(folder, manifest).named_schema()
     columns = ColumnFigures(schema, Recorded.of_manifest(folder, manifest, schema), {}, {})
     report = _report(place, "transform", manifest.size, manifest, columns, width)
     note = "This is a fitted transform, which has no rows. Use it with --vocabulary or load_transform."
@@ -121,7 +121,7 @@ def _report(
         ],
         sample_split=first,
         sample_rows=columns.samples[first].rows if first else 0,
-        dense=columns.dense(sum(manifest.rows.values()) + recorded.dropped_negatives if manifest else 0),
+        dense=columns.dense(manifest.rows_before_sampling if manifest else 0),
         categorical=categorical,
         embedding_dim=width,
         current=limits.current(),

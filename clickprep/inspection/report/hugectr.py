@@ -68,7 +68,7 @@ def _source(dataset: Dataset, split: str) -> str | None:
 
 def _raw_arguments(dataset: Dataset, train: str, test: str) -> dict[str, Any]:
     samples = {"num_samples": dataset.rows(train), "eval_num_samples": dataset.rows(test)}
-    layout, is_one_hot = dataset.format_options.raw_layout, all(s.is_one_hot for s in dataset.schema.slots)
+    layout, is_one_hot = dataset.format_options.raw_layout, dataset.schema.is_one_hot
     # The plain reader takes one 32-bit key per slot, with label and dense values of one type.
     if layout == "float" or (layout == "int" and is_one_hot and dataset.format_options.key_bits == 32):
         return {**samples, "float_label_dense": layout == "float"}

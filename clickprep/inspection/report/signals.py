@@ -50,7 +50,7 @@ def signals_of(
     manifest, schema, features = dataset.manifest, dataset.named_schema, dict[str, Feature]()
     if manifest and "tokens" in manifest.statistics and manifest.transform:
         plan = SavedTransform.of(dataset.folder, manifest).plan
-        features = {name: each for each in (*plan.dense, *plan.categorical) for name in each.dense_names}
+        features = {name: each for each in plan.model_inputs for name in each.dense_names}
     finder = _SignalFinder(
         list(samples), clicks, features, is_split_by_group(manifest.recipe if manifest else {})
     )
@@ -130,7 +130,7 @@ class _SignalFinder:
     ) -> Signal:
         aucs = self._aucs(samples, groups) if self.clicks else {}
         drift, feature = drift_between(*samples) if samples[1:] else None, self.features.get(name)
-        may_drift = self.is_by_group or bool(feature and (feature.follows_the_clock or feature.is_keyed))
+        may_drift = self.is_by_group or bool(feature and (feature.is_time_part or feature.is_keyed))
         concern = None
         if max(aucs.values(), default=0) >= TELLING_AUC or self._gives_away(samples[0], groups[0]):
             concern = "leak"

@@ -160,7 +160,7 @@ class _Verifier:
 
     def _check_fitted(self, folder: Path, manifest: Manifest) -> None:
         with self.faults.recording(folder / MANIFEST_NAME):
-            schema = SavedTransform.of(folder, manifest).schema(has_default_names=False)
+            schema = SavedTransform.of(folder, manifest).named_schema()
             recorded = Recorded.of_manifest(folder, manifest, schema)
             vocabularies = find_vocabularies(folder, manifest, schema.slots)
             if checks := [VocabularyCheck(each, recorded) for each in vocabularies]:

@@ -105,7 +105,7 @@ def _rank(
         require_ids_fit(index, sum(run.tokens for run in kept[index]))
         span_bytes = stages.sizing.gathered_bytes(len(kept[index]), MEMORY_PER_DICTIONARY_BYTE)
         cutting.append(partial(choose_cuts, kept[index], span_bytes))
-    found = stages.runner.run(Stage("cut", cutting, [1] * len(cutting), "columns"))
+    found = stages.runner.run(Stage.evenly("cut", cutting, "columns"))
     cuts = dict(zip(several, found, strict=True))
     ranking = [_rank_tasks(kept[at], cuts[at], columns[at].limit or TokenLimit(1)) for at in several]
     spans = dict(zip(several, stages.run("rank", ranking), strict=True))

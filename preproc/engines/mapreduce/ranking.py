@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import to_arrow, to_numpy
+from clickprep_core.arrow_arrays import strings_of, to_arrow, to_numpy
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.arrow_keys import arrow_tokens, keys_of, long_bytes
+from clickprep_core.text.keys import arrow_tokens, keys_of, long_bytes
 from preproc.engines.mapreduce.shared import AnyIds
 from preproc.features.limits import TokenLimit
 from preproc.vocabulary.dictionary import Dictionary, EntryIds, look_up, read_entries
@@ -63,8 +63,7 @@ class SortedTokens:
 
     def read(self, start: int = 0, stop: int | None = None) -> pa.RecordBatch:
         counts, offsets, text = self._arrays(start, self.tokens if stop is None else stop)
-        tokens = pa.Array.from_buffers(pa.string(), len(counts), [None, *map(pa.py_buffer, (offsets, text))])
-        return pa.RecordBatch.from_arrays([tokens, to_arrow(counts)], ["token", "count"])
+        return pa.RecordBatch.from_arrays([strings_of(offsets, text), to_arrow(counts)], ["token", "count"])
 
     def quantiles(self, spans: int) -> list[Rank]:
         """Find the ranks that cut the tokens into spans of equal bytes, as long tokens may sort together."""

@@ -97,7 +97,7 @@ class _Run:
                 partial(workflows.rank, categories, *column, limit.max_tokens) for limit, column in limited
             ]
         tasks = self.scratch.tasks("rank", works)
-        return run_on_cluster(Stage("rank", tasks, [1] * len(tasks), "columns"), self.client)
+        return run_on_cluster(Stage.evenly("rank", tasks, "columns"), self.client)
 
     def encode(
         self, partitions: Sequence[Partition], vocabularies: Sequence[CategorifyVocabulary]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from torch import Tensor
 from clickprep_core.tasks import heartbeat
 from clickprep_core.text.dialect import Dialect, Padding
 from clickprep_core.text.lines import MARGIN, WINDOW_BYTES, next_line_start, read_windows
-from clickprep_core.text.number_kernels import DIGIT_BUFFER_BYTES, read_numbers
+from clickprep_core.text.number_kernels import read_numbers
 from clickprep_core.text.reader import TextReader, open_reader
 from preproc.engines.torch.chunk import DeviceRows
 from preproc.engines.torch.devices import Device, Devices, bytes_of, to_host
@@ -119,7 +118,8 @@ class _TextShard:
                 odd_fields = torch.stack([lines.starts[odd_rows], lines.lengths[odd_rows]])[:, :, numbers]
             del lines, uploaded
         if len(odd_rows):
-            raw = _read_numbers(text, to_host(odd_fields), reader.dialect.decimal)
+            starts, lengths = to_host(odd_fields).reshape(2, -1)
+            raw = read_numbers(text, starts, lengths, reader.dialect.decimal).reshape(len(odd_rows), -1)
             if np.isinf(raw).any():
                 return None
             try:
@@ -133,13 +133,3 @@ class _TextShard:
         self.report.clicks += clicks
         self.report.lines = reader.line - 1
         return DeviceRows(values, tokens, tallies, is_from_shared_reader=False)
-
-
-def _read_numbers(text: NDArray[np.uint8], fields: NDArray[Any], decimal: str) -> NDArray[np.float64]:
-    """`fields` is [2, rows, dense]: starts and lengths. What is not a number comes out as infinity."""
-    values = np.empty(fields.shape[1:])
-    starts, lengths = fields.reshape(2, -1).astype(np.int64)
-    read_numbers(
-        text, starts, lengths, ord(decimal), False, np.empty(DIGIT_BUFFER_BYTES, np.uint8), values.reshape(-1)
-    )
-    return values

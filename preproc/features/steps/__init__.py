@@ -1,6 +1,6 @@
 """The steps of a feature, by their names in a recipe. docs/recipes.md has a row for each."""
 
-from preproc.features.steps import ids, keyed, labels, lists, numbers, operands, reading, reductions, time
+from preproc.features.steps import conditions, ids, keyed, lists, numbers, operands, reading, reductions, time
 from preproc.features.steps.base import Step
 
 # fmt: off
@@ -13,6 +13,6 @@ STEPS: dict[str, type[Step]] = {step.name: step for step in (
     numbers.Scale, numbers.Standardize, numbers.MinMax,
     operands.Plus, operands.Minus, operands.Times, operands.Over, operands.Age, operands.LookUp,
     keyed.Past, keyed.Frequency, keyed.Target,
-    labels.AtLeast, labels.OneOf,
+    conditions.AtLeast, conditions.OneOf,
 )}
 # fmt: on

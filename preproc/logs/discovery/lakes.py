@@ -152,4 +152,4 @@ def _download_log(objects: Objects, folder: Path) -> None:
             objects.download(name, file)
 
     tasks = [partial(download, name) for name in names]
-    run_on_threads(Stage("read the table's log", tasks, [1] * len(tasks), "files"), TRANSFER_THREADS)
+    run_on_threads(Stage.evenly("read the table's log", tasks, "files"), TRANSFER_THREADS)

@@ -62,7 +62,7 @@ def list_files(inputs: Sequence[Location], tree: Tree, passed_over: list[Look]) 
     files = list(_with_current_files(files))
     forget_listings()  # a listing may give other details of a file than the check after the run will get
     looks = [partial(Source.at, file.location) for file in files]
-    sources = run_on_threads(Stage("look", looks, [1] * len(looks), "files"), LOOKING_THREADS)
+    sources = run_on_threads(Stage.evenly("look", looks, "files"), LOOKING_THREADS)
     found = []
     for source, (_, day, was_listed, _, in_table) in zip(sources, files, strict=True):
         if source.form != "archive":
@@ -130,7 +130,7 @@ def _with_current_files(files: list[_Chosen]) -> Iterator[_Chosen]:
                 "name the table, or move other logs out of it"
             )
         if table and (dropped := [str(file.location) for file in own if not file.in_table]):
-            log.info(f"left out, as no current part of the Delta table: {first_few(dropped)}")
+            log.info(f"left out what is no longer part of the Delta table: {first_few(dropped)}")
         yield from (file for _, file in sorted(current, key=itemgetter(0))) if table else own
 
 
@@ -160,7 +160,8 @@ def _choose(names: Sequence[str], container: str) -> tuple[list[str], list[str]]
     if not chosen:
         raise InputError(f"{container}: found no log files")
     if left_out := sorted(set(files) - set(chosen), key=natural_order):
-        log.info(f"{container}: left out, as not {'days' if days else 'logs'}: {first_few(left_out)}")
+        why = "is not named as a day" if days else "does not look like a log"
+        log.info(f"{container}: left out what {why}: {first_few(left_out)}")
     # A name such as _clicks.csv looks like bookkeeping, but may hold data.
     tables = (name for name in names if TABLE_NAME.fullmatch(name.rpartition("/")[2]))
     others = {*data, *(name for name in tables if not _is_hidden(_folders(name)))} - set(chosen)

@@ -82,7 +82,9 @@ def _logs_among(files: list[Found], rules: NameRules, passed_over: list[Look]) -
     others = [each for each in files if rules.pattern and not is_named_like(each.source.name, rules.pattern)]
     if not others or len(others) == len(files):
         return files
-    log.info(f"left out, as not named {rules.pattern}: {first_few([each.source.name for each in others])}")
+    log.info(
+        f"left out what does not match {rules.pattern}: {first_few([each.source.name for each in others])}"
+    )
     passed_over += [each.source.with_packing_found for each in others]
     return [each for each in files if is_named_like(each.source.name, str(rules.pattern))]
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from clickprep_core.text.dialect import Clues, Columns, TextOptions
-from clickprep_core.text.number_marks import OTHER_MARK
+from clickprep_core.text.guesses import OTHER_MARK
 from clickprep_core.text.sniff import QUICK_BYTES, Sample, take_sample
 from clickprep_core.text.source import Source
 from preproc.logs.header import Column, Header

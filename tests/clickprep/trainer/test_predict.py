@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import clickprep
-from clickprep.trainer import score_file
+from clickprep.trainer import predicting
 from tests.commands import outcome
 from tests.recipe_reference import RECIPE, as_rows, make_events
 from tests.reference import write_log
@@ -28,7 +28,7 @@ def trained(tmp_path_factory):
 @pytest.mark.parametrize("split", ["test", "train"])
 def test_each_row_gets_the_score_of_its_request(trained, tmp_path, monkeypatch, split):
     dataset, checkpoint, _ = trained
-    monkeypatch.setattr(score_file, "_BATCH_ROWS", 100)
+    monkeypatch.setattr(predicting, "_BATCH_ROWS", 100)
     clickprep.predict(dataset, checkpoint, tmp_path / "scores.parquet", split=split)
     table, by_id = pq.read_table(tmp_path / "scores.parquet"), {own["request_id"]: own for own in EVENTS}
     scores = ["score_click", "score_liked", "score_watched"]

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 import clickprep
-from clickprep.commands.recipe import command
+from clickprep.commands.prepare import recipe_command as command
 from tests.recipe_reference import as_rows, make_events
 from tests.reference import make_rows, write_log
 

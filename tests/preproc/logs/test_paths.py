@@ -134,7 +134,7 @@ def test_an_archive_beside_days_is_left_out(tmp_path, notices, kind):
     write(tmp_path / "logs", ["day_0", "day_1"])
     shutil.move(shutil.make_archive(tmp_path / "download", kind, tmp_path / "logs"), tmp_path / "logs")
     assert planned(tmp_path / "logs", tmp_path) == [("logs/day_0", "day_0"), ("logs/day_1", "day_1")]
-    assert "left out, as not days: download." in notices.text
+    assert "left out what is not named as a day: download." in notices.text
 
 
 def test_a_parquet_file_with_the_logs_columns_is_not_left_out_for_its_name(refusal, tmp_path):

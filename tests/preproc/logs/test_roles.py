@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 import clickprep
-from clickprep.commands.prepare import command
+from clickprep.commands.prepare import prepare_command as command
 from tests.reference import make_rows, write_log
 
 ROWS = [[f"u{at % 3}", str(at * 1.5), str(at % 2), str(at % 4 // 3)] for at in range(12)]

@@ -156,7 +156,7 @@ def test_kaggle_folder_names_what_it_leaves_out(prepare, clean, tmp_path, notice
         (tmp_path / "dac" / name).write_bytes(data)
     dataset = prepare(tmp_path / "dac")
     assert contents(dataset) == clean
-    assert "left out, as not logs: readme.txt" in notices.text
+    assert "left out what does not look like a log: readme.txt" in notices.text
     assert "test.txt: left out, as it has no labels" in notices.text
     manifest = json.loads(
         (prepare(tmp_path / "dac" / "test.txt", vocabulary=dataset) / "manifest.json").read_text()

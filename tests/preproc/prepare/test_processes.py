@@ -11,12 +11,12 @@ import pytest
 
 import clickprep
 from clickprep_core import tasks
-from preproc.engines.local import WorkerPool
+from clickprep_core.workers import WorkerPool
 from preproc.engines.placement import resolve_placement
 
 ORPHANING = """
 import functools, os, threading, time
-from preproc.engines.local import WorkerPool
+from clickprep_core.workers import WorkerPool
 pool = WorkerPool()
 print(pool.call(os.getpid), flush=True)
 threading.Timer(0.2, os._exit, [0]).start()

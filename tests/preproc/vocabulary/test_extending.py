@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 import clickprep
-from clickprep.commands.fit import command
+from clickprep.commands.prepare import fit_command as command
 from preproc.vocabulary.files import Extension, write_vocabulary
 from tests.recipe_reference import RECIPE, as_rows, make_events, read_columns
 from tests.reference import contents, decoded, make_rows, vocabulary, write_days, write_log

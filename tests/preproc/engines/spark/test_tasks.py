@@ -43,7 +43,7 @@ def test_a_stage_is_one_job_that_runs_in_workers_and_in_the_callers_folder(
     jobs = session.sparkContext._jsc.sc().dagScheduler().numTotalJobs
     before = jobs()
     tasks = [os.getpid, Path.cwd, *(partial(np.sum, [1, number]) for number in range(50))]
-    pid, folder, *sums = engine.run(Stage("look", tasks, [1] * len(tasks), "tasks"))
+    pid, folder, *sums = engine.run(Stage.evenly("look", tasks, "tasks"))
     assert (pid != os.getpid(), folder, sums) == (True, tmp_path, list(range(1, 51)))
     assert jobs() == before + 1
     assert not list(tmp_path.iterdir())
