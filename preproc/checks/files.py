@@ -105,7 +105,7 @@ def _copies(inputs: InputFiles) -> Iterator[Facts]:
     stops_criteo=True,
 )
 def _cut_short(inputs: InputFiles) -> Iterator[Facts]:
-    """The last line has no newline, and its last token is shorter than all others of its column, or starts one."""
+    """The last line has no newline, and its last token is the shortest of its column, or is how another begins."""
     logs = [file.log for file in inputs.files if isinstance(file.log.reader, DelimitedReader)]
     if sum(log.source.size for log in logs if log.source.packing) > _UNPACKED_BYTES:
         logs = [log for log in logs if not log.source.packing]
