@@ -41,7 +41,7 @@ def inspect(
 ) -> Report:
     """Describe `dataset`, which is anything that `open_dataset` opens, or a folder that `fit` wrote.
 
-    `rows` first rows are decoded; with 0, the report holds no tokens at all. Model sizes are for float32
+    `rows` first rows are decoded; with 0, the report holds no token of the logs. Model sizes are for float32
     embeddings of `embedding_dim`. Figures that the manifest lacks come from at most `sample_rows` rows of
     each split.
     """
@@ -56,17 +56,18 @@ def inspect(
         if (manifest := Manifest.find(folder)) and manifest.format == BUNDLE_FORMAT:
             folder /= BUNDLED_MODEL
         if (manifest := Manifest.find(folder)) and manifest.command == FIT_COMMAND:
-            return _fitted_report(folder, str(mirror.url if mirror else folder), manifest, int(embedding_dim))
+            place = str(mirror.url if mirror else folder)
+            return _fitted_report(folder, place, manifest, int(embedding_dim), shows_tokens=rows > 0)
         opened = open_unsurveyed(locate_copy(mirror, options) if mirror else locate(path, options), options)
         return _dataset_report(opened, int(rows), int(embedding_dim), int(sample_rows))
     except InputError as error:
         raise InputError(printable(mirror.with_urls(error) if mirror else error)) from None
 
 
-def _fitted_report(folder: Path, place: str, manifest: Manifest, width: int) -> Report:
+def _fitted_report(folder: Path, place: str, manifest: Manifest, width: int, shows_tokens: bool) -> Report:
     schema = SavedTransform.of(folder, manifest).named_schema()
     columns = ColumnFigures(schema, Recorded.of_manifest(folder, manifest, schema), {}, {})
-    report = _report(place, "transform", manifest.size, manifest, columns, width)
+    report = _report(place, "transform", manifest.size, manifest, columns, width, shows_tokens)
     note = "This is a fitted transform, which has no rows. Use it with --vocabulary or load_transform."
     return _with_verdict(replace(report, notes=[note, *report.notes]), manifest)
 
@@ -79,7 +80,7 @@ def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -
     columns = ColumnFigures(dataset.schema, recorded, samples, whole)
     place = dataset.place_of(dataset.folder if manifest else dataset.spec.path)
     size = sum(path.stat().st_size for path in {p for s in dataset.splits for p in dataset.files(s)})
-    report = _report(place, dataset.format, size, manifest, columns, width)
+    report = _report(place, dataset.format, size, manifest, columns, width, shows_tokens=rows > 0)
     first, labels = report.sample_split, report.label_columns
     compared = {split: samples[split].kept for split in list(samples)[:2]}
     is_binary = labels[0].is_binary if labels else None
@@ -99,7 +100,13 @@ def _dataset_report(dataset: Dataset, rows: int, width: int, sample_rows: int) -
 
 
 def _report(
-    place: str, format: str, size: int, manifest: Manifest | None, columns: ColumnFigures, width: int
+    place: str,
+    format: str,
+    size: int,
+    manifest: Manifest | None,
+    columns: ColumnFigures,
+    width: int,
+    shows_tokens: bool,
 ) -> Report:
     """Gather the figures that a dataset and a fitted transform both have."""
     recorded, first = columns.recorded, next(iter(columns.samples), None)
@@ -109,6 +116,12 @@ def _report(
     # A day's rows are counted before `where`, and its clicks after.
     has_rates = has_clicks and not recorded.statistics.get("dropped_rows")
     end = manifest.transform.get("logs_end") if manifest and manifest.transform else None
+    findings = findings_in(manifest, columns.schema) if manifest else []
+    if not shows_tokens:
+        findings = [
+            replace(each, message="has a finding, which is hidden as it may quote tokens")
+            for each in findings
+        ]
     return Report(
         path=place,
         format=format,
@@ -127,7 +140,7 @@ def _report(
         current=limits.current(),
         thresholds=limits.curve(),
         notes=list(notes_on(recorded, categorical, labelled)),
-        warnings=list(map(str, findings_in(manifest, columns.schema))) if manifest else [],
+        warnings=list(map(str, findings)),
         label_columns=columns.labels() if labelled else [],
         weight=columns.weight(),
         steps=recorded.steps,

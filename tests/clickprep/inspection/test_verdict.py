@@ -1,6 +1,7 @@
 """The report shows leaks, gaps between train and test, and the splits' times."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -39,6 +40,16 @@ def test_a_sound_dataset(tmp_path, negatives):
 def test_no_token_is_shown_with_no_rows(tmp_path):
     assert '"s1"' in report_of(tmp_path, day(0), {"site": ["vocab"]}).to_json()
     assert '"s1"' not in clickprep.inspect(tmp_path, rows=0).to_json()
+
+
+@pytest.mark.parametrize("job", [clickprep.prepare, clickprep.fit])
+def test_nor_is_one_that_a_check_quoted(tmp_path, job):
+    log = pa.table({"click": [0, 1] * 200, "tags": [f"secret{n % 7}|secret{n % 5}" for n in range(400)]})
+    recipe = {"labels": ["click"], "features": {"tags": ["vocab"]}, "allow": ["misread"]}
+    job(log, tmp_path, recipe=recipe)
+    [warning] = clickprep.inspect(tmp_path).warnings
+    hidden = clickprep.inspect(tmp_path, rows=0)
+    assert "secret" in warning and "secret" not in hidden.to_json() and "[misread]" in hidden.warnings[0]
 
 
 def test_a_leak_of_a_rating_that_is_mostly_the_highest(tmp_path):
