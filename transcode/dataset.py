@@ -138,7 +138,7 @@ class Dataset:
         if self.manifest is None or self.rows(split) != self.manifest.rows.get(split, 0):
             return False
         files = self.files(split)
-        return not FORMATS[self.format].has_file_list or files == sorted(set(files))
+        return FORMATS[self.format].shares_files or files == sorted(set(files))
 
     def _carried_file(self, split: str) -> Path | None:
         """Find the split's carried columns, which are matched to its rows by position."""

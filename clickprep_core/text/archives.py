@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+import posixpath
 import struct
 import tarfile
 import tempfile
@@ -53,14 +54,21 @@ class Listing:
         # Of several members with one name, as `tar --update` leaves them, the last is the current one.
         self.entries: dict[str, Entry] = {}
         self.heads: IO[bytes] | None = None
+        self._spellings: dict[str, str] = {}  # of each path, as `log` and `./log` are one
+
+    def _add(self, name: str, entry: Entry) -> None:
+        path = posixpath.normpath(name)
+        if (earlier := self._spellings.get(path, name)) != name:
+            del self.entries[earlier]
+        self._spellings[path], self.entries[name] = name, entry
 
     def add_zip(self, stream: Any) -> None:
         for member in zipfile.ZipFile(stream).infolist():
             if not member.is_dir():
                 zipped = member.compress_type, member.compress_size, member.CRC
                 is_plain = not member.flag_bits & _ZIP_UNUSUAL_FLAGS
-                self.entries[member.filename] = Entry(
-                    member.header_offset, member.file_size, zipped, None, is_plain
+                self._add(
+                    member.filename, Entry(member.header_offset, member.file_size, zipped, None, is_plain)
                 )
 
     def add_tar(self, stream: Any, is_compressed: bool) -> None:
@@ -75,8 +83,8 @@ class Listing:
                 if self.heads is not None:
                     head = archive.extractfile(member).read(HEAD_BYTES)  # type: ignore[union-attr]
                     copy = Copy(key, self.heads.tell(), self.heads.write(head))
-                self.entries[member.name] = Entry(
-                    member.offset_data, member.size, None, copy, not member.issparse()
+                self._add(
+                    member.name, Entry(member.offset_data, member.size, None, copy, not member.issparse())
                 )
         if self.heads is not None:
             self.heads.flush()

@@ -52,10 +52,11 @@ def test_a_part_of_a_split_has_no_carried_columns(shop, tmp_path):
 
 
 @pytest.mark.parametrize(("order", "is_carried"), [([0, 1], True), ([1, 0], False), ([0, 0], False)])
-def test_carried_columns_never_stand_beside_other_rows(tmp_path, order, is_carried):
+@pytest.mark.parametrize("format", ["parquet", "csv", "tfrecord"])
+def test_carried_columns_never_stand_beside_other_rows(tmp_path, format, order, is_carried):
     log = pa.table({"click": [0, 1, 1, 0], "price": [1, 2, 3, 4], "request": [1, 2, 3, 4]})
     recipe = {"labels": ["click"], "features": {"price": ["number"]}, "carry": ["request"]}
-    options = {"format": "parquet", "format_options": clickprep.FormatOptions(part_files=2)}
+    options = {"format": format, "format_options": clickprep.FormatOptions(part_files=2)}
     clickprep.prepare(log, tmp_path / "data", recipe=recipe, split="none", **options)
     files = clickprep.open_dataset(tmp_path / "data").files("train")
     listed = tmp_path / "data/train/own_file_list.txt"

@@ -111,8 +111,8 @@ def test_of_a_member_that_was_updated_the_last_version_is_read(prepare, tmp_path
     """`tar --update` appends the new version, and unpacking leaves only that."""
     old, new = (as_text(rows).encode() for rows in (ROWS[:50], ROWS[50:]))
     with tarfile.open(tmp_path / "logs.tar", f"w:{compression}") as archive:
-        for data in (old, new):
-            member = tarfile.TarInfo("log")
+        for name, data in (("./log", old), ("log", old), ("log", new)):
+            member = tarfile.TarInfo(name)
             member.size = len(data)
             member.pax_headers = {"GNU.sparse.map": f"0,{len(data)}"} if is_sparse else {}
             archive.addfile(member, io.BytesIO(data))
