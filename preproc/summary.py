@@ -87,6 +87,7 @@ def _next_commands(manifest: Manifest, place: str) -> list[str]:
     if not manifest.rows:
         return [f"To encode logs with it: clickprep prepare LOGS -o OUT --vocabulary {place}"]
     if manifest.labelled and manifest.rows["train"]:
-        return [f"To look at it:  clickprep inspect {place}", f"To train on it: clickprep train {place}"]
+        training = [f"To train on it: clickprep train {place}"] if manifest.rows["test"] else []
+        return [f"To look at it:  clickprep inspect {place}", *training]
     split = max(manifest.rows, key=manifest.rows.__getitem__)
     return [f"To score it: clickprep predict {place} --split {split} --checkpoint MODEL -o scores.parquet"]

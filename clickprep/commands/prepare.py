@@ -103,7 +103,7 @@ def prepare_command(
         manifest = prepare(inputs, output, overwrite=overwrite, sync=sync, **options)
         seconds, hint = time.monotonic() - started, trainer_hint(output)
         if manifest.format == "parquet" and not (options["format"] or as_json):
-            hint = ""  # it is the usual format of a user's own log, and no sign that the trainer is HugeCTR
+            hint = ""  # defaults and guessed recipes choose Parquet too, so only the flag suggests HugeCTR
         click.echo((summary_as_json if as_json else summarize)(manifest, output, seconds, hint))
 
 

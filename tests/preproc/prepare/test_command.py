@@ -67,13 +67,15 @@ def test_the_summary_names_the_tables_and_ends_with_a_command_that_works(tmp_pat
         return printed
 
     def run_its_last_line(printed, *more, **blanks):
-        words = shlex.split(printed.splitlines()[-1].partition(": clickprep ")[2])
+        words = shlex.split(printed.splitlines()[-1].partition(" clickprep ")[2])
         return summary(*(blanks.get(word, word) for word in words), *more)
 
     prepared = summary("prepare", "log.csv", "-o", "it's $mine", "--recipe", "recipe.yaml")
     assert "2 embedding tables with 15 rows in all:\n    item+last=6 user=9\n" in prepared
     assert "HugeCTR" not in prepared
     assert "test AUC" in run_its_last_line(prepared, "--save_checkpoint_path", "model.npz")
+    without_test = summary("prepare", "log.csv", "-o", "all", "--recipe", "recipe.yaml", "--split", "none")
+    assert "Verdict" in run_its_last_line(without_test)
     fitted = summary("fit", "log.csv", "-o", "fitted", "--recipe", "recipe.yaml")
     encoded = run_its_last_line(fitted, "--format", "parquet", LOGS="log.csv")
     assert "HugeCTR" in encoded
