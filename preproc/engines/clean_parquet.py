@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clickprep_core.arrow_arrays import to_arrow
-from clickprep_core.text.keys import arrow_tokens
+from clickprep_core.text.arrow_keys import arrow_tokens
 from preproc.work.stages import ShardReport, TokenShard
 
 SHARD_ROWS = 500_000  # what one task converts

@@ -10,9 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import to_arrow
+from clickprep_core.text.arrow_keys import keys_of
 from clickprep_core.text.dialect import Columns
 from clickprep_core.text.faults import Fault, label_cause
-from clickprep_core.text.keys import keys_of
 from clickprep_core.text.reader import Block
 from preproc.logs.python_values import value_at
 from preproc.logs.values import Faults, Findings, ValueRules, parse_numbers, read_numbers, read_tokens

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from clickprep_core.arrow_arrays import INTEGER_ENCODING, batch_of, rebatched, to_arrow, to_numpy
 from clickprep_core.checksum import Checksum
 from clickprep_core.tasks import SharedItems, Stage, heartbeat
-from clickprep_core.text.keys import arrow_tokens
+from clickprep_core.text.arrow_keys import arrow_tokens
 from clickprep_core.xxh64 import xxh64
 from preproc.features.steps.keyed import Events
 from preproc.lookup.keyed_rows import COUNT, KEY, TIME, VALUE

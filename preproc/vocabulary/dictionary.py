@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from clickprep_core.kernels.intrinsics import copy_bytes, shift_right, wrapping_product
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.keys import arrow_tokens, is_long, long_length, long_start
+from clickprep_core.text.arrow_keys import arrow_tokens
+from clickprep_core.text.keys import is_long, long_length, long_start
 from preproc.features.limits import TokenLimit
 from preproc.vocabulary.table import TokenTable, signature_of
 from preproc.work.arena import Arena

@@ -30,7 +30,8 @@ from clickprep_core.kernels.intrinsics import (
     wrapping_sum,
 )
 from clickprep_core.kernels.jit import inlined, kernel, outlined
-from clickprep_core.text.keys import ONE_PER_BYTE, is_long, keys_of, long_length, long_start
+from clickprep_core.text.arrow_keys import keys_of
+from clickprep_core.text.keys import ONE_PER_BYTE, is_long, long_length, long_start
 from preproc.work.arena import Arena
 
 # Probing costs most while a table fits in the cache, and memory once it does not.

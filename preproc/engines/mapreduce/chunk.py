@@ -20,7 +20,7 @@ from clickprep_core.arrow_arrays import to_numpy
 from clickprep_core.kernels.intrinsics import copy_bytes, load32, store8, store16, store32
 from clickprep_core.kernels.jit import kernel
 from clickprep_core.tasks import heartbeat
-from clickprep_core.text.keys import keys_of
+from clickprep_core.text.arrow_keys import keys_of
 from preproc.engines.mapreduce.shared import MAX_ID
 from preproc.features.fused import FusedPlan, Rows, Values
 from preproc.shuffle.host import EncodedRows

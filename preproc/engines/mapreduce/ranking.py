@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import strings_of, to_arrow, to_numpy
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.keys import arrow_tokens, keys_of, long_bytes
+from clickprep_core.text.arrow_keys import arrow_tokens, keys_of, long_bytes
 from preproc.engines.mapreduce.shared import AnyIds
 from preproc.features.limits import TokenLimit
 from preproc.vocabulary.dictionary import Dictionary, EntryIds, look_up, read_entries

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from clickprep_core.tasks import heartbeat
-from clickprep_core.text.keys import SLACK, arrow_tokens, keys_of
+from clickprep_core.text.arrow_keys import SLACK, arrow_tokens, keys_of
 from preproc.engines.clean_parquet import convert_shard, token_names
 from preproc.work.receipts import TaskFolder
 from preproc.work.sizing import group_by_size

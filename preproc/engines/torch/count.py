@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from clickprep_core.arrow_arrays import string_offsets, to_numpy
-from clickprep_core.text.keys import arrow_tokens
+from clickprep_core.text.arrow_keys import arrow_tokens
 from preproc.engines.torch.chunk import ROW_BYTES, DeviceRows, TensorChunk
 from preproc.engines.torch.devices import Device
 from preproc.engines.torch.dictionary import Dictionary, NewDictionaries, entry_bounds

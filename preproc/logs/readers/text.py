@@ -10,10 +10,10 @@ from functools import cache, partial
 import pyarrow as pa
 
 from clickprep_core.progress import log
+from clickprep_core.text.arrow_keys import arrow_tokens, fill_keys
 from clickprep_core.text.dialect import Columns, Dialect, Padding
 from clickprep_core.text.fields import split_line
 from clickprep_core.text.guesses import refuse_sparse_text
-from clickprep_core.text.keys import arrow_tokens, fill_keys
 from clickprep_core.text.reader import Block, read_blocks
 from clickprep_core.text.sniff import Sniffed, decoded, sniff_dialect
 from clickprep_core.text.source import Source

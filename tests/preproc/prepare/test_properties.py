@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import clickprep
 from clickprep_core.kernels.jit import kernel
-from clickprep_core.text.keys import arrow_tokens, keys_of
+from clickprep_core.text.arrow_keys import arrow_tokens, keys_of
 from preproc.features.fused import DenseRule, FusedPlan
 from preproc.shuffle import records
 from preproc.shuffle.host import Unpacker

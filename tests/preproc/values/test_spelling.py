@@ -4,7 +4,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clickprep_core.text.keys import keys_of
+from clickprep_core.text.arrow_keys import keys_of
 from preproc.logs.token_spelling import has_unusual_key, respelled, respelled_text
 
 PIECES = st.sampled_from(

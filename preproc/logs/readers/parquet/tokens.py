@@ -36,8 +36,9 @@ from clickprep_core.kernels.intrinsics import (
     wrapping_sum,
 )
 from clickprep_core.kernels.jit import inlined, kernel
+from clickprep_core.text.arrow_keys import fill_keys, keys_of
 from clickprep_core.text.dialect import MAX_LINE_BYTES, Columns
-from clickprep_core.text.keys import ONE_PER_BYTE, fill_keys, keys_of, long_key, low_bytes, short_key
+from clickprep_core.text.keys import ONE_PER_BYTE, long_key, low_bytes, short_key
 from clickprep_core.text.reader import Block
 from preproc.logs.raw_block import RawBlock
 from preproc.logs.token_spelling import has_unusual_key
