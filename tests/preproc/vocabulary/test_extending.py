@@ -86,7 +86,7 @@ def test_fit_writes_the_vocabularies_of_prepare_and_no_rows(tmp_path):
         .invoke(command, [str(log), "-o", str(tmp_path / "fitted"), "--frequency-limit", "2"])
         .output
     )
-    assert "fitted: transform" in printed and "26 tables" in printed
+    assert "fitted: transform" in printed and "26 embedding tables" in printed
     clickprep.prepare(log, tmp_path / "whole", frequency_limit=2)
     assert sorted(path.name for path in (tmp_path / "fitted").iterdir()) == ["manifest.json", "vocabulary"]
     clickprep.prepare(log, tmp_path / "later", vocabulary=tmp_path / "fitted", split="0.8,0.1,0.1")
