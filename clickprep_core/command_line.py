@@ -42,7 +42,7 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Imports make many long-lived objects. Searching them for cycles only slows the start and the exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         sys.exit(command.main(arguments, standalone_mode=False))
     except click.ClickException as error:
@@ -55,6 +55,13 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         _fail(f"{error}; free some space and run the same command again" if is_full else str(error), 1)
+
+
+def _skip_last_collection() -> None:
+    if (
+        "triton" not in sys.modules
+    ):  # PyTorch loads it, and it reports at length any object that was not freed
+        gc.freeze()
 
 
 def _safe(message: str) -> str:

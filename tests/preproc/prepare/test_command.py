@@ -132,3 +132,20 @@ def test_the_script_refuses_other_arguments(arguments):
     result = run_script(*arguments)
     assert result.returncode == 2
     assert "usage:" in result.stderr
+
+
+@pytest.mark.parametrize(("module", "printed"), [("triton", "freed\n"), ("other", "")])
+def test_the_last_collection_is_skipped_unless_triton_would_report_leaks(module, printed):
+    program = f"""
+import click, os, sys
+from clickprep_core.command_line import run_command
+class Cycle(list):
+    def __del__(self, write=os.write):
+        write(1, b"freed\\n")
+def job():
+    sys.modules["{module}"] = sys
+    cycle = Cycle()
+    cycle.append(cycle)
+run_command(click.command()(job), [])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == printed
