@@ -111,7 +111,8 @@ def test_a_shop_from_its_log_to_a_server_and_a_new_day(capsys):
     assert abs(names["answer"]["scores"] - names["scores"]).max() < 1e-5 and names["scores"].shape == (500, 1)
 
     printed, warnings, _ = follow("docs/new-logs.md", capsys)
-    scored, trained_on = map(float, re.findall(r"AUC: ([\d.]+)", printed))
+    scored, predicted, trained_on = map(float, re.findall(r"AUC: ([\d.]+)", printed))
+    assert predicted == week and "AUC by user_id: 0." in printed
     assert min(scored, trained_on) > ids + 0.05 and not warnings
     assert re.findall(r"(\w+) +CHANGED", printed.split("Nothing passes its threshold.")[1]) == ["price"]
 

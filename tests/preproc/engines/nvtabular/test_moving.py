@@ -56,4 +56,4 @@ def test_the_operators_are_nvtabular_s():
 
     firsts = re.findall(r"^\| (`.*?) \|", (ROOT / PAGE).read_text(), re.MULTILINE)
     named = re.findall(r"`([A-Z]\w+)[`(]", "".join(firsts))
-    assert len(named) > 15 and [name for name in named if not hasattr(nvt.ops, name)] == []
+    assert len(named) > 20 and [name for name in named if not hasattr(nvt.ops, name)] == []
