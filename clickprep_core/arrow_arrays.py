@@ -191,6 +191,10 @@ def batch_of(columns: Mapping[str, pa.Array | NDArray[Any]]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(list(map(as_array, columns.values())), list(columns))
 
 
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
 def joined_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]

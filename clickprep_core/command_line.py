@@ -58,9 +58,8 @@ def run_command(command: click.Command, arguments: Sequence[str] | None = None) 
 
 
 def _skip_last_collection() -> None:
-    if (
-        "triton" not in sys.modules
-    ):  # PyTorch loads it, and it reports at length any object that was not freed
+    """Triton, which PyTorch loads, would report at length each of its objects that was not freed."""
+    if "triton" not in sys.modules:
         gc.freeze()
 
 

@@ -12,6 +12,7 @@ from clickprep_core.errors import percentage, plural, printable
 from clickprep_core.location import Location
 from clickprep_core.machine import format_size
 from transcode.manifest import Manifest
+from transcode.statistics import matched_share
 
 
 def summary_as_json(manifest: Manifest, output: str | Path, seconds: float, trainer_hint: str = "") -> str:
@@ -68,7 +69,7 @@ def _remarks(manifest: Manifest) -> Iterator[str]:
         if "matched_tokens" in slot:
             yield f"{slot['column']}: {slot['matched_tokens']:,} frequent tokens keep their ids of `start_from`"
     for name, table in statistics.get("tables", {}).items():
-        matched = percentage(table["matched"] / max(table["looked_up"], 1))
+        matched = percentage(matched_share(table))
         yield f"{matched} of the {table['unit']} have a match in the side table {name}"
     if clipped := sum(column["clipped"] for column in statistics["dense"]):
         offset = None if manifest.recipe.get("features") else manifest.recipe["dense_offset"]

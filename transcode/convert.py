@@ -258,10 +258,10 @@ def _has_all_rows(rows: dict[str, int], origin: Manifest) -> bool:
 
 def _has_all_features(dataset: Dataset) -> bool:
     """Whether no feature is left out and, if there is a vocabulary, none has moved."""
-    used, declared = base.feature_names(dataset.schema), tuple(dataset.spec.features)
     files = dataset.manifest.files if dataset.manifest else {}
-    has_vocabulary = any(name.startswith(_FITTED_FILES) for name in files)
-    return used == declared if has_vocabulary else len(used) == len(declared)
+    if any(name.startswith(_FITTED_FILES) for name in files):
+        return dataset.has_declared_features
+    return len(base.feature_names(dataset.schema)) == len(dataset.spec.features)
 
 
 def _changed(path: Path) -> InputError:

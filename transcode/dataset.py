@@ -72,9 +72,14 @@ class Dataset:
         return f"Dataset({self.place_of(self.folder)!r}, {self.format}, {features})"
 
     @property
+    def has_declared_features(self) -> bool:
+        """Whether it has all the spec's features, in their order. What a manifest records goes by position."""
+        return base.feature_names(self.schema) == tuple(self.spec.features)
+
+    @property
     def named_schema(self) -> Schema:
         """The schema under the user's own names, where the dataset has NVIDIA's and those are on record."""
-        if base.feature_names(self.schema) != tuple(self.spec.features):  # names are matched by position
+        if not self.has_declared_features:
             return self.schema
         transform = self.manifest.transform if self.manifest else None
         return with_own_names(self.schema, transform, self.spec.metadata.get("original_columns"))

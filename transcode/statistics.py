@@ -145,6 +145,10 @@ class StoredTransform(TypedDict):
     logs_end: NotRequired[int]  # the time of the latest row in the state, in microseconds since 1970
 
 
+def matched_share(table: TableStatistics) -> float:
+    return table["matched"] / max(table["looked_up"], 1)
+
+
 def steps_by_value(transform: StoredTransform) -> list[list[Any]]:
     """Give the steps of each dense value and then of each slot. A vector's steps are repeated for each value."""
     features = transform["features"].values()

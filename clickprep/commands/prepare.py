@@ -101,9 +101,10 @@ def prepare_command(
         click.echo(plan(inputs, output, **options).describe())
     else:
         manifest = prepare(inputs, output, overwrite=overwrite, sync=sync, **options)
-        seconds, hint = time.monotonic() - started, trainer_hint(output)
-        if manifest.format == "parquet" and not (options["format"] or as_json):
-            hint = ""  # defaults and guessed recipes choose Parquet too, so only the flag suggests HugeCTR
+        seconds = time.monotonic() - started
+        # Defaults and guessed recipes choose Parquet too, so only the flag suggests that the trainer is HugeCTR.
+        shows_hint = as_json or options["format"] or manifest.format != "parquet"
+        hint = trainer_hint(output) if shows_hint else ""
         click.echo((summary_as_json if as_json else summarize)(manifest, output, seconds, hint))
 
 

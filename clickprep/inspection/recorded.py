@@ -10,7 +10,6 @@ from typing import Any
 from clickprep_core.errors import InputError
 from transcode.batch import Schema, Slot, table_owners
 from transcode.dataset import Dataset
-from transcode.formats.base import feature_names
 from transcode.manifest import MANIFEST_NAME, Manifest, vocabulary_name
 from transcode.statistics import DenseStatistics, SlotStatistics, Statistics, steps_by_value
 
@@ -41,7 +40,7 @@ class Recorded:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Recorded:
-        if dataset.manifest is None or not _has_declared_features(dataset):
+        if dataset.manifest is None or not dataset.has_declared_features:
             return cls()
         return cls.of_manifest(dataset.folder, dataset.manifest, dataset.schema)
 
@@ -74,11 +73,6 @@ class Recorded:
         )
 
 
-def _has_declared_features(dataset: Dataset) -> bool:
-    """Whether the features are in the spec's order: statistics and vocabularies are matched by position."""
-    return feature_names(dataset.schema) == tuple(dataset.spec.features)
-
-
 def _steps(manifest: Manifest, schema: Schema) -> dict[str, list[Any]]:
     if manifest.transform is None or manifest.transform["has_roles"]:
         return {}
@@ -103,7 +97,7 @@ class VocabularyFile:
 
 
 def vocabularies_of(dataset: Dataset) -> list[VocabularyFile]:
-    if not _has_declared_features(dataset):
+    if not dataset.has_declared_features:
         return []
     return find_vocabularies(dataset.folder, dataset.manifest, dataset.schema.slots)
 

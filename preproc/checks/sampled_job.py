@@ -20,7 +20,7 @@ from preproc.features.row_splits import TimeSplit
 from preproc.features.steps.base import Kind, Step
 from preproc.features.steps.conditions import Comparison, Condition
 from preproc.features.steps.reading import Number
-from preproc.features.steps.time import Clock, Time
+from preproc.features.steps.time import Clock
 from preproc.guessing.names import Name
 from preproc.guessing.profile import Profile
 from preproc.guessing.sample import MOST_BYTES, RowSample
@@ -86,8 +86,7 @@ class SampledJob:
     def clocks(self) -> list[tuple[Column, Clock]]:
         """The columns that are read as times, and how."""
         plan, split = self.plan, self.plan.split
-        firsts = ((feature.columns[0], feature.steps[0]) for feature in plan.features)
-        read = [(column, step.clock) for column, step in firsts if isinstance(step, Time)]
+        read = [(each.column, each.clock) for each in plan.feature_times]
         compared = (condition for condition in plan.where if isinstance(condition, Comparison))
         read += [(each.column, each.bound.clock) for each in compared if each.bound.clock]
         if isinstance(split, TimeSplit) and split.clock and split.column is not None and not split.shares:

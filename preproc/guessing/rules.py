@@ -33,9 +33,7 @@ _FRACTION = re.compile(r"\d\.\d*[1-9]")
 
 @dataclass(frozen=True)
 class Guess:
-    features: dict[str, Steps] = field(
-        default_factory=dict
-    )  # by the suffix of each one's name, such as `_hour`
+    features: dict[str, Steps] = field(default_factory=dict)  # by their names' suffixes, such as `_hour`
     remark: str = ""  # why the column is left out, or what to check
 
     @property

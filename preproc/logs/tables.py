@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from clickprep_core.arrow_arrays import plain_array, plain_type
+from clickprep_core.arrow_arrays import empty_batch, plain_array, plain_type
 from clickprep_core.errors import InputError, errors_in
 from clickprep_core.location import Location
 from preproc.logs.python_values import column_of, unreadable_column
@@ -129,8 +129,7 @@ def _write(stream: pa.RecordBatchReader, path: Path) -> None:
         fields = [field.with_type(array.type) for field, array in zip(batch.schema, arrays, strict=True)]
         return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
 
-    empty = [pa.nulls(0, kind) for kind in stream.schema.types]
-    no_rows = pa.RecordBatch.from_arrays(empty, schema=stream.schema)
+    no_rows = empty_batch(stream.schema)
     with pq.ParquetWriter(path, stored(no_rows).schema, compression="none", use_dictionary=False) as writer:
         held, size = [], 0
         for batch in stream:

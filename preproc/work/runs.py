@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from clickprep_core.arrow_arrays import joined_batches, to_arrow
+from clickprep_core.arrow_arrays import empty_batch, joined_batches, to_arrow
 from clickprep_core.kernels.jit import kernel
 from preproc.work.files import read_into
 from preproc.work.receipts import TaskFolder
@@ -34,8 +34,7 @@ class Bucket:
         return (pa.ipc.read_record_batch(_read(*span), self.schema) for span in self.spans)
 
     def whole(self) -> pa.RecordBatch:
-        empty = [pa.nulls(0, kind) for kind in self.schema.types]
-        return joined_batches(list(self) or [pa.RecordBatch.from_arrays(empty, schema=self.schema)])
+        return joined_batches(list(self) or [empty_batch(self.schema)])
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from clickprep.inspection.report.model import (
 from clickprep.inspection.text_tables import Table
 from clickprep_core.errors import percentage
 from clickprep_core.machine import format_size
+from transcode.statistics import matched_share
 
 _MOST_CHARACTERS = 48  # of a token, or of the ids of a multi-hot slot
 _SHOWN_LIMITS = (1, 2, 3, 5, 10, 15, 20, 30, 50, 100, 1000)
@@ -179,7 +180,7 @@ def steps_table(report: Figures) -> Table:
 def side_tables_table(report: Figures) -> Table:
     rows = []
     for name, table in report.side_tables.items():
-        matched = percentage(table["matched"] / max(table["looked_up"], 1))
+        matched = percentage(matched_share(table))
         rows.append([name, table["file"], f"{table['keys']:,}", f"{matched} of {table['unit']}"])
     caption = "The dataset keeps the used columns of each key's latest row."
     return Table("Side tables", caption, ["table", "file", "keys", "matched"], rows, 2)

@@ -32,9 +32,8 @@ class VocabularyCheck:
         self.vocabulary, self.slot = vocabulary, vocabulary.slots[0]
         figures = recorded.slot(self.slot.name)
         self._unknown = figures.get("unknown")  # None if only the file can tell
-        self._given = figures.get(
-            "given_tokens", 0
-        )  # those of `start_from` come first, without counts or order
+        # The tokens of `start_from` come first, without counts or order.
+        self._given = figures.get("given_tokens", 0)
         self._frequency_limit = figures.get("frequency_limit", 1)
         self.generations: list[int] | None = None  # the tokens in each sorted stretch, if that is known
         if self._unknown is not None:
